@@ -1,0 +1,1 @@
+"""The `sealrun` command: the one place that wires the services together."""

@@ -1,0 +1,1 @@
+"""The sealrun client and the generated stubs."""

@@ -1,0 +1,1 @@
+"""The builder: sandbox specs and their images."""

@@ -1,0 +1,1 @@
+"""The outer wall: bubblewrap, seccomp and cgroups, for steps and for installers."""

@@ -1,0 +1,1 @@
+"""Serving and calling over gRPC. Domain code stays out of this package."""

@@ -1,0 +1,142 @@
+"""The two kinds of `Peer`, and checking tokens with the service that holds them."""
+
+import asyncio
+import contextlib
+import hashlib
+import time
+from collections.abc import AsyncGenerator
+
+import grpc
+from google.protobuf.descriptor import ServiceDescriptor
+from google.protobuf.message import Message
+
+from sealrun.secrets.v1 import access_pb2
+from sealrun_common.errors import DeadlineExceeded, Unauthenticated, Unavailable
+from sealrun_common.identity import Authenticator, Principal
+from sealrun_common.peers import Reply
+from sealrun_common.rpc.server import TENANT_KEY
+from sealrun_common.rpc.servicer import Servicer
+from sealrun_common.rpc.status import from_rpc_error
+from sealrun_common.secret import Secret
+from sealrun_common.settings import MIB
+
+IDENTITY_TTL_SECONDS = 2.0  # The longest that a revoked token goes on working.
+_MAX_IDENTITIES = 10_000
+
+
+def open_channel(address: str) -> grpc.aio.Channel:
+    return grpc.aio.insecure_channel(
+        address,
+        options=[
+            ("grpc.max_receive_message_length", 64 * MIB),
+            ("grpc.initial_reconnect_backoff_ms", 100),
+            ("grpc.max_reconnect_backoff_ms", 1000),
+            # A proxy meant for the outside world must not see bound secrets.
+            ("grpc.enable_http_proxy", 0),
+        ],
+    )
+
+
+class RemotePeer:
+    def __init__(self, channel: grpc.aio.Channel, service: ServiceDescriptor, token: Secret) -> None:
+        self._channel, self._service, self._token = channel, service, token
+
+    def _metadata(self, tenant: str) -> list[tuple[str, str]]:
+        named = [(TENANT_KEY, tenant)] if tenant else []
+        return [("authorization", f"Bearer {self._token.reveal()}"), *named]
+
+    def _error(self, error: grpc.aio.AioRpcError) -> Exception:
+        return from_rpc_error(error, self._service.name.removesuffix("Service").lower())
+
+    async def call(
+        self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float
+    ) -> Reply:
+        rpc = self._channel.unary_unary(
+            f"/{self._service.full_name}/{method}", type(request).SerializeToString, reply.FromString
+        )
+        try:
+            return await rpc(request, metadata=tuple(self._metadata(tenant)), timeout=timeout)
+        except grpc.aio.AioRpcError as error:
+            raise self._error(error) from None
+
+    async def stream(
+        self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float
+    ) -> AsyncGenerator[Reply, None]:
+        rpc = self._channel.unary_stream(
+            f"/{self._service.full_name}/{method}", type(request).SerializeToString, reply.FromString
+        )
+        replies = rpc(request, metadata=tuple(self._metadata(tenant)), timeout=timeout)
+        try:
+            async for message in replies:
+                yield message
+        except grpc.aio.AioRpcError as error:
+            raise self._error(error) from None
+        finally:
+            replies.cancel()
+
+
+class OwnIdentityPeer(RemotePeer):
+    """A remote peer called under a service's token, whose refusal is no fault of our caller's token."""
+
+    def _error(self, error: grpc.aio.AioRpcError) -> Exception:
+        found = super()._error(error)
+        if isinstance(found, Unauthenticated):
+            return Unavailable("SERVICE_TOKEN_REFUSED", f"{self._service.name} refused the runner's token.")
+        return found
+
+
+class LocalPeer:
+    """A servicer in this process, under the same rules but without a round trip's millisecond."""
+
+    def __init__(self, servicer: Servicer, principal: Principal) -> None:
+        self._servicer, self._principal = servicer, principal
+
+    async def call(
+        self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float
+    ) -> Reply:
+        handle, rule = self._servicer.handler(method)
+        call = rule.authorize(self._principal, tenant, time.monotonic() + timeout)
+        try:
+            async with asyncio.timeout(timeout):
+                message: Reply = await handle(request, call)
+        except TimeoutError:
+            raise DeadlineExceeded("PEER_UNAVAILABLE", f"{method} didn't answer in time.") from None
+        return message
+
+    async def stream(
+        self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float
+    ) -> AsyncGenerator[Reply, None]:
+        handle, rule = self._servicer.handler(method)
+        call = rule.authorize(self._principal, tenant, time.monotonic() + timeout)
+        async with contextlib.aclosing(handle(request, call)) as replies:
+            async for message in replies:
+                yield message
+
+
+def remote_authenticator(channel: grpc.aio.Channel) -> Authenticator:
+    """Ask the secrets service whose token it is, by presenting that very token."""
+    service = access_pb2.DESCRIPTOR.services_by_name["AccessService"]
+
+    async def authenticate(token: Secret) -> Principal:
+        identity = await RemotePeer(channel, service, token).call(
+            "GetIdentity", access_pb2.GetIdentityRequest(), access_pb2.Identity, tenant="", timeout=10
+        )
+        return Principal(identity.token_id, identity.tenant or None, frozenset(identity.scopes))
+
+    return authenticate
+
+
+def cached(inner: Authenticator) -> Authenticator:
+    """Remember valid tokens briefly, so that a repeated step makes no other call."""
+    known: dict[bytes, tuple[float, Principal]] = {}
+
+    async def authenticate(token: Secret) -> Principal:
+        key, now = hashlib.sha256(token.reveal().encode()).digest(), time.monotonic()
+        entry = known.get(key)
+        if entry is None or entry[0] < now:
+            if len(known) >= _MAX_IDENTITIES:
+                known.clear()
+            entry = known[key] = (now + IDENTITY_TTL_SECONDS, await inner(token))
+        return entry[1]
+
+    return authenticate

@@ -1,0 +1,130 @@
+"""A gRPC server for servicers, with authentication, error details, health and reflection."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+import grpc
+from google.protobuf import message_factory
+from google.protobuf.descriptor import MethodDescriptor
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from sealrun_common.errors import StartupError, Unauthenticated
+from sealrun_common.identity import Authenticator, Call
+from sealrun_common.rpc.servicer import Servicer
+from sealrun_common.rpc.status import as_service_error, to_status
+from sealrun_common.secret import Secret
+from sealrun_common.settings import MIB
+
+TENANT_KEY = "sealrun-tenant"
+
+Context = grpc.aio.ServicerContext  # type: ignore[type-arg]
+
+
+def _method_handler(servicer: Servicer, method: MethodDescriptor, authenticate: Authenticator) -> Any:
+    handle, rule = servicer.handler(method.name)
+
+    async def authorize(context: Context) -> Call:
+        metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
+        scheme, _, token = metadata.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not token.strip():
+            raise Unauthenticated("TOKEN_MISSING", "Send the metadata `authorization: Bearer TOKEN`.")
+        principal = await authenticate(Secret(token.strip()))
+        left: float | None = context.time_remaining()
+        return rule.authorize(
+            principal, metadata.get(TENANT_KEY), None if left is None else time.monotonic() + left
+        )
+
+    async def reply_once(request: Any, context: Context) -> Any:
+        try:
+            return await handle(request, await authorize(context))
+        except Exception as error:
+            status = to_status(as_service_error(error, method.full_name))
+        await context.abort(*status)
+
+    async def reply_stream(request: Any, context: Context) -> None:
+        try:
+            # Closed here and now: left to the collector, a lost client's step would run on.
+            async with contextlib.aclosing(handle(request, await authorize(context))) as replies:
+                async for reply in replies:
+                    try:
+                        await context.write(reply)
+                    except grpc.aio.BaseError:  # The client has gone.
+                        return
+            return
+        except Exception as error:
+            status = to_status(as_service_error(error, method.full_name))
+        await context.abort(*status)
+
+    sides = [
+        "stream" if streams else "unary" for streams in (method.client_streaming, method.server_streaming)
+    ]
+    return getattr(grpc, f"{sides[0]}_{sides[1]}_rpc_method_handler")(
+        reply_stream if method.server_streaming else reply_once,
+        request_deserializer=message_factory.GetMessageClass(method.input_type).FromString,
+        response_serializer=message_factory.GetMessageClass(method.output_type).SerializeToString,
+    )
+
+
+class RpcServer:
+    def __init__(
+        self, servicers: Sequence[Servicer], authenticate: Authenticator, max_request_bytes: int = 16 * MIB
+    ) -> None:
+        self._server = grpc.aio.server(
+            options=[
+                ("grpc.max_receive_message_length", max_request_bytes),
+                # By default a second server would share the port in silence.
+                ("grpc.so_reuseport", 0),
+                # Pings find a client that vanished without closing, so that its step is cancelled.
+                ("grpc.keepalive_time_ms", 30_000),
+                ("grpc.keepalive_timeout_ms", 20_000),
+                ("grpc.http2.max_pings_without_data", 0),
+                ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+            ]
+        )
+        self._names = [servicer.descriptor.full_name for servicer in servicers]
+        for servicer in servicers:
+            handlers = {
+                m.name: _method_handler(servicer, m, authenticate) for m in servicer.descriptor.methods
+            }
+            generic = grpc.method_handlers_generic_handler(servicer.descriptor.full_name, handlers)
+            self._server.add_generic_rpc_handlers([generic])
+        self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        reflection.enable_server_reflection(
+            [*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
+        )
+
+    async def start(self, host: str, port: int) -> int:
+        """Listen, and return the port, which the system picks if `port` is 0."""
+        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        try:
+            port = self._server.add_insecure_port(address)
+        except RuntimeError:
+            raise StartupError(
+                f"Can't listen on {address}. Is another server using it? Try --port."
+            ) from None
+        for name in ("", *self._names):
+            await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
+        await self._server.start()
+        return port
+
+    async def begin_drain(self) -> None:
+        """Report NOT_SERVING, so that balancers send their calls elsewhere."""
+        await self._health.enter_graceful_shutdown()
+
+    async def stop(self, grace: float) -> None:
+        await self._server.stop(grace)
+
+
+@contextlib.asynccontextmanager
+async def serving(servicers: Sequence[Servicer], authenticate: Authenticator) -> AsyncIterator[str]:
+    """Serve on a free loopback port, and yield the address."""
+    server = RpcServer(servicers, authenticate)
+    port = await server.start("127.0.0.1", 0)
+    try:
+        yield f"127.0.0.1:{port}"
+    finally:
+        await server.stop(0)

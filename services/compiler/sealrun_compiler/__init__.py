@@ -1,0 +1,1 @@
+"""The compiler: placeholders and references become variables. It never sees a value."""

@@ -1,0 +1,1 @@
+"""The runner: admission, backends, streaming and masking."""

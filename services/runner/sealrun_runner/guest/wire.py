@@ -1,0 +1,104 @@
+"""The frames between the runner and a guest: a kind (one byte), a length (four, big-endian), a payload.
+
+A job is one JOB frame, then its inputs, then each of its values in order, each as any number of
+PART frames and one LAST. The guest answers on a channel of its own, which the runner doesn't trust.
+"""
+
+import json
+import os
+import struct
+from dataclasses import dataclass
+from typing import Any, BinaryIO, TypedDict
+
+HEADER = struct.Struct("!cI")
+MAX_REPORT_PAYLOAD = 1024 * 1024  # The runner refuses a guest's frame that is larger.
+
+# From the runner.
+JOB = b"J"  # JSON: a JobHeader.
+PART = b"p"  # Part of a value, or of the body of the next CALL or ANSWER.
+LAST = b"l"  # The rest of a value.
+ANSWER = b"A"  # JSON: {id, result} or {id, error: {name, message}}.
+
+# From the guest.
+RESULT = b"R"  # The next part of the result's JSON text.
+WARNING = b"W"  # JSON: {reason, message, line?, column?}.
+ERROR = b"X"  # JSON: {reason, message, type?, line?, column?, stack?}. It fails the step.
+CALL = b"C"  # JSON: {id, method, arguments}.
+ABORT = b"B"  # JSON: {id}: the answer to that call is no longer wanted.
+STDOUT = b"O"  # Only from an isolate worker; a process has real pipes.
+STDERR = b"E"
+DONE = b"D"  # Only from an isolate worker. JSON: how the step ended.
+
+
+class ValueHeader(TypedDict):
+    identifier: str
+    written: str
+    line: int
+    is_json: bool
+
+
+class JobHeader(TypedDict):
+    runtime: str  # "isolate", "node", "python" or "shell".
+    dialect: str  # "function", "tool" or "script".
+    source: str
+    written: str
+    values: list[ValueHeader]
+    secrets: dict[str, str]
+    environment: dict[str, str]  # The process's whole environment, apart from inputs and `secrets`.
+    time_zone: str
+    memory_bytes: int
+    result_bytes: int
+    json_depth: int
+    python_paths: list[str]
+    node_paths: list[str]
+
+
+@dataclass(slots=True)
+class GuestJob:
+    header: JobHeader
+    inputs: bytes  # One JSON object.
+    values: list[bytes]  # In the order of `header["values"]`.
+
+
+def frame(kind: bytes, payload: bytes) -> bytes:
+    return HEADER.pack(kind, len(payload)) + payload
+
+
+def read_frame(stream: BinaryIO) -> tuple[bytes, bytes]:
+    """The next frame of a buffered stream."""
+    head = stream.read(HEADER.size)
+    if len(head) == HEADER.size:
+        kind, size = HEADER.unpack(head)
+        payload = stream.read(size)
+        if len(payload) == size:
+            return kind, payload
+    raise EOFError("the runner has gone")
+
+
+def _read_value(stream: BinaryIO) -> bytes:
+    parts, kind = [], PART
+    while kind != LAST:
+        kind, payload = read_frame(stream)
+        parts.append(payload)
+    return b"".join(parts)
+
+
+def read_job(stream: BinaryIO) -> GuestJob:
+    kind = b""
+    while kind != JOB:  # What comes first is a late answer to a worker's previous step.
+        kind, payload = read_frame(stream)
+    header: JobHeader = json.loads(payload)
+    return GuestJob(header, _read_value(stream), [_read_value(stream) for _ in header["values"]])
+
+
+def send(fd: int, kind: bytes, payload: bytes) -> None:
+    """Write a payload, as several frames if it is large."""
+    for start in range(0, len(payload) or 1, MAX_REPORT_PAYLOAD):
+        rest = memoryview(frame(kind, payload[start : start + MAX_REPORT_PAYLOAD]))
+        while rest:
+            rest = rest[os.write(fd, rest) :]
+
+
+def send_json(fd: int, kind: bytes, fields: dict[str, Any]) -> None:
+    """Write one small record. Its texts must have been cut to fit in a frame."""
+    send(fd, kind, json.dumps(fields).encode())

@@ -1,0 +1,194 @@
+"""What a backend is given, and what it gives back."""
+
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from socket import socket
+from typing import Any, Protocol
+
+from sealrun_common.images.layout import DEFAULT_IMAGE, ImageLayout
+from sealrun_common.secret import Secret
+
+# Bytes in hand, or a way to stream them that can be used more than once.
+Content = bytes | Callable[[], AsyncIterator[bytes]]
+
+
+class Runtime(StrEnum):
+    ISOLATE = "isolate"
+    NODE = "node"
+    PYTHON = "python"
+    SHELL = "shell"
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    timeout: float  # Seconds.
+    memory_bytes: int
+    cpus: int
+    processes: int
+    disk_bytes: int
+    result_bytes: int
+    json_depth: int
+    output_files: int
+    output_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class BoundValue:
+    """One variable of the program."""
+
+    identifier: str
+    written: str  # Such as `{{KEY}}`, for messages.
+    line: int
+    is_json: bool  # JSON text to parse; otherwise UTF-8 text to use as it is.
+    content: Content = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class InputFile:
+    """A file to put in the sandbox, read-only, before the step starts."""
+
+    name: str  # A safe relative path below `guest.paths.INPUTS`.
+    content: Content = field(repr=False)
+
+
+class HostCallError(Exception):
+    """Thrown in the step's JavaScript as an error with this name and message."""
+
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name, self.message = name, message
+
+
+class HostCall(Protocol):
+    """Serves one method that JavaScript calls: `fetch`, `files.read` or `values.read`."""
+
+    async def __call__(self, arguments: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]: ...
+
+
+class JailNetwork(Protocol):
+    """One run's way out of the local jail."""
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        """Variables that the step needs for it, such as the place of its CA bundle."""
+
+    @property
+    def files(self) -> Sequence[InputFile]:
+        """Files that the step needs for it."""
+
+    def serve(self, listeners: Sequence[socket]) -> AbstractAsyncContextManager[None]:
+        """Serve, and in the end close, the sockets that `guest.network.prepare` opened in the jail."""
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    run_id: str
+    tenant: str
+    runtime: Runtime
+    dialect: str  # "function", "tool" or "script".
+    source: str = field(repr=False)  # The compiled program.
+    written: str = field(repr=False)  # The code as written, with the same line numbers.
+    limits: Limits
+    values: Sequence[BoundValue] = ()
+    inputs: Content = field(default=b"{}", repr=False)  # One JSON object.
+    secrets: Mapping[str, Secret] = field(default_factory=dict)  # `environmentVariables`; Bash exports them.
+    environment: Mapping[str, Secret] = field(default_factory=dict)  # Further variables, such as connections.
+    time_zone: str = "UTC"
+    image: ImageLayout = DEFAULT_IMAGE
+    files: Sequence[InputFile] = ()
+    # A folder on the runner's data disk whose content is the step's working folder, home and /tmp,
+    # and which keeps what the step leaves there. The backend owns its layout. None: fresh ones.
+    workspace: Path | None = None
+    collect_path: str | None = None  # A further file to return, from any path in the sandbox.
+    host_calls: Mapping[str, HostCall] = field(default_factory=dict)
+    network: JailNetwork | None = None  # None: only the step's own loopback.
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """An error or a warning. Until the runner has cleaned it, it is unmasked and counts in `Job.source`."""
+
+    reason: str
+    message: str
+    type: str = ""
+    line: int = 0
+    column: int = 0
+    stack: str = ""
+
+
+class Sink(Protocol):
+    """Takes a step's output. Its methods wait while the client is behind; a backend must stop reading then.
+
+    Any of them may raise `StepFailed`: the backend kills the step, cleans up and lets that through.
+    """
+
+    async def stdout(self, data: bytes) -> None: ...
+
+    async def stderr(self, data: bytes) -> None: ...
+
+    async def result(self, data: bytes) -> None:
+        """The next part of the JSON text that came on the result channel."""
+
+    async def result_file(self, chunks: AsyncIterator[bytes]) -> None:
+        """`$STEP_OUT/result.json`, which wins over any other result."""
+
+    async def file(self, name: str, size: int, chunks: AsyncIterator[bytes]) -> None:
+        """Another regular file under `$STEP_OUT`, or the one at `Job.collect_path`."""
+
+    def warn(self, warning: Fault) -> None: ...
+
+
+class StepFailed(Exception):
+    """The step broke a rule; this is an outcome, not a failure of ours."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault.reason)
+        self.fault = fault
+
+
+class Stop(StrEnum):
+    """Why a step was killed."""
+
+    TIMED_OUT = "timed_out"
+    OUT_OF_MEMORY = "out_of_memory"
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """How a step ended. It succeeded if there is no `stop`, no `error` and its exit code is 0."""
+
+    exit_code: int = 0  # 128 plus the signal's number, if one ended it.
+    signal: str = ""
+    stop: Stop | None = None
+    error: Fault | None = None
+    wall_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    peak_memory_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """One finding on what a backend gives on this host, for `sealrun doctor` and GetCapabilities."""
+
+    name: str
+    passed: bool
+    detail: str
+    remedy: str = ""
+    required: bool = True  # If not, failing only makes a limit "best effort".
+
+
+class Backend(Protocol):
+    name: str
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        """What it proved at start-up. If a required check failed, `run` raises FailedPrecondition."""
+
+    async def run(self, job: Job, sink: Sink) -> Ending:
+        """Run the job in a fresh sandbox. However this ends, cancellation included, all its processes are gone.
+
+        The step's own faults are an `Ending` or `StepFailed`; the backend's are a `ServiceError`.
+        """

@@ -1,0 +1,1 @@
+"""The vault: secrets, keys, tokens and the record of each bind."""
