@@ -188,7 +188,7 @@ class Backend(Protocol):
         """What it proved at start-up. If a required check failed, `run` raises FailedPrecondition."""
 
     async def run(self, job: Job, sink: Sink) -> Ending:
-        """Run the job in a fresh sandbox. However this ends, cancellation included, all its processes are gone.
+        """Run the job in a fresh sandbox. However this ends, even cancelled, all its processes are gone.
 
         The step's own faults are an `Ending` or `StepFailed`; the backend's are a `ServiceError`.
         """

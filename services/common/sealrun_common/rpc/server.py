@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import grpc
 from google.protobuf import message_factory
@@ -20,7 +20,7 @@ from sealrun_common.settings import MIB
 
 TENANT_KEY = "sealrun-tenant"
 
-Context = grpc.aio.ServicerContext  # type: ignore[type-arg]
+Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
 
 def _method_handler(servicer: Servicer, method: MethodDescriptor, authenticate: Authenticator) -> Any:
@@ -42,7 +42,7 @@ def _method_handler(servicer: Servicer, method: MethodDescriptor, authenticate: 
             return await handle(request, await authorize(context))
         except Exception as error:
             status = to_status(as_service_error(error, method.full_name))
-        await context.abort(*status)
+        return await context.abort(*status)
 
     async def reply_stream(request: Any, context: Context) -> None:
         try:
@@ -91,7 +91,7 @@ class RpcServer:
             }
             generic = grpc.method_handlers_generic_handler(servicer.descriptor.full_name, handlers)
             self._server.add_generic_rpc_handlers([generic])
-        self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection.enable_server_reflection(
             [*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server

@@ -1,0 +1,181 @@
+"""One compilation: the code, the names that it may use, and what a language's front end makes of them.
+
+A front end is a function `(Unit) -> None`. It judges each of `Unit.marks` by its place in the code,
+and calls `bind`, `replace`, `error` and `warn`. All offsets are code points into `Unit.code`.
+"""
+
+import bisect
+import itertools
+import re
+from collections.abc import Collection, Mapping
+
+from sealrun.compiler.v1 import compiler_pb2 as pb
+from sealrun.type.v1 import code_pb2
+from sealrun_compiler.marks import Mark, Placeholder, Reference, find_marks
+
+MAX_DIAGNOSTICS = 100
+
+
+class Unit:
+    def __init__(
+        self,
+        code: str,
+        language: code_pb2.Language.ValueType,
+        dialect: code_pb2.Dialect.ValueType,
+        secrets: Collection[str] = (),
+        blocks: Mapping[str, str] | None = None,
+        inputs: Collection[str] = (),
+    ) -> None:
+        """`code` has been through `normalize_code`, and `blocks` through `blocks_by_key`."""
+        self.code, self.language, self.dialect = code, language, dialect
+        self._secrets, self._inputs = frozenset(secrets), frozenset(inputs)
+        blocks = blocks if blocks and dialect == code_pb2.DIALECT_FUNCTION else {}
+        self.marks: list[Mark] = [] if dialect == code_pb2.DIALECT_SCRIPT else list(find_marks(code, blocks))
+        # Every generated name starts with this, which the code doesn't contain. A front end may
+        # make names of its own by adding letters to it.
+        taken = set(re.findall(r"__sr([0-9]*)_", code))
+        salts = itertools.chain([""], map(str, itertools.count()))
+        self.prefix = f"__sr{next(salt for salt in salts if salt not in taken)}_"
+
+        # For the front end to set.
+        self.runtime: pb.Runtime.ValueType = pb.RUNTIME_UNSPECIFIED
+        self.imports: set[str] = set()
+        self.reaches_all_secrets = False
+        self.transpiled: str | None = None  # `rewritten()` after a further pass that keeps line numbers.
+
+        self.uses = 0  # Marks that turned out to be placeholders or references.
+        self._line_starts = [0, *(match.end() for match in re.finditer("\n", code))]
+        self._placeholders: set[str] = set()
+        self._bindings: dict[object, pb.Binding] = {}
+        self._replacements: list[tuple[int, int, str]] = []
+        self._diagnostics: list[pb.Diagnostic] = []
+
+    def position(self, offset: int) -> tuple[int, int]:
+        """Line and column, from 1."""
+        line = bisect.bisect_right(self._line_starts, offset)
+        return line, offset - self._line_starts[line - 1] + 1
+
+    def offset(self, line: int, column: int) -> int:
+        line = max(1, min(line, len(self._line_starts)))
+        return min(self._line_starts[line - 1] + max(column, 1) - 1, len(self.code))
+
+    def text(self, mark: Mark) -> str:
+        return self.code[mark.start : mark.end]
+
+    def is_known(self, mark: Mark) -> bool:
+        return isinstance(mark, Reference) or mark.name in self._secrets or mark.name in self._inputs
+
+    def notice(self, mark: Mark) -> None:
+        """Note a placeholder that would be bound if it named a secret, so that the runner asks for it."""
+        if isinstance(mark, Placeholder):
+            self._placeholders.add(mark.name)
+
+    def bind(self, mark: Mark, form: pb.Form.ValueType) -> str:
+        """The variable that will hold a known mark's value. A placeholder is never native."""
+        self.uses += 1
+        self.notice(mark)
+        if isinstance(mark, Placeholder) and form == pb.FORM_NATIVE:
+            form = pb.FORM_TEXT
+        key = (form, mark.name) if isinstance(mark, Placeholder) else (form, mark.block, mark.path)
+        if key not in self._bindings:
+            line, column = self.position(mark.start)
+            identifier = f"{self.prefix}{len(self._bindings)}_"
+            binding = self._bindings[key] = pb.Binding(
+                identifier=identifier, form=form, written=self.text(mark), line=line, column=column
+            )
+            if isinstance(mark, Reference):
+                binding.reference.CopyFrom(pb.Reference(block=mark.block, path=mark.path))
+            elif mark.name in self._secrets:
+                binding.secret = mark.name
+            else:
+                binding.input = mark.name
+        return self._bindings[key].identifier
+
+    def unknown(self, mark: Placeholder, *, bare: bool) -> None:
+        """Report a placeholder that names nothing: it stays as text, or, where no text can stand, fails."""
+        self.uses += 1
+        self.notice(mark)
+        message = f"{{{{{mark.name}}}}} names no secret in scope and no input"
+        if bare:
+            self.error("UNKNOWN_PLACEHOLDER", f"{message}.", mark.start)
+        else:
+            self.warn("UNKNOWN_PLACEHOLDER", f"{message}, so it stays as text.", mark.start)
+
+    def misplaced(self, mark: Mark, place: str) -> None:
+        """Report a mark where no value can stand, such as `place="a declared name"`."""
+        self.notice(mark)
+        self.error("MISPLACED_VALUE", f"{self.text(mark)} is a value, so it can't be {place}.", mark.start)
+
+    def replace(self, start: int, end: int, text: str) -> None:
+        """Stretches must not overlap, and `text` must have as many line ends as what it replaces."""
+        self._replacements.append((start, end, text))
+
+    def error(self, reason: str, message: str, offset: int) -> None:
+        self._report(pb.SEVERITY_ERROR, reason, message, offset)
+
+    def warn(self, reason: str, message: str, offset: int) -> None:
+        self._report(pb.SEVERITY_WARNING, reason, message, offset)
+
+    def _report(self, severity: pb.Severity.ValueType, reason: str, message: str, offset: int) -> None:
+        line, column = self.position(offset)
+        self._diagnostics.append(
+            pb.Diagnostic(severity=severity, reason=reason, message=message[:1000], line=line, column=column)
+        )
+
+    @property
+    def failed(self) -> bool:
+        return any(each.severity == pb.SEVERITY_ERROR for each in self._diagnostics)
+
+    def rewritten(self) -> tuple[str, list[pb.Edit]]:
+        """The code with the replacements so far, and the edits that map its columns back."""
+        parts: list[str] = []
+        edits: list[pb.Edit] = []
+        done = shifted_line = shift = 0
+        for start, end, text in sorted(self._replacements, key=lambda each: each[:2]):
+            if start < done:
+                raise ValueError("replacements overlap")
+            parts += (self.code[done:start], text)
+            done = end
+            line, column = self.position(start)
+            for old, new in zip(self.code[start:end].split("\n"), text.split("\n"), strict=True):
+                if line != shifted_line:
+                    shifted_line, shift = line, 0
+                if old != new:
+                    edits.append(
+                        pb.Edit(
+                            line=line,
+                            column=column + shift,
+                            length=len(new),
+                            written_column=column,
+                            written_length=len(old),
+                        )
+                    )
+                    shift += len(new) - len(old)
+                line, column = line + 1, 1
+        return "".join([*parts, self.code[done:]]), edits
+
+    def response(self) -> pb.CompileResponse:
+        bindings = list(self._bindings.values())
+        references = {
+            (each.reference.block, *each.reference.path): each.reference
+            for each in sorted(bindings, key=lambda each: (each.line, each.column))
+            if each.HasField("reference")
+        }
+        # Errors first, so that a flood of warnings can't hide one.
+        kept = sorted(self._diagnostics, key=lambda each: (each.severity, each.line))[:MAX_DIAGNOSTICS]
+        response = pb.CompileResponse(
+            diagnostics=sorted(kept, key=lambda each: (each.line, each.column)),
+            secrets=sorted({each.secret for each in bindings if each.HasField("secret")}),
+            inputs=sorted({each.input for each in bindings if each.HasField("input")}),
+            references=references.values(),
+            imports=sorted(self.imports),
+            placeholders=sorted(self._placeholders),
+            reaches_all_secrets=self.reaches_all_secrets and self.dialect != code_pb2.DIALECT_SCRIPT,
+        )
+        if not self.failed:
+            source, edits = self.rewritten()
+            source = source if self.transpiled is None else self.transpiled
+            response.program.CopyFrom(
+                pb.Program(runtime=self.runtime, source=source, bindings=bindings, edits=edits)
+            )
+        return response
