@@ -7,6 +7,7 @@ and calls `bind`, `replace`, `error` and `warn`. All offsets are code points int
 import bisect
 import itertools
 import re
+import sys
 from collections.abc import Collection, Mapping
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
@@ -14,6 +15,14 @@ from sealrun.type.v1 import code_pb2
 from sealrun_compiler.marks import Mark, Placeholder, Reference, find_marks
 
 MAX_DIAGNOSTICS = 100
+
+
+class TooManyUses(Exception):
+    """Ends a compilation at the first mark past the limit. Front ends let it pass."""
+
+    def __init__(self, offset: int) -> None:
+        super().__init__(offset)
+        self.offset = offset
 
 
 class Unit:
@@ -25,6 +34,7 @@ class Unit:
         secrets: Collection[str] = (),
         blocks: Mapping[str, str] | None = None,
         inputs: Collection[str] = (),
+        max_uses: int = sys.maxsize,
     ) -> None:
         """`code` has been through `normalize_code`, and `blocks` through `blocks_by_key`."""
         self.code, self.language, self.dialect = code, language, dialect
@@ -44,6 +54,7 @@ class Unit:
         self.transpiled: str | None = None  # `rewritten()` after a further pass that keeps line numbers.
 
         self.uses = 0  # Marks that turned out to be placeholders or references.
+        self.max_uses = max_uses
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", code))]
         self._placeholders: set[str] = set()
         self._bindings: dict[object, pb.Binding] = {}
@@ -70,10 +81,15 @@ class Unit:
         if isinstance(mark, Placeholder):
             self._placeholders.add(mark.name)
 
+    def _use(self, mark: Mark) -> None:
+        self.uses += 1
+        if self.uses > self.max_uses:
+            raise TooManyUses(mark.start)
+        self.notice(mark)
+
     def bind(self, mark: Mark, form: pb.Form.ValueType) -> str:
         """The variable that will hold a known mark's value. A placeholder is never native."""
-        self.uses += 1
-        self.notice(mark)
+        self._use(mark)
         if isinstance(mark, Placeholder) and form == pb.FORM_NATIVE:
             form = pb.FORM_TEXT
         key = (form, mark.name) if isinstance(mark, Placeholder) else (form, mark.block, mark.path)
@@ -93,8 +109,7 @@ class Unit:
 
     def unknown(self, mark: Placeholder, *, bare: bool) -> None:
         """Report a placeholder that names nothing: it stays as text, or, where no text can stand, fails."""
-        self.uses += 1
-        self.notice(mark)
+        self._use(mark)
         message = f"{{{{{mark.name}}}}} names no secret in scope and no input"
         if bare:
             self.error("UNKNOWN_PLACEHOLDER", f"{message}.", mark.start)
@@ -103,7 +118,7 @@ class Unit:
 
     def misplaced(self, mark: Mark, place: str) -> None:
         """Report a mark where no value can stand, such as `place="a declared name"`."""
-        self.notice(mark)
+        self._use(mark)
         self.error("MISPLACED_VALUE", f"{self.text(mark)} is a value, so it can't be {place}.", mark.start)
 
     def replace(self, start: int, end: int, text: str) -> None:
@@ -115,6 +130,11 @@ class Unit:
 
     def warn(self, reason: str, message: str, offset: int) -> None:
         self._report(pb.SEVERITY_WARNING, reason, message, offset)
+
+    def abandon(self, reason: str, message: str, offset: int) -> None:
+        """Fail with this error alone: what a front end reported before it was stopped is partial."""
+        self._diagnostics.clear()
+        self.error(reason, message, offset)
 
     def _report(self, severity: pb.Severity.ValueType, reason: str, message: str, offset: int) -> None:
         line, column = self.position(offset)

@@ -1,0 +1,53 @@
+"""A request in, a response out: pure and synchronous."""
+
+import importlib
+
+from sealrun.compiler.v1 import compiler_pb2 as pb
+from sealrun.type.v1 import code_pb2
+from sealrun_common.errors import invalid_field
+from sealrun_common.languages import MAX_NAMES, blocks_by_key, language_and_dialect, normalize_code
+from sealrun_common.settings import CodeLimits
+from sealrun_compiler.unit import TooManyUses, Unit
+
+# Imported on first use, so that a process which only validates loads no parser.
+_FRONT_ENDS = {
+    code_pb2.LANGUAGE_JAVASCRIPT: "sealrun_compiler.javascript",
+    code_pb2.LANGUAGE_TYPESCRIPT: "sealrun_compiler.javascript",
+    code_pb2.LANGUAGE_PYTHON: "sealrun_compiler.python",
+    code_pb2.LANGUAGE_SHELL: "sealrun_compiler.shell",
+}
+
+
+def validate(request: pb.CompileRequest, limits: CodeLimits) -> None:
+    """Raise InvalidArgument for a bad request, without parsing its code."""
+    language_and_dialect(request.language, request.dialect)
+    if (size := len(request.code.encode())) > limits.max_code_bytes:
+        raise invalid_field(
+            "code", f"{size:,} bytes is over the limit of {limits.max_code_bytes:,}", "CODE_TOO_LARGE"
+        )
+    for field in ("secret_names", "block_names", "input_names"):
+        if (count := len(getattr(request, field))) > MAX_NAMES:
+            raise invalid_field(field, f"{count:,} names is over the limit of {MAX_NAMES:,}")
+    blocks_by_key(request.block_names, "block_names")
+
+
+def compile_code(request: pb.CompileRequest, limits: CodeLimits) -> pb.CompileResponse:
+    validate(request, limits)
+    language, dialect = language_and_dialect(request.language, request.dialect)
+    unit = Unit(
+        normalize_code(request.code),
+        language,
+        dialect,
+        secrets=request.secret_names,
+        blocks=blocks_by_key(request.block_names, "block_names"),
+        inputs=request.input_names,
+        max_uses=limits.max_placeholders,
+    )
+    try:
+        importlib.import_module(_FRONT_ENDS[language]).translate(unit)
+    except TooManyUses as error:
+        message = f"The code has more than {limits.max_placeholders:,} placeholders and references."
+        unit.abandon("TOO_MANY_PLACEHOLDERS", message, error.offset)
+    except RecursionError:
+        unit.abandon("NESTED_TOO_DEEPLY", "The code is nested too deeply to compile.", 0)
+    return unit.response()
