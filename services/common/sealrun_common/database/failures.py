@@ -1,0 +1,54 @@
+"""Turns the driver's failures into errors that a caller can act on, and that quote no URL or value."""
+
+import traceback
+
+import asyncpg
+
+from sealrun_common.errors import ResourceExhausted, ServiceError, Unavailable
+
+_DISK_FULL = "53100"
+# SQLSTATE prefixes: connection, insufficient resources, operator intervention, I/O, and a primary
+# that has become a standby.
+_PASSING = ("08", "53", "57", "58", "25006")
+
+
+def unavailable() -> Unavailable:
+    return Unavailable("DATABASE_UNAVAILABLE", "The database isn't answering. Try again.", retry_after=1)
+
+
+def _raised_by_driver(error: Exception) -> bool:
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_globals.get("__name__", "").startswith("asyncpg.") for frame, _ in frames)
+
+
+def translate(error: Exception) -> ServiceError | None:
+    """None for an error that isn't about the database's health, such as a broken constraint."""
+    if isinstance(error, asyncpg.PostgresError):
+        state = error.sqlstate or ""
+        if state == _DISK_FULL:
+            return ResourceExhausted("DISK_FULL", "The database's disk is full. Free some space on it.")
+        return unavailable() if state.startswith(_PASSING) else None
+    if isinstance(error, asyncpg.InterfaceError):
+        # The driver has no class for the use of a connection that was lost a moment ago.
+        lost = not isinstance(error, ValueError) and any(w in str(error) for w in ("closed", "released back"))
+        return unavailable() if lost else None
+    if isinstance(error, OSError | asyncpg.InternalClientError) and _raised_by_driver(error):
+        return unavailable()
+    return None
+
+
+def why_not_connected(error: Exception) -> str:
+    """In our own words: the driver's can quote parts of a malformed URL, the password among them."""
+    match error:
+        case asyncpg.InvalidAuthorizationSpecificationError():
+            return "it refused the user name or password"
+        case asyncpg.InvalidCatalogNameError():
+            return "the database that the URL names doesn't exist"
+        case asyncpg.PostgresError():
+            return f"it answered {type(error).__name__} (SQLSTATE {error.sqlstate})"
+        case ValueError():
+            return "the URL isn't like postgresql://USER:PASSWORD@HOST:PORT/NAME, with signs percent-encoded"
+        case TimeoutError():
+            return "it didn't answer in time"
+        case _:
+            return f"it can't be reached ({type(error).__name__})"
