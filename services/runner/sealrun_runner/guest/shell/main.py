@@ -1,0 +1,122 @@
+"""Turns the step's process into Bash, so that Bash's exit code and signal are the step's."""
+
+import contextlib
+import os
+import re
+import shlex
+import signal
+from typing import BinaryIO, NoReturn
+
+from .. import paths, wire
+from ..inputs import exportable, input_variables, write_step_input
+from . import feed
+from .names import is_reserved
+
+SCRIPT = "step.sh"  # `$0`, and the name in Bash's messages.
+_SETUP = "setup.sh"
+_BASH_PATHS = ("/usr/bin/bash", "/bin/bash", "/usr/local/bin/bash")
+# Above this size, inputs are worth leaving to `$STEP_INPUT` if the code never asks for a variable.
+_ALWAYS_SET_INPUT_BYTES = 16 * 1024 * 1024
+_VARIABLE_USE = re.compile(r"\$\{?[#!]?([A-Za-z_][A-Za-z0-9_]*)")
+
+
+class _Refused(Exception):
+    """Its arguments are a reason, a message and a line."""
+
+
+def warm() -> None:
+    """Run once in the template, so that no step pays for a first use."""
+    exportable(input_variables(b'{"warmUp": {"a": ["\\u00e9", 1]}}'))
+
+
+def _line_of_use(source: str, name: str) -> int:
+    """Where the code first expands a variable, or 0."""
+    if name in source:
+        for use in _VARIABLE_USE.finditer(source):
+            if use[1] == name:
+                return source.count("\n", 0, use.start()) + 1
+    return 0
+
+
+def _holds_nul(what: str) -> str:
+    return f"{what} holds a NUL character, which a Bash variable can't hold"
+
+
+def _named_variables(job: wire.GuestJob, report_fd: int) -> dict[str, str]:
+    """The secrets and inputs that the code can read by name."""
+    source = job.header["source"]
+    variables = {}
+    for name, value in job.header["secrets"].items():
+        if not is_reserved(name):
+            variables[name] = value
+        elif line := _line_of_use(source, name):
+            message = (
+                f"${name} isn't the secret of that name, which is reserved. Write {{{{{name}}}}} for it."
+            )
+            wire.send_json(
+                report_fd, wire.WARNING, {"reason": "SECRET_NOT_EXPORTED", "message": message, "line": line}
+            )
+    if len(job.inputs) <= _ALWAYS_SET_INPUT_BYTES or "INPUT_" in source:
+        variables |= input_variables(job.inputs, job.header.get("file_inputs"))
+    for name in [name for name, value in variables.items() if "\0" in value]:
+        del variables[name]
+        problem = _holds_nul(f"${name[:200]}")
+        if line := _line_of_use(source, name):
+            raise _Refused("NUL_IN_VALUE", f"{problem}.", line)
+        warning = {"reason": "NUL_IN_VALUE", "message": f"{problem}, so it is unset."}
+        wire.send_json(report_fd, wire.WARNING, warning)
+    return variables
+
+
+def _bound_values(job: wire.GuestJob) -> dict[str, bytes]:
+    values = {}
+    for header, value in zip(job.header["values"], job.values, strict=True):
+        if b"\0" in value:
+            raise _Refused("NUL_IN_VALUE", f"{_holds_nul(header['written'][:1000])}.", header["line"])
+        values[header["identifier"]] = value
+    return values
+
+
+def _write(name: str, text: str) -> None:
+    with open(name, "wb") as file:
+        file.write(text.encode())
+
+
+def _become_bash(job: wire.GuestJob, report_fd: int) -> NoReturn:
+    unexported = _bound_values(job)
+    named = _named_variables(job, report_fd)
+    exported = exportable(named)
+    unexported |= {name: value.encode() for name, value in named.items() if name not in exported}
+    environment = {name: value for name, value in os.environb.items() if name.decode() not in unexported}
+    environment |= {name.encode(): value.encode() for name, value in exported.items()}
+    environment[b"STEP_INPUT"] = write_step_input(job.inputs).encode()
+
+    # Bash starts beside the script, so that it knows it by a plain name, and then goes back. That
+    # is done on the script's first line, so that every line keeps its number.
+    opening = f"cd {shlex.quote(os.getcwd())} || exit; unset OLDPWD; export OLDPWD; "
+    os.chdir(paths.PRIVATE)
+    if unexported:
+        _write(_SETUP, feed.reader(feed.start(unexported), unexported) + opening)
+        opening = f". ./{_SETUP}; "
+    _write(SCRIPT, opening + job.header["source"])
+
+    # Python ignores these, and Bash could never undo that for its commands.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    for path in _BASH_PATHS:
+        with contextlib.suppress(FileNotFoundError):
+            os.execve(path, ["bash", SCRIPT], environment)
+    raise _Refused("SHELL_UNAVAILABLE", "This sandbox has no Bash.", 0)
+
+
+def run(job: wire.GuestJob, answers: BinaryIO, report_fd: int) -> NoReturn:
+    os.set_inheritable(answers.fileno(), False)
+    os.set_inheritable(report_fd, False)
+    try:
+        _become_bash(job, report_fd)
+    except _Refused as refusal:
+        reason, message, line = refusal.args
+    except OSError as error:
+        reason, message, line = "START_FAILED", f"Bash couldn't be started: {error.strerror}.", 0
+    wire.send_json(report_fd, wire.ERROR, {"reason": reason, "message": message, "line": line})
+    os._exit(1)
