@@ -1,0 +1,1 @@
+"""Runs a Python step in its jailed process."""

@@ -1,0 +1,105 @@
+"""Makes a fork of the template look like a freshly started `python`, and ends it like one."""
+
+import atexit
+import codecs
+import contextlib
+import gc
+import io
+import os
+import site
+import sys
+from importlib import machinery
+from types import FunctionType, ModuleType
+
+from .. import paths
+
+_USER_SITE = f"lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
+_LOADERS = (
+    (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+    (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
+    (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+)
+_WRITERS = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+_DEFINITIONS = (ModuleType, FunctionType, type)
+_REPLACE = "replacement-character"
+
+
+def _replace(error: UnicodeError) -> tuple[bytes, int]:
+    if not isinstance(error, UnicodeEncodeError):
+        raise error
+    return "\ufffd".encode() * (error.end - error.start), error.end
+
+
+def prepare() -> None:
+    """The part that is the same for every step."""
+    codecs.register_error(_REPLACE, _replace)
+    if not hasattr(sys.modules["builtins"], "exit"):  # An interpreter that was started with -S.
+        site.setquit()
+
+
+def open_streams() -> None:
+    """Unbuffered, so that output is live and a kill loses none of it."""
+    streams = vars(sys)
+    streams["stdin"] = streams["__stdin__"] = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115
+    for fd, name in ((1, "stdout"), (2, "stderr")):
+        raw = io.FileIO(fd, "w", closefd=False)
+        raw.name = f"<{name}>"
+        stream = io.TextIOWrapper(raw, "utf-8", _REPLACE, "\n", write_through=True)
+        stream.mode = "w"  # type: ignore[misc]
+        streams[name] = streams[f"__{name}__"] = stream
+
+
+def set_import_path(folders: list[str]) -> None:
+    """The working folder, the standard library, what the step installs, the image's packages, the rest."""
+    base = os.environ.get("PYTHONUSERBASE") or f"{os.environ.get('HOME', paths.HOME)}/.local"
+    user_site = f"{base}/{_USER_SITE}"
+    site.USER_BASE, site.USER_SITE, site.ENABLE_USER_SITE = base, user_site, True
+    known = set(sys.path)  # The template has already read these folders' .pth files.
+    rest = [each for each in sys.path if each in folders or each.endswith("-packages")]
+    sys.path[:] = [os.getcwd(), *(each for each in sys.path if each not in rest), user_site, *folders]
+    sys.path += [each for each in rest if each not in folders]
+    # Python would remember that the folder is missing, and so overlook a `pip install` in mid-step.
+    sys.path_importer_cache[user_site] = machinery.FileFinder(user_site, *_LOADERS)
+    for folder in (user_site, *folders):
+        if folder not in known and os.access(folder, os.R_OK):
+            site.addsitedir(folder)
+
+
+def renew_multiprocessing(main: ModuleType) -> None:
+    """If the template imported `multiprocessing`, that noted the template's module, folder and key."""
+    if process := sys.modules.get("multiprocessing.process"):
+        sys.modules["__mp_main__"] = main
+        vars(process)["ORIGINAL_DIR"] = os.getcwd()
+        process.current_process().authkey = os.urandom(32)
+
+
+def finish_work() -> None:
+    """Wait for threads, then run the exit handlers."""
+    if threading := sys.modules.get("threading"):
+        with contextlib.suppress(BaseException):  # Python too goes on to the handlers.
+            threading._shutdown()
+    atexit._run_exitfuncs()
+
+
+def release(namespace: dict[str, object]) -> None:
+    """Finalize what the step left open, without the cost of taking every loaded package apart.
+
+    The template's objects are frozen, so the collector sees only the step's own.
+    """
+    _flush_files()  # First, because the collector may close a file before the buffer in front of it.
+    if len(sys._current_frames()) > 1:  # A daemon thread may still be using the module.
+        return
+    for name in reversed(list(namespace)):
+        if not name.startswith("__") and not issubclass(type(namespace.get(name)), _DEFINITIONS):
+            namespace[name] = None
+    gc.collect()
+    _flush_files()
+
+
+def _flush_files() -> None:
+    files = [each for each in gc.get_objects() if issubclass(type(each), _WRITERS)]
+    for file in (sys.stdout, sys.stderr, *files):
+        try:  # noqa: SIM105 (this runs for every step, and `suppress` is slower)
+            file.flush()
+        except Exception:
+            pass

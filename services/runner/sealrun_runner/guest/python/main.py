@@ -1,0 +1,179 @@
+"""Runs one Python step as the `__main__` module of this process."""
+
+import builtins
+import gc
+import json
+import os
+import sys
+import warnings  # noqa: F401 (only once it is imported do warnings show their line from `linecache`)
+from json import JSONEncoder, loads
+from types import ModuleType
+from typing import BinaryIO, NoReturn
+
+from .. import inputs, wire
+from . import failures, interpreter, returns
+from .program import FILENAME, Program
+from .results import ResultError, ResultWriter
+from .spawning import Heritage
+
+_RESULT = "__sim_result__"
+_encode_record = JSONEncoder(ensure_ascii=False).encode
+
+
+def warm() -> None:
+    """Do, once in the template, what Python would otherwise do on first use in every step."""
+    interpreter.prepare()
+    header: wire.JobHeader = {
+        "runtime": "python",
+        "dialect": "function",
+        "source": "if __sr_0_v5__:\n    return {'a': [1, 0.5, '__sr_0_s5__']}",
+        "written": "",
+        "values": [{"identifier": "__sr_0_", "written": "{{A}}", "line": 1, "is_json": True}],
+        "secrets": {},
+        "environment": {},
+        "time_zone": "UTC",
+        "memory_bytes": 0,
+        "result_bytes": 0,
+        "json_depth": 0,
+        "python_paths": [],
+        "node_paths": [],
+    }
+    job = wire.GuestJob(header, b"{}", [b"1"])
+    for _ in range(16):  # Enough for the interpreter to specialize these functions.
+        program = Program(job)
+        program.bind(job)
+        exec(program.compile(), dict(program.variables))
+        ResultWriter(1000, 10).write(returns.returned(program.return_state))
+
+
+def run(job: wire.GuestJob, answers: BinaryIO, report_fd: int) -> NoReturn:
+    """Python makes no calls to the runner, so `answers` goes unused."""
+    exit_code = 1
+    try:
+        gc.freeze()
+        gc.enable()
+        exit_code = _Step(job, report_fd).run()
+    except BaseException as error:  # Such as a step that closed the report channel.
+        os.write(2, f"The step's outcome couldn't be reported: {type(error).__name__}\n".encode())
+    finally:
+        os._exit(exit_code)
+
+
+class _Step:
+    def __init__(self, job: wire.GuestJob, report_fd: int) -> None:
+        self._job, self._report_fd = job, report_fd
+        self._pid = os.getpid()
+        self._program = Program(job)
+        self._module = ModuleType("__main__")
+        self._failed = False
+
+    def run(self) -> int:
+        exit_code = self._execute()
+        interpreter.finish_work()
+        if self._is_main_process() and not self._failed:
+            try:
+                self._send_result()
+            except (Exception, SystemExit) as error:
+                if exit_code == 0:
+                    self._result_failed(error)
+                    exit_code = 1
+        self._program.return_state.clear()
+        interpreter.release(vars(self._module))
+        return exit_code
+
+    def _is_main_process(self) -> bool:
+        """A child of `os.fork` comes back through here too, and must report nothing."""
+        return os.getpid() == self._pid
+
+    def _execute(self) -> int:
+        compiling = False
+        try:
+            supplied = self._set_up()
+            compiling = True
+            code = self._program.compile()
+            compiling = False
+            Heritage(code, self._program.variables, supplied).install()
+            exec(code, vars(self._module))
+        except SystemExit as exit:
+            if exit.code is None or isinstance(exit.code, int):
+                return (exit.code or 0) & 0xFF
+            fault = failures.describe(exit, self._program)
+            self._print(f"{fault['message']}\n")
+            self._fail(fault)
+            return 1
+        except BaseException as error:
+            self._uncaught(error, compiling=compiling)
+            return 1
+        return 0
+
+    def _set_up(self) -> dict[str, object]:
+        """Returns the names that the dialect supplies."""
+        job, program, module = self._job, self._program, self._module
+        sys.set_int_max_str_digits(0)
+        sys.argv = [FILENAME]
+        sys.modules["__main__"] = module
+        interpreter.open_streams()
+        interpreter.set_import_path(job.header["python_paths"])
+        interpreter.renew_multiprocessing(module)
+        program.publish_lines()
+        program.bind(job)
+        vars(builtins).update(program.variables)
+
+        supplied: dict[str, object] = {"__file__": FILENAME}
+        if job.header["dialect"] == "script":
+            os.environ.update(inputs.exportable(inputs.input_variables(job.inputs)))
+            os.environ["STEP_INPUT"] = inputs.write_step_input(job.inputs)
+            supplied["data"] = loads(job.inputs)
+        else:
+            secrets = job.header["secrets"]
+            supplied.update(params=loads(job.inputs), environmentVariables=secrets, json=json, os=os)
+        job.inputs, job.values = b"", []  # Their memory counts against the step.
+        vars(module).update(supplied, __builtins__=builtins, __annotations__={}, __cached__=None)
+        return supplied
+
+    def _uncaught(self, error: BaseException, *, compiling: bool) -> None:
+        self._fail(failures.describe(error, self._program, compiling=compiling))
+        if getattr(sys.excepthook, "__module__", "sys") != "sys":  # The step has set a hook of its own.
+            try:
+                sys.excepthook(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
+            except BaseException as second:
+                self._print(failures.stack(second, self._program))
+        elif not self._is_main_process():
+            self._print(failures.stack(error, self._program))
+
+    def _send_result(self) -> None:
+        header, namespace = self._job.header, vars(self._module)
+        found = returns.returned(self._program.return_state)
+        if not found and header["dialect"] != "script" and _RESULT in namespace:
+            found = (namespace[_RESULT],)
+        if not found:
+            return
+        sys.set_int_max_str_digits(0)
+        sys.setrecursionlimit(1000 + 6 * header["json_depth"])
+        writer = ResultWriter(header["result_bytes"], header["json_depth"])
+        writer.write(found[0])
+        if writer.first_non_finite:
+            message = f"NaN and infinities became null, first at {writer.first_non_finite}."
+            self._report(wire.WARNING, {"reason": "NON_FINITE_NUMBER", "message": failures.cut(message)})
+        wire.send(self._report_fd, wire.RESULT, writer.text)  # type: ignore[arg-type]
+
+    def _result_failed(self, error: BaseException) -> None:
+        if isinstance(error, ResultError):
+            self._fail({"reason": error.reason, "message": failures.cut(str(error))})
+        elif isinstance(error, MemoryError):
+            self._fail(failures.describe(error, self._program))
+        else:  # The result's own methods raised it.
+            self._fail(failures.describe(error, self._program) | {"reason": "UNSERIALIZABLE_RESULT"})
+
+    def _fail(self, fault: dict[str, object]) -> None:
+        self._failed = True
+        if self._is_main_process():
+            self._report(wire.ERROR, fault)
+
+    def _report(self, kind: bytes, fields: dict[str, object]) -> None:
+        wire.send(self._report_fd, kind, _encode_record(fields).encode(errors="backslashreplace"))
+
+    @staticmethod
+    def _print(text: str) -> None:
+        if sys.stderr and not getattr(sys.stderr, "closed", False):
+            sys.stderr.write(text)

@@ -1,0 +1,156 @@
+"""Turns a step's source into a code object that has its values, and the positions of the code as written.
+
+The compiler leaves a slot wherever a value goes: the value's identifier, a letter for its use, the UTF-8
+length of the text that the slot replaced, and `__` (with which a class doesn't mangle the name).
+
+    v  a variable                       f  text in a template for `str.format`
+    s  text in a string literal         p  text in a template for `%`
+
+Text goes into a literal only after Python has parsed it, so no quote, escape or brace in it means anything.
+"""
+
+import ast
+import bisect
+import linecache
+import re
+import sys
+from json import loads
+from types import CodeType
+from typing import NamedTuple
+
+from .. import wire
+from . import returns
+
+FILENAME = "<step>"
+_SLOT = re.compile(r"(__sr[0-9]*_[0-9]+_)([vsfp])([0-9]+)__")
+_TREE_DEPTH = 10_000  # Compiling a tree counts its depth more strictly than compiling text does.
+
+
+class _Shift(NamedTuple):
+    """Where a slot is on its line, in bytes."""
+
+    start: int
+    end: int
+    written_start: int
+    written_end: int
+
+
+class Program:
+    def __init__(self, job: wire.GuestJob) -> None:
+        header = job.header
+        self._source, self._written, self._dialect = header["source"], header["written"], header["dialect"]
+        self._marks = {each["identifier"]: each["written"] for each in header["values"]}
+        self._values: dict[str, object] = {}
+        self._shifts: dict[int, list[_Shift]] = {}
+        self.return_state: dict[object, object] = {}
+        # To go among the builtins, where every scope sees them and `globals()` doesn't.
+        self.variables: dict[str, object] = {returns.STATE: self.return_state}
+
+    def bind(self, job: wire.GuestJob) -> None:
+        for each, content in zip(job.header["values"], job.values, strict=True):
+            text = content.decode(errors="surrogatepass")
+            self._values[each["identifier"]] = loads(text) if each["is_json"] else text
+        self.variables.update(self._values)
+        if self._values:
+            for number, line in enumerate(_lines(self._source), 1):
+                if "__sr" in line:
+                    self._find_slots(number, line)
+
+    def _find_slots(self, number: int, line: str) -> None:
+        done = end = written_end = 0
+        for slot in _SLOT.finditer(line):
+            if slot[1] in self._values:
+                gap = len(line[done : slot.start()].encode())
+                start, written_start, done = end + gap, written_end + gap, slot.end()
+                end, written_end = start + len(slot[0]), written_start + int(slot[3])
+                self._shifts.setdefault(number, []).append(_Shift(start, end, written_start, written_end))
+                if slot[2] == "v":
+                    self.variables[slot[0]] = self._values[slot[1]]
+
+    def publish_lines(self) -> None:
+        """Have tracebacks, warnings and `inspect` show the code as written."""
+        lines = [line + "\n" for line in _lines(self._written.removesuffix("\n"))]
+        linecache.cache[FILENAME] = (len(self._written), None, lines, FILENAME)
+
+    def compile(self) -> CodeType:
+        is_script = self._dialect == "script"
+        if not (is_script or self._shifts or "return" in self._source):
+            return compile(self._source, FILENAME, "exec", dont_inherit=True)
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(_TREE_DEPTH)
+        try:
+            module = ast.parse(self._source, FILENAME)
+            if self._shifts:
+                self._fill(module)
+            if is_script:
+                returns.keep_last_expression(module)
+            else:
+                returns.allow_return(module)
+            return compile(module, FILENAME, "exec", dont_inherit=True)
+        finally:
+            sys.setrecursionlimit(limit)
+
+    def _fill(self, module: ast.Module) -> None:
+        lines = list(self._shifts)
+        waiting: list[ast.AST] = [module]
+        while waiting:
+            node = waiting.pop()
+            if isinstance(node, ast.stmt) and not getattr(node, "decorator_list", None):
+                following = bisect.bisect_left(lines, node.lineno)
+                if following == len(lines) or lines[following] > (node.end_lineno or node.lineno):
+                    continue
+            self._move(node)
+            if not isinstance(node, ast.Constant):
+                waiting += ast.iter_child_nodes(node)
+            elif isinstance(node.value, str):
+                node.value = _SLOT.sub(self._text, node.value)
+            elif isinstance(node.value, bytes):
+                node.value = _SLOT.sub(self._octets, node.value.decode("latin-1")).encode("latin-1")
+
+    def _text(self, slot: re.Match[str]) -> str:
+        if slot[1] not in self._values:
+            return slot[0]
+        if slot[2] == "v":  # The text that `f"{x=}"` repeats.
+            return self._marks[slot[1]]
+        text = str(self._values[slot[1]])
+        if slot[2] == "f":
+            return text.replace("{", "{{").replace("}", "}}")
+        return text.replace("%", "%%") if slot[2] == "p" else text
+
+    def _octets(self, slot: re.Match[str]) -> str:
+        return self._text(slot).encode(errors="surrogatepass").decode("latin-1")
+
+    def _move(self, node: ast.AST) -> None:
+        """Give a node its columns in the code as written, which is what a traceback underlines."""
+        place = vars(node)
+        for line, column in (("lineno", "col_offset"), ("end_lineno", "end_col_offset")):
+            if shifts := self._shifts.get(place.get(line, 0)):
+                offset = place[column]
+                if index := bisect.bisect_left(shifts, (offset,)):
+                    shift = shifts[index - 1]
+                    place[column] = shift.written_end + max(offset - shift.end, 0)
+
+    def source_column(self, line: int, offset: int) -> int:
+        """The column in the source, in code points from 1, of a byte offset that the code object gives."""
+        moved = offset
+        for shift in self._shifts.get(line, ()):
+            if offset >= shift.written_end:
+                moved = shift.end + offset - shift.written_end
+        text = "".join(_lines(self._source)[line - 1 : line])
+        return len(text.encode()[:moved].decode(errors="ignore")) + 1
+
+    def position(self, line: int, column: int) -> tuple[int, int]:
+        """One of Python's positions as the runner counts, for whom a lone CR ends no line."""
+        if not line or "\r" not in self._source:
+            return line, column
+        before = self._source[: sum(len(each) + 1 for each in _lines(self._source)[: line - 1])]
+        return before.count("\n") + 1, len(before.rpartition("\n")[2]) + column
+
+    def as_written(self, text: str) -> str:
+        """A message with each slot turned back into its placeholder or reference."""
+        return _SLOT.sub(lambda slot: self._marks.get(slot[1], slot[0]), text)
+
+
+def _lines(code: str) -> list[str]:
+    """As Python counts them: unlike with `splitlines`, a form feed ends none."""
+    return code.replace("\r\n", "\n").replace("\r", "\n").split("\n")
