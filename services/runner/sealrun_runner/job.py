@@ -99,6 +99,7 @@ class Job:
     time_zone: str = "UTC"
     image: ImageLayout = DEFAULT_IMAGE
     files: Sequence[InputFile] = ()
+    file_inputs: Sequence[str] = ()  # The inputs that are files, whose `$INPUT_NAME` is a path.
     # A folder on the runner's data disk whose content is the step's working folder, home and /tmp,
     # and which keeps what the step leaves there. The backend owns its layout. None: fresh ones.
     workspace: Path | None = None

@@ -1,0 +1,115 @@
+"""Checks that text is JSON, without building its value."""
+
+import re
+from collections.abc import Iterable
+
+import msgspec
+
+from sealrun_runner.jsontext.strings import BACKSLASH, QUOTE, Chunker, protect, without_lone_surrogates
+
+_SKIPPER = msgspec.json.Decoder(msgspec.Raw)
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_STRING = re.compile(rb'"[^"]*"')
+_MAX_TOKEN_BYTES = 16 * 1024 * 1024  # The longest number or run of white space in streamed text.
+
+
+class BadJson(ValueError):
+    """Its message, which never quotes the text, completes "The value ..."."""
+
+
+class TooDeep(BadJson):
+    def __init__(self, max_depth: int) -> None:
+        super().__init__(f"is nested more than {max_depth} levels deep")
+
+
+def _check_depth(text: bytes, max_depth: int) -> None:
+    brackets = protect(text).translate(_BRACES_AS_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")
+    brackets = _STRING.sub(b"", brackets)
+    for _ in range(max_depth):
+        if not brackets:
+            return
+        brackets = brackets.replace(b"[]", b"")  # Takes off one level.
+    if brackets:
+        raise TooDeep(max_depth)
+
+
+def check_json(text: bytes, max_depth: int) -> None:
+    try:
+        if not text.isascii():
+            text.decode()
+        _SKIPPER.decode(without_lone_surrogates(text))
+    except UnicodeDecodeError:
+        raise BadJson("is not UTF-8") from None
+    except msgspec.DecodeError as error:
+        cause = (
+            str(error)
+            .removeprefix("JSON is malformed: ")
+            .replace("Input data was truncated", "it ends early")
+        )
+        raise BadJson(f"is not JSON: {cause}") from None
+    except RecursionError:
+        raise TooDeep(max_depth) from None
+    if len(text) > 2 * max_depth:
+        _check_depth(text, max_depth)
+
+
+class JsonChecker:
+    """Checks text of any size in flat memory.
+
+    Each chunk's strings are checked and emptied. What is left is cut at a comma and checked as a
+    document of its own, inside the brackets that are open there.
+    """
+
+    def __init__(self, max_depth: int) -> None:
+        self._max_depth = max_depth
+        self._chunker = Chunker()
+        self._in_string = False
+        self._skeleton = b""  # From the last comma on.
+        self._open = b""  # The brackets that are open where `_skeleton` starts.
+
+    def feed(self, chunk: bytes, *, last: bool = False) -> None:
+        if BACKSLASH in chunk or QUOTE in chunk:
+            raise BadJson("is not JSON: invalid character")
+        parts = self._chunker.feed(chunk, last=last).split(b'"')
+        strings = slice(0 if self._in_string else 1, None, 2)
+        contents = parts[strings]
+        self._check(b'"%b"' % b" ".join(contents).replace(BACKSLASH, b" ").replace(QUOTE, b" "))
+        parts[strings] = [b""] * len(contents)
+        self._in_string ^= len(parts) % 2 == 0
+        self._skeleton += b'"'.join(parts)
+        if last:
+            self._check(self._opening() + self._skeleton)
+        elif (cut := self._skeleton.rfind(b",")) > 0:
+            self._check_part(self._opening() + self._skeleton[:cut])
+            self._skeleton = self._skeleton[cut:]
+        elif len(self._skeleton) > _MAX_TOKEN_BYTES:
+            raise BadJson("has a number or a run of white space that is too long")
+
+    def _opening(self) -> bytes:
+        return self._open.replace(b"{", b'{"":') + b"0" if self._open else b""
+
+    def _check_part(self, part: bytes) -> None:
+        still_open = part.translate(None, _NOT_STRUCTURE + b'"')
+        for _ in range(self._max_depth):
+            before, still_open = still_open, still_open.replace(b"[]", b"").replace(b"{}", b"")
+            if len(before) == len(still_open):
+                break
+        closing = still_open[::-1].replace(b"[", b"]").replace(b"{", b"}")
+        self._check(part + (b',"":0' if still_open.endswith(b"{") else b",0") + closing)
+        self._open = still_open
+
+    def _check(self, text: bytes) -> None:
+        try:
+            check_json(text, self._max_depth)
+        except TooDeep:
+            raise
+        except BadJson as error:  # Its position would count in the part, not in the whole text.
+            raise BadJson(str(error).partition(" (byte")[0]) from None
+
+
+def check_json_chunks(chunks: Iterable[bytes], max_depth: int) -> None:
+    checker = JsonChecker(max_depth)
+    for chunk in chunks:
+        checker.feed(chunk)
+    checker.feed(b"", last=True)

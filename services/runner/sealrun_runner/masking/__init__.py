@@ -1,0 +1,1 @@
+"""Hides bound secrets in logs, errors and results."""

@@ -1,0 +1,57 @@
+"""Masks the strings and keys of valid JSON text, however they are escaped, and leaves the rest alone."""
+
+from collections.abc import Iterable, Iterator
+
+from sealrun_runner.jsontext.strings import Chunker, escape, restore, unescape
+from sealrun_runner.masking.masker import Masker, MaskingStream
+
+_SHORT_STRING_BYTES = 64  # Enough for a short secret with every character escaped.
+
+
+class _JsonMasker:
+    def __init__(self, masker: Masker, found: set[str]) -> None:
+        self._masker, self._found = masker, found
+        self._chunker = Chunker()
+        self._held = b""  # A string's opening, kept until it is too long to be a short secret.
+        self._open: MaskingStream | None = None  # A string that began in an earlier chunk.
+
+    def feed(self, chunk: bytes, *, last: bool = False) -> bytes:
+        text, self._held = self._held + self._chunker.feed(chunk, last=last), b""
+        head = tail = b""
+        if self._open:
+            content, quote, text = text.partition(b'"')
+            head = escape(self._open.feed(unescape(content), last=bool(quote))) + quote
+            self._open = None if quote else self._open
+        if text.count(b'"') % 2:
+            text, _, content = text.rpartition(b'"')
+            if len(content) < _SHORT_STRING_BYTES:
+                self._held = b'"' + content
+            else:
+                self._open = MaskingStream(self._masker, self._found)
+                tail = b'"' + escape(self._open.feed(unescape(content)))
+        return head + self._whole_strings(text) + tail
+
+    def _whole_strings(self, text: bytes) -> bytes:
+        plain = unescape(text)
+        if not self._masker.find(plain) and not any(b'"%b"' % value in plain for value in self._masker.short):
+            return restore(text)
+        parts = text.split(b'"')
+        masked = {content: self._string(content) for content in set(parts[1::2])}
+        parts[1::2] = [masked[content] for content in parts[1::2]]
+        return b'"'.join(parts)
+
+    def _string(self, content: bytes) -> bytes:
+        plain = unescape(content)
+        if hidden := self._masker.short.get(plain):
+            self._found.add(hidden.name)
+            return escape(hidden.label.encode())
+        masked = MaskingStream(self._masker, self._found).feed(plain, last=True)
+        return restore(content) if masked == plain else escape(masked)
+
+
+def mask_json(chunks: Iterable[bytes], masker: Masker, found: set[str]) -> Iterator[bytes]:
+    """The masked text. The name of each secret in it is added to `found`."""
+    stream = _JsonMasker(masker, found)
+    for chunk in chunks:
+        yield stream.feed(chunk)
+    yield stream.feed(b"", last=True)
