@@ -22,22 +22,92 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
+from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
+from google.protobuf import field_mask_pb2 as google_dot_protobuf_dot_field__mask__pb2
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from sealrun.type.v1 import code_pb2 as sealrun_dot_type_dot_v1_dot_code__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n sealrun/builder/v1/builder.proto\x12\x12sealrun.builder.v1\x1a\x1asealrun/type/v1/code.proto\"\x83\x01\n\x0eResolveRequest\x12+\n\x08language\x18\x01 \x01(\x0e\x32\x19.sealrun.type.v1.Language\x12\x0f\n\x07sandbox\x18\x02 \x01(\t\x12\x14\n\x0c\x64\x65pendencies\x18\x03 \x03(\t\x12\x0f\n\x07imports\x18\x04 \x03(\t\x12\x0c\n\x04wait\x18\x05 \x01(\x08\"Z\n\x0fResolveResponse\x12\x12\n\x08progress\x18\x01 \x01(\tH\x00\x12*\n\x05image\x18\x02 \x01(\x0b\x32\x19.sealrun.builder.v1.ImageH\x00\x42\x07\n\x05\x65vent\"\x13\n\x05Image\x12\n\n\x02id\x18\x01 \x01(\t2f\n\x0e\x42uilderService\x12T\n\x07Resolve\x12\".sealrun.builder.v1.ResolveRequest\x1a#.sealrun.builder.v1.ResolveResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n sealrun/builder/v1/builder.proto\x12\x12sealrun.builder.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1asealrun/type/v1/code.proto\"\x83\x01\n\x0eResolveRequest\x12+\n\x08language\x18\x01 \x01(\x0e\x32\x19.sealrun.type.v1.Language\x12\x0f\n\x07sandbox\x18\x02 \x01(\t\x12\x14\n\x0c\x64\x65pendencies\x18\x03 \x03(\t\x12\x0f\n\x07imports\x18\x04 \x03(\t\x12\x0c\n\x04wait\x18\x05 \x01(\x08\"Z\n\x0fResolveResponse\x12\x12\n\x08progress\x18\x01 \x01(\tH\x00\x12*\n\x05image\x18\x02 \x01(\x0b\x32\x19.sealrun.builder.v1.ImageH\x00\x42\x07\n\x05\x65vent\"\x85\x02\n\x05Image\x12\n\n\x02id\x18\x01 \x01(\t\x12,\n\tcache_ttl\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12)\n\x06layers\x18\x04 \x03(\x0b\x32\x19.sealrun.builder.v1.Layer\x12\x41\n\x0crequirements\x18\x05 \x03(\x0b\x32+.sealrun.builder.v1.Image.RequirementsEntry\x12\x0f\n\x07preload\x18\x06 \x03(\t\x1a\x33\n\x11RequirementsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xda\x01\n\x05Layer\x12,\n\x04kind\x18\x01 \x01(\x0e\x32\x1e.sealrun.builder.v1.Layer.Kind\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x03\x12\x16\n\x0eunpacked_bytes\x18\x04 \x01(\x03\x12\x0c\n\x04path\x18\x05 \x01(\t\"Y\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\r\n\tKIND_ROOT\x10\x01\x12\x0f\n\x0bKIND_PYTHON\x10\x02\x12\r\n\tKIND_NODE\x10\x03\x12\x0c\n\x08KIND_CLI\x10\x04\"\xe4\x02\n\x07Sandbox\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x08language\x18\x02 \x01(\x0e\x32\x19.sealrun.type.v1.Language\x12\x14\n\x0c\x64\x65pendencies\x18\x03 \x03(\t\x12\x17\n\x0fsystem_packages\x18\x04 \x03(\t\x12\x14\n\x0cmanaged_clis\x18\x05 \x03(\t\x12-\n\x05state\x18\x06 \x01(\x0e\x32\x1e.sealrun.builder.v1.BuildState\x12(\n\x05\x62uild\x18\x07 \x01(\x0b\x32\x19.sealrun.builder.v1.Build\x12\x10\n\x08image_id\x18\x08 \x01(\t\x12/\n\x0b\x63reate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04\x65tag\x18\x0b \x01(\t\"\x96\x01\n\x14\x43reateSandboxRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x08language\x18\x02 \x01(\x0e\x32\x19.sealrun.type.v1.Language\x12\x14\n\x0c\x64\x65pendencies\x18\x03 \x03(\t\x12\x17\n\x0fsystem_packages\x18\x04 \x03(\t\x12\x14\n\x0cmanaged_clis\x18\x05 \x03(\t\"!\n\x11GetSandboxRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"j\n\x14ListSandboxesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12+\n\x08language\x18\x03 \x01(\x0e\x32\x19.sealrun.type.v1.Language\"`\n\x15ListSandboxesResponse\x12.\n\tsandboxes\x18\x01 \x03(\x0b\x32\x1b.sealrun.builder.v1.Sandbox\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"u\n\x14UpdateSandboxRequest\x12,\n\x07sandbox\x18\x01 \x01(\x0b\x32\x1b.sealrun.builder.v1.Sandbox\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\"$\n\x14\x44\x65leteSandboxRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"%\n\x15GetSandboxLockRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"%\n\x15RebuildSandboxRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"M\n\x04Lock\x12\x10\n\x08image_id\x18\x01 \x01(\t\x12\x33\n\x08packages\x18\x02 \x03(\x0b\x32!.sealrun.builder.v1.LockedPackage\"\xd2\x01\n\rLockedPackage\x12\x38\n\x06source\x18\x01 \x01(\x0e\x32(.sealrun.builder.v1.LockedPackage.Source\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\"h\n\x06Source\x12\x16\n\x12SOURCE_UNSPECIFIED\x10\x00\x12\x0e\n\nSOURCE_PIP\x10\x01\x12\x0e\n\nSOURCE_NPM\x10\x02\x12\x0e\n\nSOURCE_APT\x10\x03\x12\x16\n\x12SOURCE_MANAGED_CLI\x10\x04\"\xfd\x02\n\x05\x42uild\x12\n\n\x02id\x18\x01 \x01(\t\x12-\n\x05state\x18\x02 \x01(\x0e\x32\x1e.sealrun.builder.v1.BuildState\x12\x0f\n\x07summary\x18\x03 \x01(\t\x12\x10\n\x08\x61ttempts\x18\x04 \x01(\x05\x12\x31\n\x07\x66\x61ilure\x18\x05 \x01(\x0b\x32 .sealrun.builder.v1.BuildFailure\x12\x10\n\x08image_id\x18\x06 \x01(\t\x12\x12\n\nsize_bytes\x18\x07 \x01(\x03\x12/\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstart_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nretry_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x8a\x02\n\x0c\x42uildFailure\x12\x33\n\x04kind\x18\x01 \x01(\x0e\x32%.sealrun.builder.v1.BuildFailure.Kind\x12\x0f\n\x07package\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"\xa2\x01\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x18\n\x14KIND_NO_SUCH_PACKAGE\x10\x01\x12\x1c\n\x18KIND_NO_MATCHING_VERSION\x10\x02\x12\x11\n\rKIND_CONFLICT\x10\x03\x12\x15\n\x11KIND_RATE_LIMITED\x10\x04\x12\x12\n\x0eKIND_TIMED_OUT\x10\x05\x12\x0e\n\nKIND_OTHER\x10\x06\"\x1d\n\x0fGetBuildRequest\x12\n\n\x02id\x18\x01 \x01(\t\":\n\x11ListBuildsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"X\n\x12ListBuildsResponse\x12)\n\x06\x62uilds\x18\x01 \x03(\x0b\x32\x19.sealrun.builder.v1.Build\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"1\n\x11WatchBuildRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08snapshot\x18\x02 \x01(\x08\"X\n\x12WatchBuildResponse\x12\r\n\x03log\x18\x01 \x01(\tH\x00\x12*\n\x05\x62uild\x18\x02 \x01(\x0b\x32\x19.sealrun.builder.v1.BuildH\x00\x42\x07\n\x05\x65vent\"!\n\x13GetBuildLockRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x1f\n\x11RetryBuildRequest\x12\n\n\x02id\x18\x01 \x01(\t\"#\n\x10\x42uildBaseRequest\x12\x0f\n\x07rebuild\x18\x01 \x01(\x08\"\x10\n\x0eGetBaseRequest\"\x8a\x01\n\x04\x42\x61se\x12\x17\n\x0fpython_packages\x18\x01 \x03(\t\x12\x14\n\x0cnpm_packages\x18\x02 \x03(\t\x12\x17\n\x0fsystem_packages\x18\x03 \x03(\t\x12\x10\n\x08\x63ommands\x18\x04 \x03(\t\x12(\n\x05\x62uild\x18\x05 \x01(\x0b\x32\x19.sealrun.builder.v1.Build\"]\n\x16ListManagedClisRequest\x12\r\n\x05query\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"h\n\x17ListManagedClisResponse\x12\x34\n\x0cmanaged_clis\x18\x01 \x03(\x0b\x32\x1e.sealrun.builder.v1.ManagedCli\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"s\n\nManagedCli\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05group\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x10\n\x08\x63ommands\x18\x05 \x03(\t\x12\x10\n\x08machines\x18\x06 \x03(\t*\x8a\x01\n\nBuildState\x12\x1b\n\x17\x42UILD_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x42UILD_STATE_QUEUED\x10\x01\x12\x18\n\x14\x42UILD_STATE_BUILDING\x10\x02\x12\x15\n\x11\x42UILD_STATE_READY\x10\x03\x12\x16\n\x12\x42UILD_STATE_FAILED\x10\x04\x32\x80\x0b\n\x0e\x42uilderService\x12T\n\x07Resolve\x12\".sealrun.builder.v1.ResolveRequest\x1a#.sealrun.builder.v1.ResolveResponse0\x01\x12V\n\rCreateSandbox\x12(.sealrun.builder.v1.CreateSandboxRequest\x1a\x1b.sealrun.builder.v1.Sandbox\x12P\n\nGetSandbox\x12%.sealrun.builder.v1.GetSandboxRequest\x1a\x1b.sealrun.builder.v1.Sandbox\x12\x64\n\rListSandboxes\x12(.sealrun.builder.v1.ListSandboxesRequest\x1a).sealrun.builder.v1.ListSandboxesResponse\x12V\n\rUpdateSandbox\x12(.sealrun.builder.v1.UpdateSandboxRequest\x1a\x1b.sealrun.builder.v1.Sandbox\x12Q\n\rDeleteSandbox\x12(.sealrun.builder.v1.DeleteSandboxRequest\x1a\x16.google.protobuf.Empty\x12U\n\x0eGetSandboxLock\x12).sealrun.builder.v1.GetSandboxLockRequest\x1a\x18.sealrun.builder.v1.Lock\x12X\n\x0eRebuildSandbox\x12).sealrun.builder.v1.RebuildSandboxRequest\x1a\x1b.sealrun.builder.v1.Sandbox\x12J\n\x08GetBuild\x12#.sealrun.builder.v1.GetBuildRequest\x1a\x19.sealrun.builder.v1.Build\x12[\n\nListBuilds\x12%.sealrun.builder.v1.ListBuildsRequest\x1a&.sealrun.builder.v1.ListBuildsResponse\x12]\n\nWatchBuild\x12%.sealrun.builder.v1.WatchBuildRequest\x1a&.sealrun.builder.v1.WatchBuildResponse0\x01\x12Q\n\x0cGetBuildLock\x12\'.sealrun.builder.v1.GetBuildLockRequest\x1a\x18.sealrun.builder.v1.Lock\x12N\n\nRetryBuild\x12%.sealrun.builder.v1.RetryBuildRequest\x1a\x19.sealrun.builder.v1.Build\x12L\n\tBuildBase\x12$.sealrun.builder.v1.BuildBaseRequest\x1a\x19.sealrun.builder.v1.Build\x12G\n\x07GetBase\x12\".sealrun.builder.v1.GetBaseRequest\x1a\x18.sealrun.builder.v1.Base\x12j\n\x0fListManagedClis\x12*.sealrun.builder.v1.ListManagedClisRequest\x1a+.sealrun.builder.v1.ListManagedClisResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sealrun.builder.v1.builder_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_RESOLVEREQUEST']._serialized_start=85
-  _globals['_RESOLVEREQUEST']._serialized_end=216
-  _globals['_RESOLVERESPONSE']._serialized_start=218
-  _globals['_RESOLVERESPONSE']._serialized_end=308
-  _globals['_IMAGE']._serialized_start=310
-  _globals['_IMAGE']._serialized_end=329
-  _globals['_BUILDERSERVICE']._serialized_start=331
-  _globals['_BUILDERSERVICE']._serialized_end=433
+  _globals['_IMAGE_REQUIREMENTSENTRY']._loaded_options = None
+  _globals['_IMAGE_REQUIREMENTSENTRY']._serialized_options = b'8\001'
+  _globals['_BUILDSTATE']._serialized_start=3761
+  _globals['_BUILDSTATE']._serialized_end=3899
+  _globals['_RESOLVEREQUEST']._serialized_start=213
+  _globals['_RESOLVEREQUEST']._serialized_end=344
+  _globals['_RESOLVERESPONSE']._serialized_start=346
+  _globals['_RESOLVERESPONSE']._serialized_end=436
+  _globals['_IMAGE']._serialized_start=439
+  _globals['_IMAGE']._serialized_end=700
+  _globals['_IMAGE_REQUIREMENTSENTRY']._serialized_start=649
+  _globals['_IMAGE_REQUIREMENTSENTRY']._serialized_end=700
+  _globals['_LAYER']._serialized_start=703
+  _globals['_LAYER']._serialized_end=921
+  _globals['_LAYER_KIND']._serialized_start=832
+  _globals['_LAYER_KIND']._serialized_end=921
+  _globals['_SANDBOX']._serialized_start=924
+  _globals['_SANDBOX']._serialized_end=1280
+  _globals['_CREATESANDBOXREQUEST']._serialized_start=1283
+  _globals['_CREATESANDBOXREQUEST']._serialized_end=1433
+  _globals['_GETSANDBOXREQUEST']._serialized_start=1435
+  _globals['_GETSANDBOXREQUEST']._serialized_end=1468
+  _globals['_LISTSANDBOXESREQUEST']._serialized_start=1470
+  _globals['_LISTSANDBOXESREQUEST']._serialized_end=1576
+  _globals['_LISTSANDBOXESRESPONSE']._serialized_start=1578
+  _globals['_LISTSANDBOXESRESPONSE']._serialized_end=1674
+  _globals['_UPDATESANDBOXREQUEST']._serialized_start=1676
+  _globals['_UPDATESANDBOXREQUEST']._serialized_end=1793
+  _globals['_DELETESANDBOXREQUEST']._serialized_start=1795
+  _globals['_DELETESANDBOXREQUEST']._serialized_end=1831
+  _globals['_GETSANDBOXLOCKREQUEST']._serialized_start=1833
+  _globals['_GETSANDBOXLOCKREQUEST']._serialized_end=1870
+  _globals['_REBUILDSANDBOXREQUEST']._serialized_start=1872
+  _globals['_REBUILDSANDBOXREQUEST']._serialized_end=1909
+  _globals['_LOCK']._serialized_start=1911
+  _globals['_LOCK']._serialized_end=1988
+  _globals['_LOCKEDPACKAGE']._serialized_start=1991
+  _globals['_LOCKEDPACKAGE']._serialized_end=2201
+  _globals['_LOCKEDPACKAGE_SOURCE']._serialized_start=2097
+  _globals['_LOCKEDPACKAGE_SOURCE']._serialized_end=2201
+  _globals['_BUILD']._serialized_start=2204
+  _globals['_BUILD']._serialized_end=2585
+  _globals['_BUILDFAILURE']._serialized_start=2588
+  _globals['_BUILDFAILURE']._serialized_end=2854
+  _globals['_BUILDFAILURE_KIND']._serialized_start=2692
+  _globals['_BUILDFAILURE_KIND']._serialized_end=2854
+  _globals['_GETBUILDREQUEST']._serialized_start=2856
+  _globals['_GETBUILDREQUEST']._serialized_end=2885
+  _globals['_LISTBUILDSREQUEST']._serialized_start=2887
+  _globals['_LISTBUILDSREQUEST']._serialized_end=2945
+  _globals['_LISTBUILDSRESPONSE']._serialized_start=2947
+  _globals['_LISTBUILDSRESPONSE']._serialized_end=3035
+  _globals['_WATCHBUILDREQUEST']._serialized_start=3037
+  _globals['_WATCHBUILDREQUEST']._serialized_end=3086
+  _globals['_WATCHBUILDRESPONSE']._serialized_start=3088
+  _globals['_WATCHBUILDRESPONSE']._serialized_end=3176
+  _globals['_GETBUILDLOCKREQUEST']._serialized_start=3178
+  _globals['_GETBUILDLOCKREQUEST']._serialized_end=3211
+  _globals['_RETRYBUILDREQUEST']._serialized_start=3213
+  _globals['_RETRYBUILDREQUEST']._serialized_end=3244
+  _globals['_BUILDBASEREQUEST']._serialized_start=3246
+  _globals['_BUILDBASEREQUEST']._serialized_end=3281
+  _globals['_GETBASEREQUEST']._serialized_start=3283
+  _globals['_GETBASEREQUEST']._serialized_end=3299
+  _globals['_BASE']._serialized_start=3302
+  _globals['_BASE']._serialized_end=3440
+  _globals['_LISTMANAGEDCLISREQUEST']._serialized_start=3442
+  _globals['_LISTMANAGEDCLISREQUEST']._serialized_end=3535
+  _globals['_LISTMANAGEDCLISRESPONSE']._serialized_start=3537
+  _globals['_LISTMANAGEDCLISRESPONSE']._serialized_end=3641
+  _globals['_MANAGEDCLI']._serialized_start=3643
+  _globals['_MANAGEDCLI']._serialized_end=3758
+  _globals['_BUILDERSERVICE']._serialized_start=3902
+  _globals['_BUILDERSERVICE']._serialized_end=5310
 # @@protoc_insertion_point(module_scope)

@@ -5,8 +5,12 @@ isort:skip_file
 
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
+from google.protobuf import field_mask_pb2 as _field_mask_pb2
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from sealrun.type.v1 import code_pb2 as _code_pb2
 import builtins as _builtins
 import sys
@@ -19,9 +23,37 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _BuildState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _BuildStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BuildState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    BUILD_STATE_UNSPECIFIED: _BuildState.ValueType  # 0
+    """Never sent."""
+    BUILD_STATE_QUEUED: _BuildState.ValueType  # 1
+    BUILD_STATE_BUILDING: _BuildState.ValueType  # 2
+    BUILD_STATE_READY: _BuildState.ValueType  # 3
+    BUILD_STATE_FAILED: _BuildState.ValueType  # 4
+    """It is tried again at `Build.retry_time`."""
+
+class BuildState(_BuildState, metaclass=_BuildStateEnumTypeWrapper):
+    """The state of a build or a sandbox."""
+
+BUILD_STATE_UNSPECIFIED: BuildState.ValueType  # 0
+"""Never sent."""
+BUILD_STATE_QUEUED: BuildState.ValueType  # 1
+BUILD_STATE_BUILDING: BuildState.ValueType  # 2
+BUILD_STATE_READY: BuildState.ValueType  # 3
+BUILD_STATE_FAILED: BuildState.ValueType  # 4
+"""It is tried again at `Build.retry_time`."""
+Global___BuildState: _TypeAlias = BuildState  # noqa: Y015
+
 @_typing.final
 class ResolveRequest(_message.Message):
-    """What a step needs. With none of `sandbox`, `dependencies` and `imports` it is the default image."""
+    """What a step needs. With none of `sandbox`, `dependencies` and `imports` it is the Function base once
+    that is built, and the default image until then.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -97,9 +129,658 @@ class Image(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class RequirementsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
+    CACHE_TTL_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    LAYERS_FIELD_NUMBER: _builtins.int
+    REQUIREMENTS_FIELD_NUMBER: _builtins.int
+    PRELOAD_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The address of its content, or `default` for the runner's own interpreters and tools."""
+    tenant: _builtins.str
+    """Whose image it is. Empty for the default image."""
+    @_builtins.property
+    def cache_ttl(self) -> _duration_pb2.Duration:
+        """How long a runner may reuse this answer for the same request. Zero for a saved sandbox."""
+
+    @_builtins.property
+    def layers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Layer]:
+        """Its layers, lowest first. None for the default image."""
+
+    @_builtins.property
+    def requirements(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """What the runner must have, by key: `machine` always; `python` (a bytecode tag) if Python packages
+        were built for the host's interpreter.
+        """
+
+    @_builtins.property
+    def preload(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Heavy Python modules that a template may import ahead of time. None by default."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        cache_ttl: _duration_pb2.Duration | None = ...,
+        tenant: _builtins.str = ...,
+        layers: _abc.Iterable[Global___Layer] | None = ...,
+        requirements: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        preload: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cache_ttl", b"cache_ttl"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_ttl", b"cache_ttl", "id", b"id", "layers", b"layers", "preload", b"preload", "requirements", b"requirements", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Image: _TypeAlias = Image  # noqa: Y015
+
+@_typing.final
+class Layer(_message.Message):
+    """One archive in the blob store."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Kind:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Layer._Kind.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        KIND_UNSPECIFIED: Layer._Kind.ValueType  # 0
+        """Never sent."""
+        KIND_ROOT: Layer._Kind.ValueType  # 1
+        """A Debian root, or changes to the root layers before it."""
+        KIND_PYTHON: Layer._Kind.ValueType  # 2
+        """A site folder, with commands in `bin`."""
+        KIND_NODE: Layer._Kind.ValueType  # 3
+        """A folder with `node_modules`."""
+        KIND_CLI: Layer._Kind.ValueType  # 4
+        """A managed CLI, with commands in `bin`."""
+
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
+        """What a layer holds."""
+
+    KIND_UNSPECIFIED: Layer.Kind.ValueType  # 0
+    """Never sent."""
+    KIND_ROOT: Layer.Kind.ValueType  # 1
+    """A Debian root, or changes to the root layers before it."""
+    KIND_PYTHON: Layer.Kind.ValueType  # 2
+    """A site folder, with commands in `bin`."""
+    KIND_NODE: Layer.Kind.ValueType  # 3
+    """A folder with `node_modules`."""
+    KIND_CLI: Layer.Kind.ValueType  # 4
+    """A managed CLI, with commands in `bin`."""
+
+    KIND_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
+    UNPACKED_BYTES_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    kind: Global___Layer.Kind.ValueType
+    """Always set."""
+    digest: _builtins.str
+    """The archive's SHA-256, in hex."""
+    size_bytes: _builtins.int
+    """The archive's size."""
+    unpacked_bytes: _builtins.int
+    """The size of its files."""
+    path: _builtins.str
+    """Where a step sees it."""
+    def __init__(
+        self,
+        *,
+        kind: Global___Layer.Kind.ValueType = ...,
+        digest: _builtins.str = ...,
+        size_bytes: _builtins.int = ...,
+        unpacked_bytes: _builtins.int = ...,
+        path: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "kind", b"kind", "path", b"path", "size_bytes", b"size_bytes", "unpacked_bytes", b"unpacked_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Layer: _TypeAlias = Layer  # noqa: Y015
+
+@_typing.final
+class Sandbox(_message.Message):
+    """A named environment for steps."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    LANGUAGE_FIELD_NUMBER: _builtins.int
+    DEPENDENCIES_FIELD_NUMBER: _builtins.int
+    SYSTEM_PACKAGES_FIELD_NUMBER: _builtins.int
+    MANAGED_CLIS_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    BUILD_FIELD_NUMBER: _builtins.int
+    IMAGE_ID_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    UPDATE_TIME_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """1 to 63 letters, digits, `.`, `_` and `-`, starting with a letter or digit."""
+    language: _code_pb2.Language.ValueType
+    """Python for pip; JavaScript or TypeScript, which are stored as JavaScript, for npm."""
+    state: Global___BuildState.ValueType
+    """Output only. Ready if steps can run in it, as they can during a rebuild; otherwise its build's state."""
+    image_id: _builtins.str
+    """Output only. The image that its steps run in; empty unless it is Ready."""
+    etag: _builtins.str
+    """Changes with the spec. If given in an update, a stale one is ABORTED."""
+    @_builtins.property
+    def dependencies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Requirements, one an entry, in normal form and sorted. At most 50."""
+
+    @_builtins.property
+    def system_packages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Debian packages, as `package[:architecture][=version]`. At most 50."""
+
+    @_builtins.property
+    def managed_clis(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Names from the catalog. At most 10."""
+
+    @_builtins.property
+    def build(self) -> Global___Build:
+        """Output only. Its newest build."""
+
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp:
+        """Output only."""
+
+    @_builtins.property
+    def update_time(self) -> _timestamp_pb2.Timestamp:
+        """Output only."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        language: _code_pb2.Language.ValueType = ...,
+        dependencies: _abc.Iterable[_builtins.str] | None = ...,
+        system_packages: _abc.Iterable[_builtins.str] | None = ...,
+        managed_clis: _abc.Iterable[_builtins.str] | None = ...,
+        state: Global___BuildState.ValueType = ...,
+        build: Global___Build | None = ...,
+        image_id: _builtins.str = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        update_time: _timestamp_pb2.Timestamp | None = ...,
+        etag: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "create_time", b"create_time", "update_time", b"update_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "create_time", b"create_time", "dependencies", b"dependencies", "etag", b"etag", "image_id", b"image_id", "language", b"language", "managed_clis", b"managed_clis", "name", b"name", "state", b"state", "system_packages", b"system_packages", "update_time", b"update_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Sandbox: _TypeAlias = Sandbox  # noqa: Y015
+
+@_typing.final
+class CreateSandboxRequest(_message.Message):
+    """A new sandbox. An entry of a list may be a pasted text of many lines, with blank ones and `#` comments.
+    Bad lines are INVALID_ARGUMENT, each with its number, counted from 1 through the whole list.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    LANGUAGE_FIELD_NUMBER: _builtins.int
+    DEPENDENCIES_FIELD_NUMBER: _builtins.int
+    SYSTEM_PACKAGES_FIELD_NUMBER: _builtins.int
+    MANAGED_CLIS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Required; see `Sandbox.name`."""
+    language: _code_pb2.Language.ValueType
+    """Defaults to JavaScript. A sandbox for Bash steps takes either Python or JavaScript."""
+    @_builtins.property
+    def dependencies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Package names with optional versions, such as `pandas>=2` or `axios@^1.6`. None by default; at most 50."""
+
+    @_builtins.property
+    def system_packages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Debian packages, as `package[:architecture][=version]`. None by default; at most 50."""
+
+    @_builtins.property
+    def managed_clis(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Names from the catalog. None by default; at most 10."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        language: _code_pb2.Language.ValueType = ...,
+        dependencies: _abc.Iterable[_builtins.str] | None = ...,
+        system_packages: _abc.Iterable[_builtins.str] | None = ...,
+        managed_clis: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependencies", b"dependencies", "language", b"language", "managed_clis", b"managed_clis", "name", b"name", "system_packages", b"system_packages"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateSandboxRequest: _TypeAlias = CreateSandboxRequest  # noqa: Y015
+
+@_typing.final
+class GetSandboxRequest(_message.Message):
+    """Names a sandbox."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Required. An unknown one is NOT_FOUND."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetSandboxRequest: _TypeAlias = GetSandboxRequest  # noqa: Y015
+
+@_typing.final
+class ListSandboxesRequest(_message.Message):
+    """Asks for a page of sandboxes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    LANGUAGE_FIELD_NUMBER: _builtins.int
+    page_size: _builtins.int
+    """Defaults to 50; more than 200 is read as 200."""
+    page_token: _builtins.str
+    """From the previous page. Empty for the first."""
+    language: _code_pb2.Language.ValueType
+    """Only those that steps in this language can use. All by default."""
+    def __init__(
+        self,
+        *,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+        language: _code_pb2.Language.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["language", b"language", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSandboxesRequest: _TypeAlias = ListSandboxesRequest  # noqa: Y015
+
+@_typing.final
+class ListSandboxesResponse(_message.Message):
+    """A page of sandboxes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SANDBOXES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def sandboxes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sandbox]:
+        """By name."""
+
+    def __init__(
+        self,
+        *,
+        sandboxes: _abc.Iterable[Global___Sandbox] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "sandboxes", b"sandboxes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSandboxesResponse: _TypeAlias = ListSandboxesResponse  # noqa: Y015
+
+@_typing.final
+class UpdateSandboxRequest(_message.Message):
+    """Changes a sandbox."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SANDBOX_FIELD_NUMBER: _builtins.int
+    UPDATE_MASK_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def sandbox(self) -> Global___Sandbox:
+        """Required: the name, and the new values, read as in `CreateSandboxRequest`."""
+
+    @_builtins.property
+    def update_mask(self) -> _field_mask_pb2.FieldMask:
+        """Any of `language`, `dependencies`, `system_packages` and `managed_clis`, or `*` for all.
+        Defaults to those that aren't empty.
+        """
+
+    def __init__(
+        self,
+        *,
+        sandbox: Global___Sandbox | None = ...,
+        update_mask: _field_mask_pb2.FieldMask | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["sandbox", b"sandbox", "update_mask", b"update_mask"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sandbox", b"sandbox", "update_mask", b"update_mask"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateSandboxRequest: _TypeAlias = UpdateSandboxRequest  # noqa: Y015
+
+@_typing.final
+class DeleteSandboxRequest(_message.Message):
+    """Names a sandbox."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Required. An unknown one is NOT_FOUND."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteSandboxRequest: _TypeAlias = DeleteSandboxRequest  # noqa: Y015
+
+@_typing.final
+class GetSandboxLockRequest(_message.Message):
+    """Names a sandbox."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Required. An unknown one is NOT_FOUND."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetSandboxLockRequest: _TypeAlias = GetSandboxLockRequest  # noqa: Y015
+
+@_typing.final
+class RebuildSandboxRequest(_message.Message):
+    """Names a sandbox."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Required. An unknown one is NOT_FOUND."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RebuildSandboxRequest: _TypeAlias = RebuildSandboxRequest  # noqa: Y015
+
+@_typing.final
+class Lock(_message.Message):
+    """The exact versions in an image."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IMAGE_ID_FIELD_NUMBER: _builtins.int
+    PACKAGES_FIELD_NUMBER: _builtins.int
+    image_id: _builtins.str
+    """The image that they are in."""
+    @_builtins.property
+    def packages(self) -> _containers.RepeatedCompositeFieldContainer[Global___LockedPackage]:
+        """By source and name, those of the images beneath it included."""
+
+    def __init__(
+        self,
+        *,
+        image_id: _builtins.str = ...,
+        packages: _abc.Iterable[Global___LockedPackage] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["image_id", b"image_id", "packages", b"packages"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Lock: _TypeAlias = Lock  # noqa: Y015
+
+@_typing.final
+class LockedPackage(_message.Message):
+    """One installed package."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Source:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _SourceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[LockedPackage._Source.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        SOURCE_UNSPECIFIED: LockedPackage._Source.ValueType  # 0
+        """Never sent."""
+        SOURCE_PIP: LockedPackage._Source.ValueType  # 1
+        SOURCE_NPM: LockedPackage._Source.ValueType  # 2
+        SOURCE_APT: LockedPackage._Source.ValueType  # 3
+        SOURCE_MANAGED_CLI: LockedPackage._Source.ValueType  # 4
+
+    class Source(_Source, metaclass=_SourceEnumTypeWrapper):
+        """Where a package comes from."""
+
+    SOURCE_UNSPECIFIED: LockedPackage.Source.ValueType  # 0
+    """Never sent."""
+    SOURCE_PIP: LockedPackage.Source.ValueType  # 1
+    SOURCE_NPM: LockedPackage.Source.ValueType  # 2
+    SOURCE_APT: LockedPackage.Source.ValueType  # 3
+    SOURCE_MANAGED_CLI: LockedPackage.Source.ValueType  # 4
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    source: Global___LockedPackage.Source.ValueType
+    """Always set."""
+    name: _builtins.str
+    """Its name there. npm may hold several versions of one name."""
+    version: _builtins.str
+    """Its exact version."""
+    def __init__(
+        self,
+        *,
+        source: Global___LockedPackage.Source.ValueType = ...,
+        name: _builtins.str = ...,
+        version: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "source", b"source", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LockedPackage: _TypeAlias = LockedPackage  # noqa: Y015
+
+@_typing.final
+class Build(_message.Message):
+    """The making of one image. Equal specs of one tenant share it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    IMAGE_ID_FIELD_NUMBER: _builtins.int
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    RETRY_TIME_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Opaque."""
+    state: Global___BuildState.ValueType
+    """Always set."""
+    summary: _builtins.str
+    """What it installs, in a line for people."""
+    attempts: _builtins.int
+    """How often it has been started."""
+    image_id: _builtins.str
+    """Set if it is Ready."""
+    size_bytes: _builtins.int
+    """The unpacked size of the image, if it is Ready."""
+    @_builtins.property
+    def failure(self) -> Global___BuildFailure:
+        """Set if it is Failed."""
+
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp:
+        """When it was first queued."""
+
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When its last attempt began. Unset before the first."""
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """Set if it is Ready or Failed."""
+
+    @_builtins.property
+    def retry_time(self) -> _timestamp_pb2.Timestamp:
+        """When it is tried again, if it is Failed."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        state: Global___BuildState.ValueType = ...,
+        summary: _builtins.str = ...,
+        attempts: _builtins.int = ...,
+        failure: Global___BuildFailure | None = ...,
+        image_id: _builtins.str = ...,
+        size_bytes: _builtins.int = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+        retry_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "failure", b"failure", "retry_time", b"retry_time", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "create_time", b"create_time", "end_time", b"end_time", "failure", b"failure", "id", b"id", "image_id", b"image_id", "retry_time", b"retry_time", "size_bytes", b"size_bytes", "start_time", b"start_time", "state", b"state", "summary", b"summary"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Build: _TypeAlias = Build  # noqa: Y015
+
+@_typing.final
+class BuildFailure(_message.Message):
+    """Why a build failed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Kind:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[BuildFailure._Kind.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        KIND_UNSPECIFIED: BuildFailure._Kind.ValueType  # 0
+        """Never sent."""
+        KIND_NO_SUCH_PACKAGE: BuildFailure._Kind.ValueType  # 1
+        KIND_NO_MATCHING_VERSION: BuildFailure._Kind.ValueType  # 2
+        KIND_CONFLICT: BuildFailure._Kind.ValueType  # 3
+        KIND_RATE_LIMITED: BuildFailure._Kind.ValueType  # 4
+        KIND_TIMED_OUT: BuildFailure._Kind.ValueType  # 5
+        KIND_OTHER: BuildFailure._Kind.ValueType  # 6
+
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
+        """The class of a failure."""
+
+    KIND_UNSPECIFIED: BuildFailure.Kind.ValueType  # 0
+    """Never sent."""
+    KIND_NO_SUCH_PACKAGE: BuildFailure.Kind.ValueType  # 1
+    KIND_NO_MATCHING_VERSION: BuildFailure.Kind.ValueType  # 2
+    KIND_CONFLICT: BuildFailure.Kind.ValueType  # 3
+    KIND_RATE_LIMITED: BuildFailure.Kind.ValueType  # 4
+    KIND_TIMED_OUT: BuildFailure.Kind.ValueType  # 5
+    KIND_OTHER: BuildFailure.Kind.ValueType  # 6
+
+    KIND_FIELD_NUMBER: _builtins.int
+    PACKAGE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    kind: Global___BuildFailure.Kind.ValueType
+    """Always set."""
+    package: _builtins.str
+    """The package at fault. Empty if the installer names none."""
+    message: _builtins.str
+    """For people; at most 1,000 characters. WatchBuild has the log."""
+    def __init__(
+        self,
+        *,
+        kind: Global___BuildFailure.Kind.ValueType = ...,
+        package: _builtins.str = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "message", b"message", "package", b"package"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BuildFailure: _TypeAlias = BuildFailure  # noqa: Y015
+
+@_typing.final
+class GetBuildRequest(_message.Message):
+    """Names a build."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Required. An unknown one is NOT_FOUND."""
     def __init__(
         self,
         *,
@@ -111,4 +792,353 @@ class Image(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Image: _TypeAlias = Image  # noqa: Y015
+Global___GetBuildRequest: _TypeAlias = GetBuildRequest  # noqa: Y015
+
+@_typing.final
+class ListBuildsRequest(_message.Message):
+    """Asks for a page of builds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    page_size: _builtins.int
+    """Defaults to 50; more than 200 is read as 200."""
+    page_token: _builtins.str
+    """From the previous page. Empty for the first."""
+    def __init__(
+        self,
+        *,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListBuildsRequest: _TypeAlias = ListBuildsRequest  # noqa: Y015
+
+@_typing.final
+class ListBuildsResponse(_message.Message):
+    """A page of builds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BUILDS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def builds(self) -> _containers.RepeatedCompositeFieldContainer[Global___Build]:
+        """Newest first."""
+
+    def __init__(
+        self,
+        *,
+        builds: _abc.Iterable[Global___Build] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["builds", b"builds", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListBuildsResponse: _TypeAlias = ListBuildsResponse  # noqa: Y015
+
+@_typing.final
+class WatchBuildRequest(_message.Message):
+    """Names a build to watch."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    SNAPSHOT_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Required. An unknown one is NOT_FOUND."""
+    snapshot: _builtins.bool
+    """End with the log so far and the present state. By default the stream lasts as long as the build."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        snapshot: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "snapshot", b"snapshot"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchBuildRequest: _TypeAlias = WatchBuildRequest  # noqa: Y015
+
+@_typing.final
+class WatchBuildResponse(_message.Message):
+    """News of a build."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOG_FIELD_NUMBER: _builtins.int
+    BUILD_FIELD_NUMBER: _builtins.int
+    log: _builtins.str
+    """Whole lines of the log of its latest attempt, each with its line end."""
+    @_builtins.property
+    def build(self) -> Global___Build:
+        """The build: when its state changes, every 10 s while all is quiet, and last."""
+
+    def __init__(
+        self,
+        *,
+        log: _builtins.str = ...,
+        build: Global___Build | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "event", b"event", "log", b"log"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "event", b"event", "log", b"log"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["log", "build"]  # noqa: Y015
+    _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_event) -> _WhichOneofReturnType_event | None: ...
+
+Global___WatchBuildResponse: _TypeAlias = WatchBuildResponse  # noqa: Y015
+
+@_typing.final
+class GetBuildLockRequest(_message.Message):
+    """Names a build."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Required. An unknown one is NOT_FOUND."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetBuildLockRequest: _TypeAlias = GetBuildLockRequest  # noqa: Y015
+
+@_typing.final
+class RetryBuildRequest(_message.Message):
+    """Names a build."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Required. An unknown one is NOT_FOUND."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RetryBuildRequest: _TypeAlias = RetryBuildRequest  # noqa: Y015
+
+@_typing.final
+class BuildBaseRequest(_message.Message):
+    """Asks for the whole Function base."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REBUILD_FIELD_NUMBER: _builtins.int
+    rebuild: _builtins.bool
+    """Resolve its versions afresh even if it is built. Off by default."""
+    def __init__(
+        self,
+        *,
+        rebuild: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rebuild", b"rebuild"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BuildBaseRequest: _TypeAlias = BuildBaseRequest  # noqa: Y015
+
+@_typing.final
+class GetBaseRequest(_message.Message):
+    """Asks about the Function base."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetBaseRequest: _TypeAlias = GetBaseRequest  # noqa: Y015
+
+@_typing.final
+class Base(_message.Message):
+    """What every step can use without declaring it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PYTHON_PACKAGES_FIELD_NUMBER: _builtins.int
+    NPM_PACKAGES_FIELD_NUMBER: _builtins.int
+    SYSTEM_PACKAGES_FIELD_NUMBER: _builtins.int
+    COMMANDS_FIELD_NUMBER: _builtins.int
+    BUILD_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def python_packages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """pip requirements."""
+
+    @_builtins.property
+    def npm_packages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """npm requirements."""
+
+    @_builtins.property
+    def system_packages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Debian packages."""
+
+    @_builtins.property
+    def commands(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The commands that it promises."""
+
+    @_builtins.property
+    def build(self) -> Global___Build:
+        """Its newest build. Unset until BuildBase is called."""
+
+    def __init__(
+        self,
+        *,
+        python_packages: _abc.Iterable[_builtins.str] | None = ...,
+        npm_packages: _abc.Iterable[_builtins.str] | None = ...,
+        system_packages: _abc.Iterable[_builtins.str] | None = ...,
+        commands: _abc.Iterable[_builtins.str] | None = ...,
+        build: Global___Build | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["build", b"build"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "commands", b"commands", "npm_packages", b"npm_packages", "python_packages", b"python_packages", "system_packages", b"system_packages"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Base: _TypeAlias = Base  # noqa: Y015
+
+@_typing.final
+class ListManagedClisRequest(_message.Message):
+    """Searches the catalog."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUERY_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    query: _builtins.str
+    """Words that must all be in the name, group, description or commands, in any case. All by default."""
+    group: _builtins.str
+    """Only this group. All by default."""
+    page_size: _builtins.int
+    """Defaults to 50; more than 200 is read as 200."""
+    page_token: _builtins.str
+    """From the previous page. Empty for the first."""
+    def __init__(
+        self,
+        *,
+        query: _builtins.str = ...,
+        group: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "page_size", b"page_size", "page_token", b"page_token", "query", b"query"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListManagedClisRequest: _TypeAlias = ListManagedClisRequest  # noqa: Y015
+
+@_typing.final
+class ListManagedClisResponse(_message.Message):
+    """A page of the catalog."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MANAGED_CLIS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def managed_clis(self) -> _containers.RepeatedCompositeFieldContainer[Global___ManagedCli]:
+        """By group and name."""
+
+    def __init__(
+        self,
+        *,
+        managed_clis: _abc.Iterable[Global___ManagedCli] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["managed_clis", b"managed_clis", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListManagedClisResponse: _TypeAlias = ListManagedClisResponse  # noqa: Y015
+
+@_typing.final
+class ManagedCli(_message.Message):
+    """A vendor's command-line tool at a pinned version."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    COMMANDS_FIELD_NUMBER: _builtins.int
+    MACHINES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """What a sandbox lists."""
+    group: _builtins.str
+    """Such as `cloud` or `security`."""
+    version: _builtins.str
+    """The pinned version."""
+    description: _builtins.str
+    """One line for people."""
+    @_builtins.property
+    def commands(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What it puts on PATH."""
+
+    @_builtins.property
+    def machines(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The processors that it has an artifact for, such as `x86_64`."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        group: _builtins.str = ...,
+        version: _builtins.str = ...,
+        description: _builtins.str = ...,
+        commands: _abc.Iterable[_builtins.str] | None = ...,
+        machines: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commands", b"commands", "description", b"description", "group", b"group", "machines", b"machines", "name", b"name", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ManagedCli: _TypeAlias = ManagedCli  # noqa: Y015

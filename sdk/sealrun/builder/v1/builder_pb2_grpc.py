@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from sealrun.builder.v1 import builder_pb2 as sealrun_dot_builder_dot_v1_dot_builder__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -26,7 +27,8 @@ if _version_not_supported:
 
 
 class BuilderServiceStub:
-    """Sandbox specs and the images built from them.
+    """Sandbox specs and the images built from them. Calls that change anything need the scope
+    `sandboxes.manage`; the others, that one, `read` or `run`.
     """
 
     def __init__(self, channel):
@@ -40,14 +42,196 @@ class BuilderServiceStub:
                 request_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.ResolveRequest.SerializeToString,
                 response_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.ResolveResponse.FromString,
                 _registered_method=True)
+        self.CreateSandbox = channel.unary_unary(
+                '/sealrun.builder.v1.BuilderService/CreateSandbox',
+                request_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.CreateSandboxRequest.SerializeToString,
+                response_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Sandbox.FromString,
+                _registered_method=True)
+        self.GetSandbox = channel.unary_unary(
+                '/sealrun.builder.v1.BuilderService/GetSandbox',
+                request_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.GetSandboxRequest.SerializeToString,
+                response_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Sandbox.FromString,
+                _registered_method=True)
+        self.ListSandboxes = channel.unary_unary(
+                '/sealrun.builder.v1.BuilderService/ListSandboxes',
+                request_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.ListSandboxesRequest.SerializeToString,
+                response_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.ListSandboxesResponse.FromString,
+                _registered_method=True)
+        self.UpdateSandbox = channel.unary_unary(
+                '/sealrun.builder.v1.BuilderService/UpdateSandbox',
+                request_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.UpdateSandboxRequest.SerializeToString,
+                response_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Sandbox.FromString,
+                _registered_method=True)
+        self.DeleteSandbox = channel.unary_unary(
+                '/sealrun.builder.v1.BuilderService/DeleteSandbox',
+                request_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.DeleteSandboxRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.GetSandboxLock = channel.unary_unary(
+                '/sealrun.builder.v1.BuilderService/GetSandboxLock',
+                request_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.GetSandboxLockRequest.SerializeToString,
+                response_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Lock.FromString,
+                _registered_method=True)
+        self.RebuildSandbox = channel.unary_unary(
+                '/sealrun.builder.v1.BuilderService/RebuildSandbox',
+                request_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.RebuildSandboxRequest.SerializeToString,
+                response_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Sandbox.FromString,
+                _registered_method=True)
+        self.GetBuild = channel.unary_unary(
+                '/sealrun.builder.v1.BuilderService/GetBuild',
+                request_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.GetBuildRequest.SerializeToString,
+                response_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Build.FromString,
+                _registered_method=True)
+        self.ListBuilds = channel.unary_unary(
+                '/sealrun.builder.v1.BuilderService/ListBuilds',
+                request_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.ListBuildsRequest.SerializeToString,
+                response_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.ListBuildsResponse.FromString,
+                _registered_method=True)
+        self.WatchBuild = channel.unary_stream(
+                '/sealrun.builder.v1.BuilderService/WatchBuild',
+                request_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.WatchBuildRequest.SerializeToString,
+                response_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.WatchBuildResponse.FromString,
+                _registered_method=True)
+        self.GetBuildLock = channel.unary_unary(
+                '/sealrun.builder.v1.BuilderService/GetBuildLock',
+                request_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.GetBuildLockRequest.SerializeToString,
+                response_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Lock.FromString,
+                _registered_method=True)
+        self.RetryBuild = channel.unary_unary(
+                '/sealrun.builder.v1.BuilderService/RetryBuild',
+                request_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.RetryBuildRequest.SerializeToString,
+                response_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Build.FromString,
+                _registered_method=True)
+        self.BuildBase = channel.unary_unary(
+                '/sealrun.builder.v1.BuilderService/BuildBase',
+                request_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.BuildBaseRequest.SerializeToString,
+                response_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Build.FromString,
+                _registered_method=True)
+        self.GetBase = channel.unary_unary(
+                '/sealrun.builder.v1.BuilderService/GetBase',
+                request_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.GetBaseRequest.SerializeToString,
+                response_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Base.FromString,
+                _registered_method=True)
+        self.ListManagedClis = channel.unary_unary(
+                '/sealrun.builder.v1.BuilderService/ListManagedClis',
+                request_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.ListManagedClisRequest.SerializeToString,
+                response_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.ListManagedClisResponse.FromString,
+                _registered_method=True)
 
 
 class BuilderServiceServicer:
-    """Sandbox specs and the images built from them.
+    """Sandbox specs and the images built from them. Calls that change anything need the scope
+    `sandboxes.manage`; the others, that one, `read` or `run`.
     """
 
     def Resolve(self, request, context):
         """Finds the image that a step runs in, building it if need be. The last message is the image.
+        For runners only. A failed build is FAILED_PRECONDITION with the reason BUILD_FAILED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateSandbox(self, request, context):
+        """Saves a sandbox and queues its build, without waiting for it. A taken name is ALREADY_EXISTS.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSandbox(self, request, context):
+        """Returns a sandbox and the state of its build.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSandboxes(self, request, context):
+        """Lists the tenant's sandboxes by name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateSandbox(self, request, context):
+        """Changes a sandbox's spec. Unless an equal spec is already built, it isn't Ready until its build is.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteSandbox(self, request, context):
+        """Deletes a sandbox. Steps that are running in it finish.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSandboxLock(self, request, context):
+        """Returns the exact versions in a Ready sandbox; for any other, FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RebuildSandbox(self, request, context):
+        """Resolves the versions afresh. A Ready sandbox keeps its image until the new one is Ready.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetBuild(self, request, context):
+        """Returns a build.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListBuilds(self, request, context):
+        """Lists the tenant's builds, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchBuild(self, request, context):
+        """Streams a build's log from its start, and its state. The last message is the build, Ready or Failed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetBuildLock(self, request, context):
+        """Returns the exact versions in a Ready build; for any other, FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RetryBuild(self, request, context):
+        """Queues a Failed build at once. A build in any other state is returned as it is.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BuildBase(self, request, context):
+        """Queues the build of the tenant's whole Function base, or returns the one that exists.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetBase(self, request, context):
+        """Describes the Function base.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListManagedClis(self, request, context):
+        """Searches the catalog of managed CLIs, ordered by group and name.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -61,6 +245,81 @@ def add_BuilderServiceServicer_to_server(servicer, server):
                     request_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.ResolveRequest.FromString,
                     response_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.ResolveResponse.SerializeToString,
             ),
+            'CreateSandbox': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateSandbox,
+                    request_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.CreateSandboxRequest.FromString,
+                    response_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Sandbox.SerializeToString,
+            ),
+            'GetSandbox': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSandbox,
+                    request_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.GetSandboxRequest.FromString,
+                    response_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Sandbox.SerializeToString,
+            ),
+            'ListSandboxes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSandboxes,
+                    request_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.ListSandboxesRequest.FromString,
+                    response_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.ListSandboxesResponse.SerializeToString,
+            ),
+            'UpdateSandbox': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateSandbox,
+                    request_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.UpdateSandboxRequest.FromString,
+                    response_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Sandbox.SerializeToString,
+            ),
+            'DeleteSandbox': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteSandbox,
+                    request_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.DeleteSandboxRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'GetSandboxLock': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSandboxLock,
+                    request_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.GetSandboxLockRequest.FromString,
+                    response_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Lock.SerializeToString,
+            ),
+            'RebuildSandbox': grpc.unary_unary_rpc_method_handler(
+                    servicer.RebuildSandbox,
+                    request_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.RebuildSandboxRequest.FromString,
+                    response_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Sandbox.SerializeToString,
+            ),
+            'GetBuild': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetBuild,
+                    request_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.GetBuildRequest.FromString,
+                    response_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Build.SerializeToString,
+            ),
+            'ListBuilds': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListBuilds,
+                    request_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.ListBuildsRequest.FromString,
+                    response_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.ListBuildsResponse.SerializeToString,
+            ),
+            'WatchBuild': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchBuild,
+                    request_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.WatchBuildRequest.FromString,
+                    response_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.WatchBuildResponse.SerializeToString,
+            ),
+            'GetBuildLock': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetBuildLock,
+                    request_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.GetBuildLockRequest.FromString,
+                    response_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Lock.SerializeToString,
+            ),
+            'RetryBuild': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetryBuild,
+                    request_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.RetryBuildRequest.FromString,
+                    response_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Build.SerializeToString,
+            ),
+            'BuildBase': grpc.unary_unary_rpc_method_handler(
+                    servicer.BuildBase,
+                    request_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.BuildBaseRequest.FromString,
+                    response_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Build.SerializeToString,
+            ),
+            'GetBase': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetBase,
+                    request_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.GetBaseRequest.FromString,
+                    response_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.Base.SerializeToString,
+            ),
+            'ListManagedClis': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListManagedClis,
+                    request_deserializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.ListManagedClisRequest.FromString,
+                    response_serializer=sealrun_dot_builder_dot_v1_dot_builder__pb2.ListManagedClisResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'sealrun.builder.v1.BuilderService', rpc_method_handlers)
@@ -70,7 +329,8 @@ def add_BuilderServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class BuilderService:
-    """Sandbox specs and the images built from them.
+    """Sandbox specs and the images built from them. Calls that change anything need the scope
+    `sandboxes.manage`; the others, that one, `read` or `run`.
     """
 
     @staticmethod
@@ -90,6 +350,411 @@ class BuilderService:
             '/sealrun.builder.v1.BuilderService/Resolve',
             sealrun_dot_builder_dot_v1_dot_builder__pb2.ResolveRequest.SerializeToString,
             sealrun_dot_builder_dot_v1_dot_builder__pb2.ResolveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateSandbox(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.builder.v1.BuilderService/CreateSandbox',
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.CreateSandboxRequest.SerializeToString,
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.Sandbox.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSandbox(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.builder.v1.BuilderService/GetSandbox',
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.GetSandboxRequest.SerializeToString,
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.Sandbox.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSandboxes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.builder.v1.BuilderService/ListSandboxes',
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.ListSandboxesRequest.SerializeToString,
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.ListSandboxesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateSandbox(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.builder.v1.BuilderService/UpdateSandbox',
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.UpdateSandboxRequest.SerializeToString,
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.Sandbox.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteSandbox(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.builder.v1.BuilderService/DeleteSandbox',
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.DeleteSandboxRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSandboxLock(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.builder.v1.BuilderService/GetSandboxLock',
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.GetSandboxLockRequest.SerializeToString,
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.Lock.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RebuildSandbox(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.builder.v1.BuilderService/RebuildSandbox',
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.RebuildSandboxRequest.SerializeToString,
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.Sandbox.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetBuild(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.builder.v1.BuilderService/GetBuild',
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.GetBuildRequest.SerializeToString,
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.Build.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListBuilds(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.builder.v1.BuilderService/ListBuilds',
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.ListBuildsRequest.SerializeToString,
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.ListBuildsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchBuild(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/sealrun.builder.v1.BuilderService/WatchBuild',
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.WatchBuildRequest.SerializeToString,
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.WatchBuildResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetBuildLock(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.builder.v1.BuilderService/GetBuildLock',
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.GetBuildLockRequest.SerializeToString,
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.Lock.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetryBuild(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.builder.v1.BuilderService/RetryBuild',
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.RetryBuildRequest.SerializeToString,
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.Build.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def BuildBase(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.builder.v1.BuilderService/BuildBase',
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.BuildBaseRequest.SerializeToString,
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.Build.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetBase(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.builder.v1.BuilderService/GetBase',
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.GetBaseRequest.SerializeToString,
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.Base.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListManagedClis(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.builder.v1.BuilderService/ListManagedClis',
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.ListManagedClisRequest.SerializeToString,
+            sealrun_dot_builder_dot_v1_dot_builder__pb2.ListManagedClisResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from google.protobuf import empty_pb2 as _empty_pb2
 from grpc import aio as _aio
 from sealrun.builder.v1 import builder_pb2 as _builder_pb2
 import abc as _abc_1
@@ -27,25 +28,95 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class BuilderServiceStub:
-    """Sandbox specs and the images built from them."""
+    """Sandbox specs and the images built from them. Calls that change anything need the scope
+    `sandboxes.manage`; the others, that one, `read` or `run`.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> BuilderServiceAsyncStub: ...
     Resolve: _grpc.UnaryStreamMultiCallable[_builder_pb2.ResolveRequest, _builder_pb2.ResolveResponse]
-    """Finds the image that a step runs in, building it if need be. The last message is the image."""
+    """Finds the image that a step runs in, building it if need be. The last message is the image.
+    For runners only. A failed build is FAILED_PRECONDITION with the reason BUILD_FAILED.
+    """
+    CreateSandbox: _grpc.UnaryUnaryMultiCallable[_builder_pb2.CreateSandboxRequest, _builder_pb2.Sandbox]
+    """Saves a sandbox and queues its build, without waiting for it. A taken name is ALREADY_EXISTS."""
+    GetSandbox: _grpc.UnaryUnaryMultiCallable[_builder_pb2.GetSandboxRequest, _builder_pb2.Sandbox]
+    """Returns a sandbox and the state of its build."""
+    ListSandboxes: _grpc.UnaryUnaryMultiCallable[_builder_pb2.ListSandboxesRequest, _builder_pb2.ListSandboxesResponse]
+    """Lists the tenant's sandboxes by name."""
+    UpdateSandbox: _grpc.UnaryUnaryMultiCallable[_builder_pb2.UpdateSandboxRequest, _builder_pb2.Sandbox]
+    """Changes a sandbox's spec. Unless an equal spec is already built, it isn't Ready until its build is."""
+    DeleteSandbox: _grpc.UnaryUnaryMultiCallable[_builder_pb2.DeleteSandboxRequest, _empty_pb2.Empty]
+    """Deletes a sandbox. Steps that are running in it finish."""
+    GetSandboxLock: _grpc.UnaryUnaryMultiCallable[_builder_pb2.GetSandboxLockRequest, _builder_pb2.Lock]
+    """Returns the exact versions in a Ready sandbox; for any other, FAILED_PRECONDITION."""
+    RebuildSandbox: _grpc.UnaryUnaryMultiCallable[_builder_pb2.RebuildSandboxRequest, _builder_pb2.Sandbox]
+    """Resolves the versions afresh. A Ready sandbox keeps its image until the new one is Ready."""
+    GetBuild: _grpc.UnaryUnaryMultiCallable[_builder_pb2.GetBuildRequest, _builder_pb2.Build]
+    """Returns a build."""
+    ListBuilds: _grpc.UnaryUnaryMultiCallable[_builder_pb2.ListBuildsRequest, _builder_pb2.ListBuildsResponse]
+    """Lists the tenant's builds, newest first."""
+    WatchBuild: _grpc.UnaryStreamMultiCallable[_builder_pb2.WatchBuildRequest, _builder_pb2.WatchBuildResponse]
+    """Streams a build's log from its start, and its state. The last message is the build, Ready or Failed."""
+    GetBuildLock: _grpc.UnaryUnaryMultiCallable[_builder_pb2.GetBuildLockRequest, _builder_pb2.Lock]
+    """Returns the exact versions in a Ready build; for any other, FAILED_PRECONDITION."""
+    RetryBuild: _grpc.UnaryUnaryMultiCallable[_builder_pb2.RetryBuildRequest, _builder_pb2.Build]
+    """Queues a Failed build at once. A build in any other state is returned as it is."""
+    BuildBase: _grpc.UnaryUnaryMultiCallable[_builder_pb2.BuildBaseRequest, _builder_pb2.Build]
+    """Queues the build of the tenant's whole Function base, or returns the one that exists."""
+    GetBase: _grpc.UnaryUnaryMultiCallable[_builder_pb2.GetBaseRequest, _builder_pb2.Base]
+    """Describes the Function base."""
+    ListManagedClis: _grpc.UnaryUnaryMultiCallable[_builder_pb2.ListManagedClisRequest, _builder_pb2.ListManagedClisResponse]
+    """Searches the catalog of managed CLIs, ordered by group and name."""
 
 @_typing.type_check_only
 class BuilderServiceAsyncStub(BuilderServiceStub):
-    """Sandbox specs and the images built from them."""
+    """Sandbox specs and the images built from them. Calls that change anything need the scope
+    `sandboxes.manage`; the others, that one, `read` or `run`.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Resolve: _aio.UnaryStreamMultiCallable[_builder_pb2.ResolveRequest, _builder_pb2.ResolveResponse]  # type: ignore[assignment]
-    """Finds the image that a step runs in, building it if need be. The last message is the image."""
+    """Finds the image that a step runs in, building it if need be. The last message is the image.
+    For runners only. A failed build is FAILED_PRECONDITION with the reason BUILD_FAILED.
+    """
+    CreateSandbox: _aio.UnaryUnaryMultiCallable[_builder_pb2.CreateSandboxRequest, _builder_pb2.Sandbox]  # type: ignore[assignment]
+    """Saves a sandbox and queues its build, without waiting for it. A taken name is ALREADY_EXISTS."""
+    GetSandbox: _aio.UnaryUnaryMultiCallable[_builder_pb2.GetSandboxRequest, _builder_pb2.Sandbox]  # type: ignore[assignment]
+    """Returns a sandbox and the state of its build."""
+    ListSandboxes: _aio.UnaryUnaryMultiCallable[_builder_pb2.ListSandboxesRequest, _builder_pb2.ListSandboxesResponse]  # type: ignore[assignment]
+    """Lists the tenant's sandboxes by name."""
+    UpdateSandbox: _aio.UnaryUnaryMultiCallable[_builder_pb2.UpdateSandboxRequest, _builder_pb2.Sandbox]  # type: ignore[assignment]
+    """Changes a sandbox's spec. Unless an equal spec is already built, it isn't Ready until its build is."""
+    DeleteSandbox: _aio.UnaryUnaryMultiCallable[_builder_pb2.DeleteSandboxRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Deletes a sandbox. Steps that are running in it finish."""
+    GetSandboxLock: _aio.UnaryUnaryMultiCallable[_builder_pb2.GetSandboxLockRequest, _builder_pb2.Lock]  # type: ignore[assignment]
+    """Returns the exact versions in a Ready sandbox; for any other, FAILED_PRECONDITION."""
+    RebuildSandbox: _aio.UnaryUnaryMultiCallable[_builder_pb2.RebuildSandboxRequest, _builder_pb2.Sandbox]  # type: ignore[assignment]
+    """Resolves the versions afresh. A Ready sandbox keeps its image until the new one is Ready."""
+    GetBuild: _aio.UnaryUnaryMultiCallable[_builder_pb2.GetBuildRequest, _builder_pb2.Build]  # type: ignore[assignment]
+    """Returns a build."""
+    ListBuilds: _aio.UnaryUnaryMultiCallable[_builder_pb2.ListBuildsRequest, _builder_pb2.ListBuildsResponse]  # type: ignore[assignment]
+    """Lists the tenant's builds, newest first."""
+    WatchBuild: _aio.UnaryStreamMultiCallable[_builder_pb2.WatchBuildRequest, _builder_pb2.WatchBuildResponse]  # type: ignore[assignment]
+    """Streams a build's log from its start, and its state. The last message is the build, Ready or Failed."""
+    GetBuildLock: _aio.UnaryUnaryMultiCallable[_builder_pb2.GetBuildLockRequest, _builder_pb2.Lock]  # type: ignore[assignment]
+    """Returns the exact versions in a Ready build; for any other, FAILED_PRECONDITION."""
+    RetryBuild: _aio.UnaryUnaryMultiCallable[_builder_pb2.RetryBuildRequest, _builder_pb2.Build]  # type: ignore[assignment]
+    """Queues a Failed build at once. A build in any other state is returned as it is."""
+    BuildBase: _aio.UnaryUnaryMultiCallable[_builder_pb2.BuildBaseRequest, _builder_pb2.Build]  # type: ignore[assignment]
+    """Queues the build of the tenant's whole Function base, or returns the one that exists."""
+    GetBase: _aio.UnaryUnaryMultiCallable[_builder_pb2.GetBaseRequest, _builder_pb2.Base]  # type: ignore[assignment]
+    """Describes the Function base."""
+    ListManagedClis: _aio.UnaryUnaryMultiCallable[_builder_pb2.ListManagedClisRequest, _builder_pb2.ListManagedClisResponse]  # type: ignore[assignment]
+    """Searches the catalog of managed CLIs, ordered by group and name."""
 
 class BuilderServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Sandbox specs and the images built from them."""
+    """Sandbox specs and the images built from them. Calls that change anything need the scope
+    `sandboxes.manage`; the others, that one, `read` or `run`.
+    """
 
     @_abc_1.abstractmethod
     def Resolve(
@@ -53,6 +124,128 @@ class BuilderServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _builder_pb2.ResolveRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_builder_pb2.ResolveResponse], _abc.AsyncIterator[_builder_pb2.ResolveResponse]]:
-        """Finds the image that a step runs in, building it if need be. The last message is the image."""
+        """Finds the image that a step runs in, building it if need be. The last message is the image.
+        For runners only. A failed build is FAILED_PRECONDITION with the reason BUILD_FAILED.
+        """
+
+    @_abc_1.abstractmethod
+    def CreateSandbox(
+        self,
+        request: _builder_pb2.CreateSandboxRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_builder_pb2.Sandbox, _abc.Awaitable[_builder_pb2.Sandbox]]:
+        """Saves a sandbox and queues its build, without waiting for it. A taken name is ALREADY_EXISTS."""
+
+    @_abc_1.abstractmethod
+    def GetSandbox(
+        self,
+        request: _builder_pb2.GetSandboxRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_builder_pb2.Sandbox, _abc.Awaitable[_builder_pb2.Sandbox]]:
+        """Returns a sandbox and the state of its build."""
+
+    @_abc_1.abstractmethod
+    def ListSandboxes(
+        self,
+        request: _builder_pb2.ListSandboxesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_builder_pb2.ListSandboxesResponse, _abc.Awaitable[_builder_pb2.ListSandboxesResponse]]:
+        """Lists the tenant's sandboxes by name."""
+
+    @_abc_1.abstractmethod
+    def UpdateSandbox(
+        self,
+        request: _builder_pb2.UpdateSandboxRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_builder_pb2.Sandbox, _abc.Awaitable[_builder_pb2.Sandbox]]:
+        """Changes a sandbox's spec. Unless an equal spec is already built, it isn't Ready until its build is."""
+
+    @_abc_1.abstractmethod
+    def DeleteSandbox(
+        self,
+        request: _builder_pb2.DeleteSandboxRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Deletes a sandbox. Steps that are running in it finish."""
+
+    @_abc_1.abstractmethod
+    def GetSandboxLock(
+        self,
+        request: _builder_pb2.GetSandboxLockRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_builder_pb2.Lock, _abc.Awaitable[_builder_pb2.Lock]]:
+        """Returns the exact versions in a Ready sandbox; for any other, FAILED_PRECONDITION."""
+
+    @_abc_1.abstractmethod
+    def RebuildSandbox(
+        self,
+        request: _builder_pb2.RebuildSandboxRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_builder_pb2.Sandbox, _abc.Awaitable[_builder_pb2.Sandbox]]:
+        """Resolves the versions afresh. A Ready sandbox keeps its image until the new one is Ready."""
+
+    @_abc_1.abstractmethod
+    def GetBuild(
+        self,
+        request: _builder_pb2.GetBuildRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_builder_pb2.Build, _abc.Awaitable[_builder_pb2.Build]]:
+        """Returns a build."""
+
+    @_abc_1.abstractmethod
+    def ListBuilds(
+        self,
+        request: _builder_pb2.ListBuildsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_builder_pb2.ListBuildsResponse, _abc.Awaitable[_builder_pb2.ListBuildsResponse]]:
+        """Lists the tenant's builds, newest first."""
+
+    @_abc_1.abstractmethod
+    def WatchBuild(
+        self,
+        request: _builder_pb2.WatchBuildRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_builder_pb2.WatchBuildResponse], _abc.AsyncIterator[_builder_pb2.WatchBuildResponse]]:
+        """Streams a build's log from its start, and its state. The last message is the build, Ready or Failed."""
+
+    @_abc_1.abstractmethod
+    def GetBuildLock(
+        self,
+        request: _builder_pb2.GetBuildLockRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_builder_pb2.Lock, _abc.Awaitable[_builder_pb2.Lock]]:
+        """Returns the exact versions in a Ready build; for any other, FAILED_PRECONDITION."""
+
+    @_abc_1.abstractmethod
+    def RetryBuild(
+        self,
+        request: _builder_pb2.RetryBuildRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_builder_pb2.Build, _abc.Awaitable[_builder_pb2.Build]]:
+        """Queues a Failed build at once. A build in any other state is returned as it is."""
+
+    @_abc_1.abstractmethod
+    def BuildBase(
+        self,
+        request: _builder_pb2.BuildBaseRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_builder_pb2.Build, _abc.Awaitable[_builder_pb2.Build]]:
+        """Queues the build of the tenant's whole Function base, or returns the one that exists."""
+
+    @_abc_1.abstractmethod
+    def GetBase(
+        self,
+        request: _builder_pb2.GetBaseRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_builder_pb2.Base, _abc.Awaitable[_builder_pb2.Base]]:
+        """Describes the Function base."""
+
+    @_abc_1.abstractmethod
+    def ListManagedClis(
+        self,
+        request: _builder_pb2.ListManagedClisRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_builder_pb2.ListManagedClisResponse, _abc.Awaitable[_builder_pb2.ListManagedClisResponse]]:
+        """Searches the catalog of managed CLIs, ordered by group and name."""
 
 def add_BuilderServiceServicer_to_server(servicer: BuilderServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

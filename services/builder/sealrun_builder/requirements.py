@@ -1,0 +1,118 @@
+"""The grammar of one line of a spec. What passes is rewritten in a normal form that can't be a flag."""
+
+import re
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+MAX_LINE = 256
+
+NPM_NAME = re.compile(r"(?:@[a-z0-9][\w.-]*/[\w][\w.-]*|[a-z0-9][\w.-]*)", re.ASCII | re.IGNORECASE)
+_ARCHIVE = re.compile(r"\.(whl|zip|egg|tgz|tbz|txz|tlz|tar|tar\.\w+)$", re.IGNORECASE)
+_NPM_TAG = re.compile(r"[a-z][a-z0-9._-]*", re.IGNORECASE | re.ASCII)
+_NPM_BOUND = re.compile(
+    r"(?:[<>]=?|=|\^|~>?)?v?(?:\d+|[xX*])(?:\.(?:\d+|[xX*])){0,2}(?:-[0-9A-Za-z.-]+)?(?:\+[0-9A-Za-z.-]+)?",
+    re.ASCII,
+)
+_DEBIAN = re.compile(r"[a-z0-9][a-z0-9+.-]+(:[a-z0-9][a-z0-9-]*)?(=[0-9][A-Za-z0-9.+:~-]*)?")
+
+
+class Refused(ValueError):
+    """Says why, in words that follow a line's number."""
+
+
+def _refuse_other_sources(line: str) -> None:
+    if line.startswith("-"):
+        raise Refused("installer options aren't allowed")
+    if re.search(r"(^|[@\s])(git[+:@]|hg\+|svn\+|bzr\+|github:|gitlab:|bitbucket:|gist:)", line):
+        raise Refused("version control references aren't allowed")
+    if "://" in line:
+        raise Refused("URLs aren't allowed")
+    if re.search(r"(^|@\s*)(\.|/|~/|~$|\\|file:|link:|workspace:)", line):
+        raise Refused("local paths aren't allowed")
+    if re.search(r"[`$&(){}'\"\\]", line.replace("(", "").replace(")", "")) and ";" not in line:
+        raise Refused("shell syntax isn't allowed")
+    if not (line.isascii() and line.replace("\t", " ").isprintable()):
+        raise Refused("only printable ASCII is allowed")
+
+
+def pip_requirement(line: str) -> str:
+    _refuse_other_sources(line)
+    if ";" in line:
+        raise Refused("`;` isn't allowed: no environment markers or commands")
+    if "@" in line:
+        raise Refused("`@` isn't allowed; pin with `==`")
+    if "/" in line:
+        raise Refused("local paths aren't allowed")
+    if re.search(r"\s--?[a-z]", line):
+        raise Refused("installer options aren't allowed")
+    try:
+        parsed = Requirement(line)
+    except InvalidRequirement:
+        raise Refused("not a package name with optional versions, like `pandas>=2`") from None
+    if _ARCHIVE.search(parsed.name):
+        raise Refused("local files aren't allowed")
+    if not re.fullmatch(r"[\w.*+!<>=~,-]*", str(parsed.specifier)) or _ARCHIVE.search(str(parsed.specifier)):
+        raise Refused("not a valid version")  # `===` takes any text.
+    extras = ",".join(sorted(map(canonicalize_name, parsed.extras)))
+    return f"{canonicalize_name(parsed.name)}{extras and f'[{extras}]'}{parsed.specifier}"
+
+
+def pip_name(requirement: str) -> str:
+    return re.split(r"[^a-z0-9-]", requirement, maxsplit=1)[0]
+
+
+def split_npm(requirement: str) -> tuple[str, str]:
+    """The name and the range, which may be empty."""
+    name, _, versions = requirement[1:].partition("@")
+    return requirement[:1] + name, versions
+
+
+def npm_name(requirement: str) -> str:
+    return split_npm(requirement)[0]
+
+
+def _npm_range(text: str) -> str:
+    if _NPM_TAG.fullmatch(text) and not _ARCHIVE.search(text):
+        return text
+    choices = [re.sub(r"([<>=^~])\s+", r"\1", choice).split() for choice in text.split("||")]
+    for bounds in choices:
+        plain = bounds[::2] if len(bounds) == 3 and bounds[1] == "-" else bounds
+        if not plain or not all(_NPM_BOUND.fullmatch(b) and not _ARCHIVE.search(b) for b in plain):
+            raise Refused("not a version, range or tag, like `axios@^1.6`")
+    return " || ".join(" ".join(bounds) for bounds in choices)
+
+
+def npm_requirement(line: str) -> str:
+    if re.search(r"(^|@)\s*npm:", line):
+        raise Refused("npm aliases aren't allowed")
+    _refuse_other_sources(line)
+    name, versions = (part.strip() for part in split_npm(line))
+    if "/" in versions or ("/" in name and not name.startswith("@")):
+        raise Refused("paths and repositories aren't allowed")
+    if not NPM_NAME.fullmatch(name) or len(name) > 214 or name.lower() == "node_modules":
+        raise Refused("not a package name with an optional version, like `axios@^1.6`")
+    if _ARCHIVE.search(name):
+        raise Refused("local files aren't allowed")
+    versions = versions and _npm_range(versions)
+    return name if versions in ("", "latest") else f"{name}@{versions}"
+
+
+def debian_package(line: str) -> str:
+    _refuse_other_sources(line)
+    if re.search(r"[*?\[\]]", line):
+        raise Refused("globs aren't allowed")
+    if re.search(r"[;|<>()]", line):
+        raise Refused("shell syntax isn't allowed")
+    if re.search(r"\s", line):
+        raise Refused("whitespace isn't allowed: one package a line")
+    if "/" in line or line.endswith(".deb"):
+        raise Refused("paths aren't allowed")
+    # To apt, a final `-` means "remove this package".
+    if not _DEBIAN.fullmatch(line) or line.endswith("-") or debian_name(line).endswith(("-", ".")):
+        raise Refused("not of the form `package[:architecture][=version]`")
+    return line
+
+
+def debian_name(package: str) -> str:
+    return re.split(r"[:=]", package, maxsplit=1)[0]
