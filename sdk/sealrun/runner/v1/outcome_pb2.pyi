@@ -66,6 +66,8 @@ class Outcome(_message.Message):
     FILES_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    HOSTS_FIELD_NUMBER: _builtins.int
+    TEST_RUN_FIELD_NUMBER: _builtins.int
     status: Global___Status.ValueType
     """Always set."""
     exit_code: _builtins.int
@@ -74,11 +76,13 @@ class Outcome(_message.Message):
     """The signal that ended the main process, such as `SIGSEGV`. Empty if none did."""
     run_id: _builtins.str
     """As in the stream's first message."""
+    test_run: _builtins.bool
+    """Whether this was a test run, whose result is only a placeholder."""
     @_builtins.property
     def result(self) -> _value_pb2.Value:
-        """JSON `null` if the step set none. Unset if the step didn't succeed, or if the result came as
-        chunks, as it does when it and its masked view pass 1 MiB together. Raw, except in the script
-        dialect. At most 256 MiB by default.
+        """JSON `null` if the step set none; unset if it didn't succeed. If the result and its masked view
+        pass 1 MiB together, Execute sends both as chunks and leaves this unset, and Run gives both as
+        stored values. Raw, except in the script dialect. At most 256 MiB by default.
         """
 
     @_builtins.property
@@ -107,6 +111,10 @@ class Outcome(_message.Message):
     def usage(self) -> Global___Usage:
         """What the step used. Unset if it never ran."""
 
+    @_builtins.property
+    def hosts(self) -> _containers.RepeatedCompositeFieldContainer[Global___HostContact]:
+        """Where the step connected or tried to; at most 100, each once."""
+
     def __init__(
         self,
         *,
@@ -121,14 +129,46 @@ class Outcome(_message.Message):
         files: _abc.Iterable[Global___OutputFile] | None = ...,
         run_id: _builtins.str = ...,
         usage: Global___Usage | None = ...,
+        hosts: _abc.Iterable[Global___HostContact] | None = ...,
+        test_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "masked_result", b"masked_result", "result", b"result", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "exit_code", b"exit_code", "files", b"files", "masked_result", b"masked_result", "result", b"result", "run_id", b"run_id", "secrets_in_result", b"secrets_in_result", "signal", b"signal", "status", b"status", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "exit_code", b"exit_code", "files", b"files", "hosts", b"hosts", "masked_result", b"masked_result", "result", b"result", "run_id", b"run_id", "secrets_in_result", b"secrets_in_result", "signal", b"signal", "status", b"status", "test_run", b"test_run", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
+
+@_typing.final
+class HostContact(_message.Message):
+    """A host that a step reached, or that it was refused."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    """A name or an address, masked; at most 253 characters."""
+    port: _builtins.int
+    """0 if only the name was looked up."""
+    refusal: _builtins.str
+    """The rule that refused it. Empty if it was reached."""
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        port: _builtins.int = ...,
+        refusal: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "port", b"port", "refusal", b"refusal"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HostContact: _TypeAlias = HostContact  # noqa: Y015
 
 @_typing.final
 class StepError(_message.Message):

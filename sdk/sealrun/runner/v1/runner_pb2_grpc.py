@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from sealrun.runner.v1 import runner_pb2 as sealrun_dot_runner_dot_v1_dot_runner__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -47,6 +48,16 @@ class RunnerServiceStub:
                 request_serializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.RunRequest.SerializeToString,
                 response_deserializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.RunResponse.FromString,
                 _registered_method=True)
+        self.OpenSession = channel.unary_unary(
+                '/sealrun.runner.v1.RunnerService/OpenSession',
+                request_serializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.OpenSessionRequest.SerializeToString,
+                response_deserializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.OpenSessionResponse.FromString,
+                _registered_method=True)
+        self.CloseSession = channel.unary_unary(
+                '/sealrun.runner.v1.RunnerService/CloseSession',
+                request_serializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.CloseSessionRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
         self.GetCapabilities = channel.unary_unary(
                 '/sealrun.runner.v1.RunnerService/GetCapabilities',
                 request_serializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.GetCapabilitiesRequest.SerializeToString,
@@ -74,6 +85,21 @@ class RunnerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def OpenSession(self, request, context):
+        """Opens a working folder that steps share. Past the tenant's cap on open sessions, callers wait
+        their turn for up to 10 minutes by default, then get RESOURCE_EXHAUSTED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CloseSession(self, request, context):
+        """Ends a session, cancels its running step and deletes its files. Closing it again does nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetCapabilities(self, request, context):
         """Says what this server runs, under which limits, and what it refuses.
         """
@@ -93,6 +119,16 @@ def add_RunnerServiceServicer_to_server(servicer, server):
                     servicer.Run,
                     request_deserializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.RunRequest.FromString,
                     response_serializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.RunResponse.SerializeToString,
+            ),
+            'OpenSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.OpenSession,
+                    request_deserializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.OpenSessionRequest.FromString,
+                    response_serializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.OpenSessionResponse.SerializeToString,
+            ),
+            'CloseSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.CloseSession,
+                    request_deserializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.CloseSessionRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
             ),
             'GetCapabilities': grpc.unary_unary_rpc_method_handler(
                     servicer.GetCapabilities,
@@ -157,6 +193,60 @@ class RunnerService:
             '/sealrun.runner.v1.RunnerService/Run',
             sealrun_dot_runner_dot_v1_dot_runner__pb2.RunRequest.SerializeToString,
             sealrun_dot_runner_dot_v1_dot_runner__pb2.RunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def OpenSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.runner.v1.RunnerService/OpenSession',
+            sealrun_dot_runner_dot_v1_dot_runner__pb2.OpenSessionRequest.SerializeToString,
+            sealrun_dot_runner_dot_v1_dot_runner__pb2.OpenSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CloseSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.runner.v1.RunnerService/CloseSession',
+            sealrun_dot_runner_dot_v1_dot_runner__pb2.CloseSessionRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,

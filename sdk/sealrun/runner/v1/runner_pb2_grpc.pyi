@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from google.protobuf import empty_pb2 as _empty_pb2
 from grpc import aio as _aio
 from sealrun.runner.v1 import runner_pb2 as _runner_pb2
 import abc as _abc_1
@@ -40,6 +41,12 @@ class RunnerServiceStub:
     """Runs a step and streams what happens. A client that reads slowly slows the step's logging."""
     Run: _grpc.UnaryUnaryMultiCallable[_runner_pb2.RunRequest, _runner_pb2.RunResponse]
     """Runs a step and answers once."""
+    OpenSession: _grpc.UnaryUnaryMultiCallable[_runner_pb2.OpenSessionRequest, _runner_pb2.OpenSessionResponse]
+    """Opens a working folder that steps share. Past the tenant's cap on open sessions, callers wait
+    their turn for up to 10 minutes by default, then get RESOURCE_EXHAUSTED.
+    """
+    CloseSession: _grpc.UnaryUnaryMultiCallable[_runner_pb2.CloseSessionRequest, _empty_pb2.Empty]
+    """Ends a session, cancels its running step and deletes its files. Closing it again does nothing."""
     GetCapabilities: _grpc.UnaryUnaryMultiCallable[_runner_pb2.GetCapabilitiesRequest, _runner_pb2.Capabilities]
     """Says what this server runs, under which limits, and what it refuses."""
 
@@ -55,6 +62,12 @@ class RunnerServiceAsyncStub(RunnerServiceStub):
     """Runs a step and streams what happens. A client that reads slowly slows the step's logging."""
     Run: _aio.UnaryUnaryMultiCallable[_runner_pb2.RunRequest, _runner_pb2.RunResponse]  # type: ignore[assignment]
     """Runs a step and answers once."""
+    OpenSession: _aio.UnaryUnaryMultiCallable[_runner_pb2.OpenSessionRequest, _runner_pb2.OpenSessionResponse]  # type: ignore[assignment]
+    """Opens a working folder that steps share. Past the tenant's cap on open sessions, callers wait
+    their turn for up to 10 minutes by default, then get RESOURCE_EXHAUSTED.
+    """
+    CloseSession: _aio.UnaryUnaryMultiCallable[_runner_pb2.CloseSessionRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Ends a session, cancels its running step and deletes its files. Closing it again does nothing."""
     GetCapabilities: _aio.UnaryUnaryMultiCallable[_runner_pb2.GetCapabilitiesRequest, _runner_pb2.Capabilities]  # type: ignore[assignment]
     """Says what this server runs, under which limits, and what it refuses."""
 
@@ -79,6 +92,24 @@ class RunnerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_runner_pb2.RunResponse, _abc.Awaitable[_runner_pb2.RunResponse]]:
         """Runs a step and answers once."""
+
+    @_abc_1.abstractmethod
+    def OpenSession(
+        self,
+        request: _runner_pb2.OpenSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.OpenSessionResponse, _abc.Awaitable[_runner_pb2.OpenSessionResponse]]:
+        """Opens a working folder that steps share. Past the tenant's cap on open sessions, callers wait
+        their turn for up to 10 minutes by default, then get RESOURCE_EXHAUSTED.
+        """
+
+    @_abc_1.abstractmethod
+    def CloseSession(
+        self,
+        request: _runner_pb2.CloseSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Ends a session, cancels its running step and deletes its files. Closing it again does nothing."""
 
     @_abc_1.abstractmethod
     def GetCapabilities(

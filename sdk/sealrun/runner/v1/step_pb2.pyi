@@ -104,6 +104,12 @@ class Step(_message.Message):
     NETWORK_FIELD_NUMBER: _builtins.int
     TIME_ZONE_FIELD_NUMBER: _builtins.int
     WAIT_FOR_SANDBOX_FIELD_NUMBER: _builtins.int
+    STORE_RESULT_FIELD_NUMBER: _builtins.int
+    OUTPUT_PATH_FIELD_NUMBER: _builtins.int
+    OUTPUT_SANDBOX_PATH_FIELD_NUMBER: _builtins.int
+    OUTPUT_TABLE_FIELD_NUMBER: _builtins.int
+    ALLOW_NONZERO_EXIT_FIELD_NUMBER: _builtins.int
+    TEST_RUN_FIELD_NUMBER: _builtins.int
     language: _code_pb2.Language.ValueType
     """Defaults to JavaScript."""
     dialect: _code_pb2.Dialect.ValueType
@@ -113,11 +119,37 @@ class Step(_message.Message):
     sandbox: _builtins.str
     """A saved sandbox's name. By default the step runs in the default image."""
     session: _builtins.str
-    """From OpenSession. By default the step shares nothing with any other."""
+    """From OpenSession. By default the step shares nothing with any other. A step in a session can't
+    name another `sandbox` or other `dependencies` than the session's.
+    """
     time_zone: _builtins.str
     """An IANA name, such as `Europe/Oslo`. Defaults to UTC; an unknown one is INVALID_ARGUMENT."""
     wait_for_sandbox: _builtins.bool
     """Wait for `sandbox` if it is still being built. By default that is FAILED_PRECONDITION."""
+    store_result: _builtins.bool
+    """Give the result as a stored value, whatever its size. Off by default."""
+    output_path: _builtins.str
+    """Store the result as a file of this name, at most 1,024 bytes, and give that file as the result.
+    A string is written as it is; `.csv` takes a list of objects; anything else is JSON. None by
+    default.
+    """
+    output_sandbox_path: _builtins.str
+    """Return the file at this path in the sandbox too, among `files`; a relative one starts at the
+    working folder. At most 4,096 bytes; none by default. Not for JavaScript without imports, which
+    has no files.
+    """
+    output_table: _builtins.str
+    """Replace this table's rows, all at once, with the result, which must be a list of objects, and
+    give the table as the result unless `output_path` is set. None by default.
+    """
+    allow_nonzero_exit: _builtins.bool
+    """Let the step succeed whatever its exit code, so that a later step can read `exit_code` and
+    decide. Off by default.
+    """
+    test_run: _builtins.bool
+    """Check the step without running it or binding a value, and give a marked placeholder as its
+    result. Off by default.
+    """
     @_builtins.property
     def blocks(self) -> _containers.MessageMap[_builtins.str, _value_pb2.Value]:
         """Upstream outputs by block name, read as `<name.path>`. None by default; at most 10,000. Two
@@ -172,10 +204,16 @@ class Step(_message.Message):
         network: Global___Network | None = ...,
         time_zone: _builtins.str = ...,
         wait_for_sandbox: _builtins.bool = ...,
+        store_result: _builtins.bool = ...,
+        output_path: _builtins.str = ...,
+        output_sandbox_path: _builtins.str = ...,
+        output_table: _builtins.str = ...,
+        allow_nonzero_exit: _builtins.bool = ...,
+        test_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "network", b"network", "secret_access", b"secret_access"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "code", b"code", "connections", b"connections", "dependencies", b"dependencies", "dialect", b"dialect", "inputs", b"inputs", "language", b"language", "limits", b"limits", "mask_secrets", b"mask_secrets", "network", b"network", "sandbox", b"sandbox", "secret_access", b"secret_access", "session", b"session", "time_zone", b"time_zone", "wait_for_sandbox", b"wait_for_sandbox"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_nonzero_exit", b"allow_nonzero_exit", "blocks", b"blocks", "code", b"code", "connections", b"connections", "dependencies", b"dependencies", "dialect", b"dialect", "inputs", b"inputs", "language", b"language", "limits", b"limits", "mask_secrets", b"mask_secrets", "network", b"network", "output_path", b"output_path", "output_sandbox_path", b"output_sandbox_path", "output_table", b"output_table", "sandbox", b"sandbox", "secret_access", b"secret_access", "session", b"session", "store_result", b"store_result", "test_run", b"test_run", "time_zone", b"time_zone", "wait_for_sandbox", b"wait_for_sandbox"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

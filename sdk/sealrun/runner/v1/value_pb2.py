@@ -22,15 +22,26 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dsealrun/runner/v1/value.proto\x12\x11sealrun.runner.v1\"\x1f\n\x05Value\x12\x0e\n\x04json\x18\x01 \x01(\tH\x00\x42\x06\n\x04kindb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dsealrun/runner/v1/value.proto\x12\x11sealrun.runner.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa4\x02\n\x05Value\x12\x0e\n\x04json\x18\x01 \x01(\tH\x00\x12\x30\n\x06stored\x18\x02 \x01(\x0b\x32\x1e.sealrun.runner.v1.StoredValueH\x00\x12\'\n\x04\x66ile\x18\x03 \x01(\x0b\x32\x17.sealrun.runner.v1.FileH\x00\x12)\n\x05table\x18\x04 \x01(\x0b\x32\x18.sealrun.runner.v1.TableH\x00\x12\x34\n\x06nested\x18\x05 \x03(\x0b\x32$.sealrun.runner.v1.Value.NestedEntry\x1aG\n\x0bNestedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.sealrun.runner.v1.Value:\x02\x38\x01\x42\x06\n\x04kind\"n\n\x0bStoredValue\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\x03\x12\x0e\n\x06sha256\x18\x03 \x01(\t\x12/\n\x0b\x65xpire_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x98\x01\n\x04\x46ile\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x03\x12\x14\n\x0c\x63ontent_type\x18\x04 \x01(\t\x12\x0b\n\x03url\x18\x05 \x01(\t\x12\x0e\n\x06sha256\x18\x06 \x01(\t\x12/\n\x0b\x65xpire_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"m\n\x05Table\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\trow_count\x18\x02 \x01(\x03\x12\x12\n\nsize_bytes\x18\x03 \x01(\x03\x12/\n\x0bupdate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestampb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sealrun.runner.v1.value_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_VALUE']._serialized_start=52
-  _globals['_VALUE']._serialized_end=83
+  _globals['_VALUE_NESTEDENTRY']._loaded_options = None
+  _globals['_VALUE_NESTEDENTRY']._serialized_options = b'8\001'
+  _globals['_VALUE']._serialized_start=86
+  _globals['_VALUE']._serialized_end=378
+  _globals['_VALUE_NESTEDENTRY']._serialized_start=299
+  _globals['_VALUE_NESTEDENTRY']._serialized_end=370
+  _globals['_STOREDVALUE']._serialized_start=380
+  _globals['_STOREDVALUE']._serialized_end=490
+  _globals['_FILE']._serialized_start=493
+  _globals['_FILE']._serialized_end=645
+  _globals['_TABLE']._serialized_start=647
+  _globals['_TABLE']._serialized_end=756
 # @@protoc_insertion_point(module_scope)
