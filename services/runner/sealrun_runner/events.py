@@ -1,0 +1,83 @@
+"""Carries a run's events to its one reader, and makes the run wait while that reader is behind."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Protocol
+
+from sealrun.runner.v1.runner_pb2 import ExecuteResponse, Heartbeat
+from sealrun_common.errors import DeadlineExceeded
+from sealrun_common.settings import KIB
+
+_BUFFER_BYTES = 256 * KIB
+
+
+class Emit(Protocol):
+    async def __call__(self, event: ExecuteResponse, /) -> None: ...
+
+
+class _Channel:
+    def __init__(self, max_stall: float) -> None:
+        self._max_stall = max_stall
+        self._events: deque[ExecuteResponse] = deque()
+        self._bytes = 0
+        self._has_room = asyncio.Event()
+        self.has_news = asyncio.Event()
+
+    async def put(self, event: ExecuteResponse) -> None:
+        if self._bytes > _BUFFER_BYTES:
+            self._has_room.clear()
+            try:
+                async with asyncio.timeout(self._max_stall):
+                    await self._has_room.wait()
+            except TimeoutError:
+                message = f"The stream went unread for {self._max_stall:g} s, so the step was stopped."
+                raise DeadlineExceeded("CLIENT_STALLED", message) from None
+        self._events.append(event)
+        self._bytes += event.ByteSize()
+        self.has_news.set()
+
+    def take(self) -> ExecuteResponse | None:
+        if not self._events:
+            return None
+        event = self._events.popleft()
+        self._bytes -= event.ByteSize()
+        kind = event.WhichOneof("event")
+        if kind in ("stdout", "stderr"):  # A message costs far more than a line does.
+            texts = [getattr(event, kind)]
+            while self._events and self._events[0].HasField(kind):
+                self._bytes -= self._events[0].ByteSize()
+                texts.append(getattr(self._events.popleft(), kind))
+            if len(texts) > 1:
+                setattr(event, kind, "".join(texts))
+        if self._bytes <= _BUFFER_BYTES:
+            self._has_room.set()
+        return event
+
+
+async def stream_events(
+    produce: Callable[[Emit], Awaitable[None]], *, heartbeat: float, max_stall: float
+) -> AsyncGenerator[ExecuteResponse, None]:
+    """Yield what `produce` emits, then raise what it raised. Closing the generator cancels it."""
+    channel = _Channel(max_stall)
+    task = asyncio.ensure_future(produce(channel.put))
+    task.add_done_callback(lambda _: channel.has_news.set())
+    try:
+        while True:
+            channel.has_news.clear()
+            while (event := channel.take()) is not None:
+                yield event
+            if task.done():
+                task.result()
+                return
+            try:
+                async with asyncio.timeout(heartbeat):
+                    await channel.has_news.wait()
+            except TimeoutError:
+                yield ExecuteResponse(heartbeat=Heartbeat())
+    finally:
+        if not task.done():
+            task.cancel()
+            await asyncio.wait([task])  # A second cancellation of ours doesn't reach its clean-up.
+        if not task.cancelled():
+            task.exception()  # Marks it as seen, for a reader that left early.

@@ -1,0 +1,45 @@
+// Puts the isolate's runtime together.
+const builtins = require("../shared/builtins.js");
+const { createConsole } = require("../shared/console.js");
+const errors = require("../shared/errors.js");
+const { Step } = require("../shared/step.js");
+const globals = require("./globals.js");
+const host = require("./host.js");
+const loop = require("./loop.js");
+
+const platform = {
+  send: host.send,
+  toBase64: undefined,
+  compile(source) {
+    const request = [source, 0, 0];
+    const value = host.compile(request);
+    return value ? { value } : { error: request[0], line: request[1], column: request[2] };
+  },
+};
+let secrets;
+
+errors.install();
+builtins.platform.peekPromise = host.peek;
+globals.install({
+  ...loop.timers,
+  console: createConsole(
+    (isError, text) => host.send(isError ? "E" : "O", text),
+    () => secrets,
+  ),
+});
+
+host.open({
+  // V8 adds its newer features to each isolate, not to a snapshot.
+  onConnect() {
+    platform.toBase64 = builtins.unbind(Uint8Array.prototype.toBase64);
+    Error.stackTraceLimit = errors.TRACE_LENGTH;
+  },
+  onRejection: loop.onRejection,
+  run() {
+    const header = builtins.parse(host.nextText());
+    secrets = { ...header.secrets };
+    builtins.platform.startedAt = builtins.now();
+    loop.run(new Step(header, platform), host.nextText);
+    return true;
+  },
+});

@@ -1,0 +1,161 @@
+// Stack traces that show only the step's own frames, and the report of what a step threw.
+"use strict";
+
+const { Error, indexOf, isPrototypeOf, slice, stringify, weakGet, weakSet } = require("./builtins.js");
+
+const STEP_FILE = "step.js";
+const TRACE_LENGTH = 50; // Enough to reach the step's frame from deep in a package.
+const LONGEST_TEXT = 200_000;
+const ErrorPrototype = Error.prototype;
+const positions = new WeakMap();
+const origins = new WeakMap();
+
+// The step that runs here: its source and values.
+let program = { source: "", values: [] };
+let showsFile = () => false;
+
+function replaceAll(text, from, to) {
+  let done = "";
+  for (let at; (at = indexOf(text, from)) >= 0; text = slice(text, at + from.length)) done += slice(text, 0, at) + to;
+  return done + text;
+}
+
+// V8 quotes code in its messages. Put what the author wrote in place of the compiler's names.
+function asWritten(text) {
+  if (indexOf(text, "__sealrun_") < 0) return text;
+  const values = [...program.values].sort((a, b) => b.identifier.length - a.identifier.length);
+  for (const { identifier, written } of values) text = replaceAll(text, identifier, written);
+  return replaceAll(replaceAll(text, "__sealrun_import", "import"), "__sealrun_meta", "import.meta");
+}
+
+function headline(error) {
+  try {
+    const name = `${error.name ?? "Error"}`;
+    const message = `${error.message ?? ""}`;
+    return name && message ? `${name}: ${message}` : name || message;
+  } catch {
+    return "Error";
+  }
+}
+
+function prepareStackTrace(error, sites) {
+  let frames = "";
+  let position;
+  for (let i = 0; i < sites.length; i++) {
+    const site = sites[i];
+    const file = site.getFileName();
+    if (file === STEP_FILE) {
+      const line = site.getLineNumber();
+      const column = site.getColumnNumber();
+      if (!(line > 0)) continue;
+      position ??= { line, column };
+      const name = site.getFunctionName();
+      const place = `${STEP_FILE}:${line}:${column}`;
+      frames += name && indexOf(name, "__sealrun_") < 0 ? `\n    at ${name} (${place})` : `\n    at ${place}`;
+    } else if (file && showsFile(file)) frames += `\n    at ${site}`;
+  }
+  weakSet(positions, error, { position, frames });
+  return asWritten(headline(error)) + frames;
+}
+
+// `shows(file)` says which frames outside the step's own code belong in a trace.
+function install(shows) {
+  if (shows) showsFile = shows;
+  Error.stackTraceLimit = TRACE_LENGTH;
+  Object.defineProperty(Error, "prepareStackTrace", { value: prepareStackTrace, writable: true, configurable: true });
+}
+
+function traceOf(error) {
+  const { stack } = error; // V8 formats a trace when it is first read.
+  const trace = weakGet(positions, error);
+  if (trace?.position) return trace;
+  const origin = weakGet(origins, error);
+  if (origin) return traceOf(origin);
+  // The step or a package has formatted this one itself.
+  const found = typeof stack === "string" && /^ +at (?:.*[ (])?step\.js:(\d+):(\d+)\)?$/m.exec(stack);
+  if (found) return { position: { line: +found[1], column: +found[2] }, frames: `\n    at ${STEP_FILE}:${found[1]}:${found[2]}` };
+  return trace ?? { position: undefined, frames: "" };
+}
+
+// Blames an error that was made far from the step on the place where `origin`, another Error, was made.
+function blame(error, origin) {
+  if (!isError(error) || traceOf(error).position) return error;
+  weakSet(origins, error, origin);
+  try {
+    error.stack = headline(error) + traceOf(origin).frames;
+  } catch {
+    // It is frozen; the report still gets the line.
+  }
+  return error;
+}
+
+const isError = (value) => typeof value === "object" && isPrototypeOf(ErrorPrototype, value);
+const cut = (text) => (text.length > LONGEST_TEXT ? `${slice(text, 0, LONGEST_TEXT)}…` : text);
+
+// V8 counts UTF-16 units.
+function inCodePoints({ line, column }) {
+  const text = program.source.split(/\r\n|[\n\r\u2028\u2029]/, line)[line - 1];
+  if (text === undefined) return { line: 0, column: 0 };
+  return { line, column: [...slice(text, 0, column - 1)].length + 1 };
+}
+
+function showThrown(value) {
+  try {
+    const text = stringify(value, (_, item) => (typeof item === "bigint" ? `${item}` : item));
+    if (text !== undefined && (text !== "null" || value === null)) return text;
+  } catch {
+    // A cycle, most likely.
+  }
+  return require("./inspect.js").inspect(value);
+}
+
+function causesOf(error) {
+  const causes = [];
+  for (let { cause } = error; isError(cause) && causes.length < 5; { cause } = cause) causes[causes.length] = cause;
+  return causes;
+}
+
+// The fields of an ERROR frame. `position` is for a syntax error, which has no frames.
+function describe(reason, thrown, position) {
+  const fault = { __proto__: null, reason, type: "", message: "The step threw a value that can't be shown." };
+  try {
+    if (!isError(thrown)) {
+      fault.message = cut(showThrown(thrown));
+      return fault;
+    }
+    const name = `${thrown.name}`;
+    fault.type = slice(name === "Error" ? `${thrown.constructor?.name || name}` : name, 0, 1000);
+    fault.message = cut(asWritten(`${thrown.message}`));
+    const trace = traceOf(thrown);
+    let stack = asWritten(headline(thrown)) + trace.frames;
+    position ??= trace.position;
+    const causes = causesOf(thrown);
+    for (let i = 0; i < causes.length; i++) {
+      stack += `\nCaused by ${asWritten(headline(causes[i]))}${traceOf(causes[i]).frames}`;
+      position ??= traceOf(causes[i]).position;
+    }
+    // Node's fetch keeps what went wrong, such as the host that was refused, in its cause.
+    if (fault.message === "fetch failed" && causes[0]?.message) fault.message = cut(`fetch failed: ${causes[0].message}`);
+    fault.stack = cut(stack);
+    if (position) {
+      fault.line = position.line;
+      ({ line: fault.line, column: fault.column } = inCodePoints(position));
+    }
+  } catch {
+    // A getter of the step's has thrown. What was found so far stands.
+  }
+  return fault;
+}
+
+module.exports = {
+  STEP_FILE,
+  TRACE_LENGTH,
+  blame,
+  describe,
+  framesOf: (error) => traceOf(error).frames,
+  install,
+  isError,
+  setProgram(header) {
+    program = header;
+  },
+};

@@ -1,0 +1,88 @@
+"""Finds the part of valid JSON text that a reference names, and spells it as a step needs it."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from sealrun_runner.jsontext.strings import escape, protect, restore, unescape, without_lone_surrogates
+
+NULL = b"null"
+Text = bytes | msgspec.Raw  # A Raw is a view into its parent's text, with no white space around it.
+
+_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
+_INDEX = re.compile(r"[0-9]{1,18}")
+_FIRST = re.compile(rb"\s*(.)")
+
+
+def first_character(text: Text) -> bytes:
+    """Which tells the value's type."""
+    match = _FIRST.match(memoryview(text))
+    return bytes(match[1]) if match else b""
+
+
+def members(text: Text) -> dict[str, Any] | list[Any] | None:
+    """The texts of an object's or an array's members; None for any other value."""
+    decoder = {b"{": _OBJECT, b"[": _ARRAY}.get(first_character(text))
+    if decoder is None:
+        return None
+    try:
+        found: dict[str, Any] | list[Any] = decoder.decode(text)
+    except msgspec.DecodeError:
+        found = decoder.decode(without_lone_surrogates(bytes(text)))
+    return found
+
+
+def index_in(items: Sequence[object], segment: str) -> int | None:
+    return int(segment) if _INDEX.fullmatch(segment) and int(segment) < len(items) else None
+
+
+def member(container: dict[str, Any] | list[Any], segment: str) -> Any:
+    if isinstance(container, dict):
+        return container.get(segment, NULL)
+    if segment == "length":
+        return b"%d" % len(container)
+    index = index_in(container, segment)
+    return NULL if index is None else container[index]
+
+
+class Selector:
+    """Remembers what it has taken apart, so that many references into one value parse it once."""
+
+    def __init__(self) -> None:
+        self._parsed: dict[int, tuple[Text, dict[str, Any] | list[Any] | None]] = {}
+
+    def step(self, text: Text, segment: str) -> Text:
+        if id(text) not in self._parsed:
+            self._parsed[id(text)] = (text, members(text))  # Holding the text keeps its id its own.
+        container = self._parsed[id(text)][1]
+        if container is not None:
+            found: Text = member(container, segment)
+            return found
+        if segment == "length" and first_character(text) == b'"':
+            return b"%d" % len(as_text(text).decode())
+        return NULL
+
+    def select(self, text: Text, path: Sequence[str]) -> Text:
+        for segment in path:
+            text = self.step(text, segment)
+        return text
+
+
+def compact(text: Text) -> bytes:
+    """Without white space or needless escapes, so that it doesn't matter which encoder wrote it."""
+    data = msgspec.json.format(without_lone_surrogates(bytes(text)), indent=-1)
+    if b"\\u" not in data and b"\\/" not in data:
+        return data
+    parts = protect(data).split(b'"')
+    parts[1::2] = [escape(unescape(part)) if b"\\" in part else restore(part) for part in parts[1::2]]
+    return b'"'.join(parts)
+
+
+def as_text(text: Text) -> bytes:
+    """A string's own text; anything else as compact JSON."""
+    if first_character(text) != b'"':
+        return compact(text)
+    return unescape(protect(without_lone_surrogates(bytes(text).strip()[1:-1])))

@@ -1,0 +1,40 @@
+"""Turns a step's raw output into log events: masked, in whole characters, and within the limit."""
+
+import codecs
+from typing import Literal
+
+from sealrun.runner.v1.runner_pb2 import ExecuteResponse
+from sealrun_runner.events import Emit
+from sealrun_runner.masking.masker import Masker, MaskingStream
+
+Stream = Literal["stdout", "stderr"]
+
+_SLICE_BYTES = 64 * 1024  # Labels and U+FFFD are longer than what they replace; this keeps an event small.
+
+
+class Logs:
+    def __init__(self, emit: Emit, masker: Masker, limit: int) -> None:
+        self._emit, self._masker, self._left = emit, masker, limit
+        self._streams: dict[Stream, tuple[MaskingStream, codecs.IncrementalDecoder]] = {}
+        self.truncated = False
+
+    async def write(self, stream: Stream, data: bytes) -> None:
+        for start in range(0, len(data), _SLICE_BYTES):
+            await self._send(stream, data[start : start + _SLICE_BYTES], last=False)
+
+    async def finish(self) -> None:
+        for stream in self._streams:
+            await self._send(stream, b"", last=True)
+
+    async def _send(self, stream: Stream, data: bytes, *, last: bool) -> None:
+        if self.truncated:
+            return
+        if stream not in self._streams:
+            self._streams[stream] = MaskingStream(self._masker), codecs.getincrementaldecoder("utf-8")("replace")
+        masking, decoder = self._streams[stream]
+        # Cut only after masking: half a secret can't be recognized.
+        data = masking.feed(data, last=last) if self._masker else data
+        self.truncated = len(data) > self._left
+        data, self._left = data[: self._left], max(0, self._left - len(data))
+        if text := decoder.decode(data, last and not self.truncated):
+            await self._emit(ExecuteResponse(stdout=text) if stream == "stdout" else ExecuteResponse(stderr=text))

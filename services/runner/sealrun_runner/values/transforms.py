@@ -1,0 +1,78 @@
+"""Selects from and converts JSON text. For a large text this runs as a process of its own (`-m`)."""
+
+import errno
+import json
+import mmap
+import resource
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from sealrun_runner.jsontext.paths import Selector, Text, as_text, compact
+from sealrun_runner.values.formats import WrongShape, as_file, as_rows
+
+Spelling = Literal["json", "compact", "text", "rows", "file"]
+
+_SLICE_BYTES = 1024 * 1024
+
+
+class Transform(NamedTuple):
+    spelling: Spelling
+    path: Sequence[str] = ()
+    extension: str = ""  # Of the "file".
+
+
+class TooLarge(Exception):
+    pass
+
+
+def _spelled(text: Text, transform: Transform) -> Iterator[bytes]:
+    match transform.spelling:
+        case "json":
+            view = memoryview(text)
+            yield from (bytes(view[at : at + _SLICE_BYTES]) for at in range(0, len(view), _SLICE_BYTES))
+        case "compact":
+            yield compact(text)
+        case "text":
+            yield as_text(text)
+        case "rows":
+            yield from as_rows(text)
+        case "file":
+            yield from as_file(text, transform.extension)
+
+
+def apply(text: Text, transforms: Sequence[Transform], write: Callable[[bytes], object], limit: int) -> list[int]:
+    """Write each transform's output after the last one's, and return where each ends."""
+    selector, ends, size = Selector(), [], 0
+    for transform in transforms:
+        for chunk in _spelled(selector.select(text, transform.path), transform):
+            size += len(chunk)
+            if size > limit:
+                raise TooLarge
+            write(chunk)
+        ends.append(size)
+    return ends
+
+
+def _main() -> dict[str, object]:
+    order = json.load(sys.stdin)
+    resource.setrlimit(resource.RLIMIT_DATA, (order["memory"], order["memory"]))
+    transforms = [Transform(*each) for each in order["transforms"]]
+    text = msgspec.Raw(mmap.mmap(order["source"], 0, prot=mmap.PROT_READ))  # type: ignore[call-overload]
+    try:
+        with open(order["target"], "wb") as target:
+            return {"ends": apply(text, transforms, target.write, order["limit"])}
+    except WrongShape as error:
+        return {"wrong_shape": str(error)}
+    except (TooLarge, MemoryError):
+        return {"too_large": True}
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        return {"disk_full": True}
+
+
+if __name__ == "__main__":
+    json.dump(_main(), sys.stdout)
