@@ -1,6 +1,43 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BUF := js/node_modules/.bin/buf
+JS_SOURCES := js/package-lock.json js/bundle.mjs $(wildcard js/entries/*)
 
-.PHONY: protos
+.PHONY: install system demo test lint protos lock
+
+install: system .venv/.installed
+
+system:
+	@scripts/install_system_packages.sh
+
+js/node_modules/.installed: js/package-lock.json
+	cd js && npm ci --no-audit --no-fund --loglevel=error
+	@touch $@
+
+.venv/.installed: pyproject.toml requirements.lock js/node_modules/.installed $(JS_SOURCES)
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock uv
+	$(BIN)/python scripts/uv_pip.py install --quiet --requirements requirements.lock
+	$(BIN)/python scripts/uv_pip.py install --quiet --no-deps --reinstall --editable .
+	@touch $@
+
+demo: install
+	$(BIN)/python examples/demo/pipeline.py
+
+test: install
+	$(BIN)/pytest -q
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BUF) lint
+	$(BIN)/python scripts/generate_stubs.py --check
+
 protos:
 	$(BIN)/python scripts/generate_stubs.py
+
+lock:
+	$(BIN)/python scripts/uv_pip.py compile --quiet --universal --python-version 3.11 --no-header \
+		--no-annotate --all-extras --group dev pyproject.toml --output-file requirements.lock

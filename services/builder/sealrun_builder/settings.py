@@ -10,59 +10,75 @@ from sealrun_common.settings import GIB, MIB
 
 
 class BuilderSettings(RegistrySettings):
-    max_dependencies: PositiveInt = Field(50, description="Dependencies in a sandbox or a step.")
-    max_system_packages: NonNegativeInt = Field(50, description="Debian packages in a sandbox.")
-    max_managed_clis: NonNegativeInt = Field(10, description="Managed CLIs in a sandbox.")
-    max_sandboxes: PositiveInt = Field(1000, description="Saved sandboxes of a tenant.")
-    max_pending_builds: PositiveInt = Field(100, description="Queued and running builds of a tenant.")
+    max_dependencies: PositiveInt = Field(default=50, description="Dependencies in a sandbox or a step.")
+    max_system_packages: NonNegativeInt = Field(default=50, description="Debian packages in a sandbox.")
+    max_managed_clis: NonNegativeInt = Field(default=10, description="Managed CLIs in a sandbox.")
+    max_sandboxes: PositiveInt = Field(default=1000, description="Saved sandboxes of a tenant.")
+    max_pending_builds: PositiveInt = Field(default=100, description="Queued and running builds of a tenant.")
 
     auto_install: bool = Field(
-        True, description="Install npm packages that code imports but nobody declared."
+        default=True, description="Install npm packages that code imports but nobody declared."
     )
     auto_install_only: str | None = Field(
-        None, description="Limit that to these names, separated by commas; `@scope/*` matches a scope."
+        default=None,
+        description="Limit that to these names, separated by commas; `@scope/*` matches a scope.",
     )
     base_on_first_use: bool = Field(
-        True, description="Install a Python package of the Function base when a step first imports it."
+        default=True,
+        description="Install a Python package of the Function base when a step first imports it.",
     )
     cli_catalog: Path | None = Field(
-        None, description="A TOML file of managed CLIs that add to, or replace, those built in."
+        default=None, description="A TOML file of managed CLIs that add to, or replace, those built in."
     )
 
-    build_workers: NonNegativeInt = Field(2, description="Builds that this builder runs at once.")
-    build_timeout: PositiveFloat = Field(900, description="Seconds that a build may take.")
-    base_build_timeout: PositiveFloat = Field(3600, description="Seconds for building the whole base.")
-    build_memory_bytes: PositiveInt = Field(4 * GIB, description="Memory of a build's processes.")
-    build_processes: PositiveInt = Field(1024, description="Processes and threads of a build.")
-    build_disk_bytes: PositiveInt = Field(16 * GIB, description="Disk that a build may fill.")
-    build_log_bytes: PositiveInt = Field(2 * MIB, description="Log that is kept of a build, besides its end.")
+    build_workers: NonNegativeInt = Field(default=2, description="Builds that this builder runs at once.")
+    build_timeout: PositiveFloat = Field(default=900, description="Seconds that a build may take.")
+    base_build_timeout: PositiveFloat = Field(
+        default=3600, description="Seconds for building the whole base."
+    )
+    build_memory_bytes: PositiveInt = Field(default=4 * GIB, description="Memory of a build's processes.")
+    build_processes: PositiveInt = Field(default=1024, description="Processes and threads of a build.")
+    build_disk_bytes: PositiveInt = Field(default=16 * GIB, description="Disk that a build may fill.")
+    build_log_bytes: PositiveInt = Field(
+        default=2 * MIB, description="Log that is kept of a build, besides its end."
+    )
     build_lease: PositiveFloat = Field(
-        20, description="Seconds of a builder's silence after which another takes up its build."
+        default=20, description="Seconds of a builder's silence after which another takes up its build."
     )
     build_retry_delay: PositiveFloat = Field(
-        30, description="Seconds before a failed build's first retry; each further wait is twice as long."
+        default=30,
+        description="Seconds before a failed build's first retry; each further wait is twice as long.",
     )
-    build_max_retry_delay: PositiveFloat = Field(3600, description="The longest such wait, in seconds.")
+    build_max_retry_delay: PositiveFloat = Field(
+        default=3600, description="The longest such wait, in seconds."
+    )
     build_public_network: bool = Field(
-        True, description="Let installers reach public addresses, as downloads and install scripts may need."
+        default=True,
+        description="Let installers reach public addresses, as downloads and install scripts may need.",
     )
     build_allow_hosts: str = Field(
-        "", description="Further hosts that installers may reach, as `HOST[:PORT]` separated by commas."
+        default="",
+        description="Further hosts that installers may reach, as `HOST[:PORT]` separated by commas.",
     )
     pip_index_strategy: Literal["first-index", "unsafe-first-match", "unsafe-best-match"] = Field(
-        "unsafe-first-match", description="How uv chooses between indexes that have the same package."
+        default="unsafe-first-match", description="How uv chooses between indexes that have the same package."
     )
     debian_suite: str | None = Field(
-        None, description="The Debian release of images with system packages; by default the host's."
+        default=None, description="The Debian release of images with system packages; by default the host's."
     )
     apt_sources: SecretStr | None = Field(
-        None, description="`deb` lines, separated by semicolons; by default the host's for that release."
+        default=None,
+        description="`deb` lines, separated by semicolons; by default the host's for that release.",
     )
 
     image_keep_unused: PositiveFloat = Field(
-        7 * 86400, description="Seconds for which an image that no step or sandbox uses is kept."
+        default=7 * 86400, description="Seconds for which an image that no step or sandbox uses is kept."
     )
-    image_collect_interval: PositiveFloat = Field(600, description="Seconds between searches for those.")
+    image_collect_interval: PositiveFloat = Field(
+        default=600, description="Seconds between searches for those."
+    )
     image_answer_ttl: NonNegativeFloat = Field(
-        30, le=60, description="Seconds for which a runner may reuse the image that it found for a step."
+        default=30,
+        le=60,
+        description="Seconds for which a runner may reuse the image that it found for a step.",
     )

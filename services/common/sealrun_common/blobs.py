@@ -26,15 +26,20 @@ _ABANDONED_AFTER = timedelta(days=1)
 
 class BlobSettings(Settings):
     blob_url: str | None = Field(
-        None, description="`s3://BUCKET[/PREFIX]` or a folder's path; by default `blobs` in the data folder."
+        default=None,
+        description="`s3://BUCKET[/PREFIX]` or a folder's path; by default `blobs` in the data folder.",
     )
-    blob_endpoint: str | None = Field(None, description="The URL of an S3-compatible server other than AWS.")
-    blob_region: str | None = Field(None, description="The bucket's region.")
+    blob_endpoint: str | None = Field(
+        default=None, description="The URL of an S3-compatible server other than AWS."
+    )
+    blob_region: str | None = Field(default=None, description="The bucket's region.")
     blob_access_key_id: str | None = Field(
-        None, description="The bucket's access key; by default the usual AWS variables or role."
+        default=None, description="The bucket's access key; by default the usual AWS variables or role."
     )
-    blob_secret_access_key: SecretStr | None = Field(None, description="The secret of that access key.")
-    blob_timeout: PositiveFloat = Field(30, description="Seconds to wait for a silent S3 server.")
+    blob_secret_access_key: SecretStr | None = Field(
+        default=None, description="The secret of that access key."
+    )
+    blob_timeout: PositiveFloat = Field(default=30, description="Seconds to wait for a silent S3 server.")
 
 
 @dataclass(frozen=True, slots=True)

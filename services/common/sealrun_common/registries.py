@@ -32,26 +32,29 @@ Environment = Mapping[str, str]
 
 class RegistrySettings(Settings):
     pip_index_url: SecretStr | None = Field(
-        None, description="The Python package index, with any credentials; by default pip's or uv's own."
+        default=None,
+        description="The Python package index, with any credentials; by default pip's or uv's own.",
     )
     pip_extra_index_urls: SecretStr | None = Field(
-        None, description="Further indexes, separated by spaces, which are asked first."
+        default=None, description="Further indexes, separated by spaces, which are asked first."
     )
     npm_registry: SecretStr | None = Field(
-        None, description="The npm registry, with any credentials; by default npm's own."
+        default=None, description="The npm registry, with any credentials; by default npm's own."
     )
-    npm_token: SecretStr | None = Field(None, description="A bearer token for that registry.")
+    npm_token: SecretStr | None = Field(default=None, description="A bearer token for that registry.")
     npm_config: Path | None = Field(
-        None, description="An npmrc file with scopes' registries and tokens; by default the user's."
+        default=None, description="An npmrc file with scopes' registries and tokens; by default the user's."
     )
     registry_proxy: SecretStr | None = Field(
-        None, description="An HTTP proxy for reaching registries; by default the host's `https_proxy`."
+        default=None,
+        description="An HTTP proxy for reaching registries; by default the host's `https_proxy`.",
     )
     registry_no_proxy: str | None = Field(
-        None, description="Hosts to reach without that proxy, separated by commas; by default `no_proxy`."
+        default=None,
+        description="Hosts to reach without that proxy, separated by commas; by default `no_proxy`.",
     )
     registry_ca_bundle: Path | None = Field(
-        None, description="A PEM file of further authorities to trust; by default pip's and npm's."
+        default=None, description="A PEM file of further authorities to trust; by default pip's and npm's."
     )
 
 

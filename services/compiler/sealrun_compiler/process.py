@@ -63,6 +63,7 @@ class WorkerProcess:
         loop, settings = asyncio.get_running_loop(), self._settings
         deadline = loop.time() + settings.compiler_timeout_seconds
         breach: WorkerLost | None = None
+        timer: asyncio.TimerHandle
 
         def watch() -> None:
             nonlocal breach, timer

@@ -26,7 +26,9 @@ class Admission:
     def place(self) -> Iterator[None]:
         """Hold one of the runner's places for a step's whole life, or refuse it at once."""
         if self._draining:
-            raise Unavailable("DRAINING", "This runner is shutting down; the step didn't start.", retry_after=1)
+            raise Unavailable(
+                "DRAINING", "This runner is shutting down; the step didn't start.", retry_after=1
+            )
         if self._held >= self._capacity:
             raise _overloaded(f"This runner already holds {self._held} steps; the step didn't start.")
         self._held += 1
@@ -61,7 +63,9 @@ class Admission:
             elif turn in self._waiting.get(tenant, ()):
                 self._waiting[tenant].remove(turn)
             if isinstance(error, TimeoutError):
-                raise _overloaded(f"The step waited {self._max_wait:g} s for its turn and didn't start.") from None
+                raise _overloaded(
+                    f"The step waited {self._max_wait:g} s for its turn and didn't start."
+                ) from None
             raise
 
     def _pass_on(self) -> None:

@@ -30,11 +30,16 @@ class Logs:
         if self.truncated:
             return
         if stream not in self._streams:
-            self._streams[stream] = MaskingStream(self._masker), codecs.getincrementaldecoder("utf-8")("replace")
+            self._streams[stream] = (
+                MaskingStream(self._masker),
+                codecs.getincrementaldecoder("utf-8")("replace"),
+            )
         masking, decoder = self._streams[stream]
         # Cut only after masking: half a secret can't be recognized.
         data = masking.feed(data, last=last) if self._masker else data
         self.truncated = len(data) > self._left
         data, self._left = data[: self._left], max(0, self._left - len(data))
         if text := decoder.decode(data, last and not self.truncated):
-            await self._emit(ExecuteResponse(stdout=text) if stream == "stdout" else ExecuteResponse(stderr=text))
+            await self._emit(
+                ExecuteResponse(stdout=text) if stream == "stdout" else ExecuteResponse(stderr=text)
+            )

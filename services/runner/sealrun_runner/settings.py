@@ -12,17 +12,31 @@ _CPUS = os.cpu_count() or 1
 
 
 class RunnerSettings(CodeLimits):
-    timeout_seconds: PositiveFloat = Field(default=300, description="A step's time limit, unless it sets one.")
-    max_timeout_seconds: PositiveFloat = Field(default=900, description="The longest time limit that a step may set.")
-    memory_bytes: PositiveInt = Field(default=GIB, description="A process step's memory limit, unless it sets one.")
+    timeout_seconds: PositiveFloat = Field(
+        default=300, description="A step's time limit, unless it sets one."
+    )
+    max_timeout_seconds: PositiveFloat = Field(
+        default=900, description="The longest time limit that a step may set."
+    )
+    memory_bytes: PositiveInt = Field(
+        default=GIB, description="A process step's memory limit, unless it sets one."
+    )
     isolate_memory_bytes: PositiveInt = Field(default=128 * MIB, description="The same for an isolate.")
-    max_memory_bytes: PositiveInt = Field(default=4 * GIB, description="The most memory that a step may ask for.")
+    max_memory_bytes: PositiveInt = Field(
+        default=4 * GIB, description="The most memory that a step may ask for."
+    )
     cpus: PositiveInt = Field(default=2, description="A step's CPUs, unless it sets them.")
     max_cpus: PositiveInt = Field(default=8, description="The most CPUs that a step may ask for.")
-    processes: PositiveInt = Field(default=256, description="A step's processes and threads, unless it sets them.")
-    max_processes: PositiveInt = Field(default=1024, description="The most processes that a step may ask for.")
+    processes: PositiveInt = Field(
+        default=256, description="A step's processes and threads, unless it sets them."
+    )
+    max_processes: PositiveInt = Field(
+        default=1024, description="The most processes that a step may ask for."
+    )
     disk_bytes: PositiveInt = Field(default=4 * GIB, description="A step's disk limit, unless it sets one.")
-    max_disk_bytes: PositiveInt = Field(default=16 * GIB, description="The most disk that a step may ask for.")
+    max_disk_bytes: PositiveInt = Field(
+        default=16 * GIB, description="The most disk that a step may ask for."
+    )
 
     max_json_depth: PositiveInt = Field(default=200, le=400, description="How deep a JSON value may nest.")
     max_log_bytes: PositiveInt = Field(default=10 * MIB, description="A step's stdout and stderr together.")
@@ -30,29 +44,59 @@ class RunnerSettings(CodeLimits):
     max_output_files: PositiveInt = Field(default=20, description="The files that a step may return.")
     max_output_bytes: PositiveInt = Field(default=50_000_000, description="The size of those files together.")
     max_stored_bytes: PositiveInt = Field(default=2 * GIB, description="One stored value or file.")
-    max_read_bytes: PositiveInt = Field(default=32 * MIB, description="One read with `sim.files` or `sim.values`.")
-    value_ttl_seconds: PositiveFloat = Field(default=7 * _DAY, description="How long stored values and files are kept.")
-    max_value_ttl_seconds: PositiveFloat = Field(default=90 * _DAY, description="The longest that an upload may ask for.")
+    max_read_bytes: PositiveInt = Field(
+        default=32 * MIB, description="One read with `sim.files` or `sim.values`."
+    )
+    value_ttl_seconds: PositiveFloat = Field(
+        default=7 * _DAY, description="How long stored values and files are kept."
+    )
+    max_value_ttl_seconds: PositiveFloat = Field(
+        default=90 * _DAY, description="The longest that an upload may ask for."
+    )
 
     max_running_steps: PositiveInt = Field(
         default_factory=lambda: 8 * _CPUS, description="Steps that run at once; by default 8 for each CPU."
     )
-    max_queued_steps: NonNegativeInt = Field(default=256, description="Further steps that may wait for a turn or a build.")
-    max_queue_seconds: PositiveFloat = Field(default=300, description="How long a step may wait for its turn.")
-    heartbeat_seconds: PositiveFloat = Field(default=10, description="The quiet after which a stream gets a heartbeat.")
-    max_stall_seconds: PositiveFloat = Field(default=300, description="How long a client may leave its stream unread.")
+    max_queued_steps: NonNegativeInt = Field(
+        default=256, description="Further steps that may wait for a turn or a build."
+    )
+    max_queue_seconds: PositiveFloat = Field(
+        default=300, description="How long a step may wait for its turn."
+    )
+    heartbeat_seconds: PositiveFloat = Field(
+        default=10, description="The quiet after which a stream gets a heartbeat."
+    )
+    max_stall_seconds: PositiveFloat = Field(
+        default=300, description="How long a client may leave its stream unread."
+    )
 
     max_sessions: PositiveInt = Field(default=16, description="A tenant's open sessions.")
-    session_wait_seconds: PositiveFloat = Field(default=600, description="How long OpenSession waits for a free place.")
-    session_run_seconds: PositiveFloat = Field(default=900, description="The running time of all a session's steps.")
-    session_idle_seconds: PositiveFloat = Field(default=3600, description="The idle time after which a session expires.")
+    session_wait_seconds: PositiveFloat = Field(
+        default=600, description="How long OpenSession waits for a free place."
+    )
+    session_run_seconds: PositiveFloat = Field(
+        default=900, description="The running time of all a session's steps."
+    )
+    session_idle_seconds: PositiveFloat = Field(
+        default=3600, description="The idle time after which a session expires."
+    )
     advertise_address: str = Field(
-        "", description="Where other runners reach this one; by default the address that it listens on."
+        default="",
+        description="Where other runners reach this one; by default the address that it listens on.",
     )
 
     @model_validator(mode="after")
     def _defaults_within_maximums(self) -> Self:
-        for name in ("timeout_seconds", "memory_bytes", "cpus", "processes", "disk_bytes", "value_ttl_seconds"):
+        for name in (
+            "timeout_seconds",
+            "memory_bytes",
+            "cpus",
+            "processes",
+            "disk_bytes",
+            "value_ttl_seconds",
+        ):
             if getattr(self, name) > getattr(self, f"max_{name}"):
-                raise ValueError(f"SEALRUN_{name.upper()} is above SEALRUN_MAX_{name.upper()}; raise that too")
+                raise ValueError(
+                    f"SEALRUN_{name.upper()} is above SEALRUN_MAX_{name.upper()}; raise that too"
+                )
         return self

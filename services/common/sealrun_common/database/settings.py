@@ -8,18 +8,22 @@ from sealrun_common.settings import Settings
 
 
 class DatabaseSettings(Settings):
-    database_pool_size: PositiveInt = Field(8, description="The most connections that one service opens.")
-    database_connect_seconds: PositiveFloat = Field(
-        10, description="How long a call waits for a database connection."
+    database_pool_size: PositiveInt = Field(
+        default=8, description="The most connections that one service opens."
     )
-    database_query_seconds: PositiveFloat = Field(30, description="How long one SQL statement may take.")
+    database_connect_seconds: PositiveFloat = Field(
+        default=10, description="How long a call waits for a database connection."
+    )
+    database_query_seconds: PositiveFloat = Field(
+        default=30, description="How long one SQL statement may take."
+    )
     database_start_seconds: PositiveFloat = Field(
-        120, description="How long start-up waits for the embedded server, or for a migration."
+        default=120, description="How long start-up waits for the embedded server, or for a migration."
     )
     postgres_bin_dir: Path | None = Field(
-        None,
+        default=None,
         description="The folder of the embedded server's `postgres` and `initdb`; searched for if unset.",
     )
     postgres_user: str | None = Field(
-        None, description="The account that runs the embedded server when sealrun runs as root."
+        default=None, description="The account that runs the embedded server when sealrun runs as root."
     )

@@ -30,10 +30,10 @@ _log = logging.getLogger(__name__)
 
 class ImageCacheSettings(Settings):
     image_cache_bytes: PositiveInt = Field(
-        20 * GIB, description="Disk for unpacked images, past which unused ones are removed."
+        default=20 * GIB, description="Disk for unpacked images, past which unused ones are removed."
     )
     image_cache_idle: PositiveFloat = Field(
-        7 * 86400, description="Seconds after which an unused image is removed from a runner's disk."
+        default=7 * 86400, description="Seconds after which an unused image is removed from a runner's disk."
     )
 
 

@@ -51,6 +51,7 @@ class JobHeader(TypedDict):
     json_depth: int
     python_paths: list[str]
     node_paths: list[str]
+    file_inputs: list[str]  # The inputs that are files.
 
 
 @dataclass(slots=True)

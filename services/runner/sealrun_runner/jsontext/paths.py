@@ -13,6 +13,7 @@ Text = bytes | msgspec.Raw  # A Raw is a view into its parent's text, with no wh
 
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
+_DECODERS: dict[bytes, msgspec.json.Decoder[Any]] = {b"{": _OBJECT, b"[": _ARRAY}
 _INDEX = re.compile(r"[0-9]{1,18}")
 _FIRST = re.compile(rb"\s*(.)")
 
@@ -25,7 +26,7 @@ def first_character(text: Text) -> bytes:
 
 def members(text: Text) -> dict[str, Any] | list[Any] | None:
     """The texts of an object's or an array's members; None for any other value."""
-    decoder = {b"{": _OBJECT, b"[": _ARRAY}.get(first_character(text))
+    decoder = _DECODERS.get(first_character(text))
     if decoder is None:
         return None
     try:

@@ -15,7 +15,14 @@ _ANY_DEPTH = 400
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\ufeff]*[=+\-@＝＋－＠]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
-_TYPES = {b'"': "a string", b"[": "a list", b"{": "an object", b"n": "null", b"t": "a boolean", b"f": "a boolean"}
+_TYPES = {
+    b'"': "a string",
+    b"[": "a list",
+    b"{": "an object",
+    b"n": "null",
+    b"t": "a boolean",
+    b"f": "a boolean",
+}
 
 
 class WrongShape(ValueError):

@@ -43,7 +43,9 @@ def _spelled(text: Text, transform: Transform) -> Iterator[bytes]:
             yield from as_file(text, transform.extension)
 
 
-def apply(text: Text, transforms: Sequence[Transform], write: Callable[[bytes], object], limit: int) -> list[int]:
+def apply(
+    text: Text, transforms: Sequence[Transform], write: Callable[[bytes], object], limit: int
+) -> list[int]:
     """Write each transform's output after the last one's, and return where each ends."""
     selector, ends, size = Selector(), [], 0
     for transform in transforms:
@@ -60,7 +62,7 @@ def _main() -> dict[str, object]:
     order = json.load(sys.stdin)
     resource.setrlimit(resource.RLIMIT_DATA, (order["memory"], order["memory"]))
     transforms = [Transform(*each) for each in order["transforms"]]
-    text = msgspec.Raw(mmap.mmap(order["source"], 0, prot=mmap.PROT_READ))  # type: ignore[call-overload]
+    text = msgspec.Raw(mmap.mmap(order["source"], 0, prot=mmap.PROT_READ))
     try:
         with open(order["target"], "wb") as target:
             return {"ends": apply(text, transforms, target.write, order["limit"])}

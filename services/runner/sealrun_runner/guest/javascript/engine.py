@@ -39,7 +39,7 @@ class BufferBudget:
         table_pointer = P.from_address(self.address)
         # The virtual methods: two destructors, Allocate, AllocateUninitialized, Free and two more.
         self._table = (P * 7).from_buffer_copy((P * 7).from_address(table_pointer.value or 0))
-        self._real_allocate, self._real_free = v8.Allocate(self._table[2]), v8.Free(self._table[4])
+        self._real_allocate, self._real_free = v8.Allocate(self._table[2] or 0), v8.Free(self._table[4] or 0)
         allocate = v8.Allocate(self._allocate)  # Always zeroed, so no earlier step's bytes come back.
         self._methods = (allocate, allocate, v8.Free(self._free))
         self._table[2:5] = [ctypes.cast(method, P).value for method in self._methods]
@@ -167,8 +167,12 @@ class Factory:
         _open_handle_scope(isolate)
         for is_rehearsal in (True, False):
             context = Context(isolate)
-            modules = [part for path in preloaded for part in (context.text(path.encode()), context.load(path))]
-            if not context.call(context.load("isolate/boot.js"), context.number(0), context.number(0), *modules):
+            modules = [
+                part for path in preloaded for part in (context.text(path.encode()), context.load(path))
+            ]
+            if not context.call(
+                context.load("isolate/boot.js"), context.number(0), context.number(0), *modules
+            ):
                 raise RuntimeError("The isolate's runtime failed to load.")
             if is_rehearsal:
                 rehearse(context)

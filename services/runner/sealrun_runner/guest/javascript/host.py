@@ -148,7 +148,9 @@ class Host:
         """[algorithm, data, the key of an HMAC or else the empty string, whether it is one]."""
         name, data, key = self._bytes(request, 0).decode(), self._bytes(request, 1), self._bytes(request, 2)
         keyed = api.number(self._context.item(request, 3))
-        return self._context.buffer(hmac.digest(key, data, name) if keyed else hashlib.new(name, data).digest())
+        return self._context.buffer(
+            hmac.digest(key, data, name) if keyed else hashlib.new(name, data).digest()
+        )
 
     def _decode(self, request: Handle) -> Handle:
         """[bytes, label, fatal, final] gives text, and [0] becomes the count of bytes that are left over."""

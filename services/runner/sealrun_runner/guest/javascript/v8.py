@@ -9,6 +9,7 @@ import ctypes
 from ctypes import CFUNCTYPE, c_bool, c_char_p, c_double, c_int, c_size_t, c_uint32, c_void_p
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 VERSION = "14.4.258.23"
 FLAGS = "--single-threaded --no-wasm-async-compilation --no-rehash-snapshot"
@@ -68,11 +69,10 @@ Free = CFUNCTYPE(None, P, P, c_size_t)
 
 _CONTEXT = "NS_5LocalINS_7ContextEEE"
 _SERIALIZERS = (
-    "NS_31SerializeInternalFieldsCallbackENS_28SerializeContextDataCallbackE"
-    "NS_27SerializeAPIWrapperCallbackE"
+    "NS_31SerializeInternalFieldsCallbackENS_28SerializeContextDataCallbackENS_27SerializeAPIWrapperCallbackE"
 )
 # Our name: the symbol, its result, its arguments.
-_FUNCTIONS: dict[str, tuple[str, type | None, *tuple[type, ...]]] = {
+_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "version": ("mr_v8_version", c_char_p),
     "initialize": ("mr_init_v8", None, c_char_p, c_char_p),
     "platform": ("_ZN2v88internal2V818GetCurrentPlatformEv", P),
@@ -83,7 +83,13 @@ _FUNCTIONS: dict[str, tuple[str, type | None, *tuple[type, ...]]] = {
     "drop_tasks": ("_ZN2v88platform21NotifyIsolateShutdownEPNS_8PlatformEPNS_7IsolateE", None, P, P),
     "new_allocator": ("_ZN2v811ArrayBuffer9Allocator19NewDefaultAllocatorEv", P),
     "init_params": ("_ZN2v87Isolate12CreateParamsC1Ev", None, P),
-    "size_heap": ("_ZN2v819ResourceConstraints29ConfigureDefaultsFromHeapSizeEmm", None, P, c_size_t, c_size_t),
+    "size_heap": (
+        "_ZN2v819ResourceConstraints29ConfigureDefaultsFromHeapSizeEmm",
+        None,
+        P,
+        c_size_t,
+        c_size_t,
+    ),
     "init_creator": ("_ZN2v815SnapshotCreatorC1ERKNS_7Isolate12CreateParamsE", None, P, P),
     "creator_isolate": ("_ZN2v815SnapshotCreator10GetIsolateEv", P, P),
     "keep_context": (f"_ZN2v815SnapshotCreator17SetDefaultContextE{_CONTEXT}{_SERIALIZERS}", None, *[P] * 13),
@@ -166,5 +172,7 @@ def load(folder: Path) -> None:
         function.restype, function.argtypes = result, arguments
         setattr(api, name, function)
     if (found := api.version().decode()) != VERSION:
-        raise RuntimeError(f"This mini-racer has V8 {found}, not {VERSION}; install the one that sealrun pins.")
+        raise RuntimeError(
+            f"This mini-racer has V8 {found}, not {VERSION}; install the one that sealrun pins."
+        )
     api.initialize(FLAGS.encode(), bytes(folder / "icudtl.dat"))

@@ -37,6 +37,7 @@ def warm() -> None:
         "json_depth": 0,
         "python_paths": [],
         "node_paths": [],
+        "file_inputs": [],
     }
     job = wire.GuestJob(header, b"{}", [b"1"])
     for _ in range(16):  # Enough for the interpreter to specialize these functions.
@@ -121,7 +122,9 @@ class _Step:
 
         supplied: dict[str, object] = {"__file__": FILENAME}
         if job.header["dialect"] == "script":
-            os.environ.update(inputs.exportable(inputs.input_variables(job.inputs)))
+            os.environ.update(
+                inputs.exportable(inputs.input_variables(job.inputs, job.header["file_inputs"]))
+            )
             os.environ["STEP_INPUT"] = inputs.write_step_input(job.inputs)
             supplied["data"] = loads(job.inputs)
         else:

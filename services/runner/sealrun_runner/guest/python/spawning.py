@@ -24,7 +24,7 @@ _STARTERS = {
 
 
 class Heritage:
-    """What a worker gets. It is also an import hook, so that only a step that starts workers pays for them."""
+    """What a worker gets. As an import hook, it costs only a step that starts workers."""
 
     def __init__(self, code: CodeType, variables: dict[str, object], supplied: dict[str, object]) -> None:
         self._code, self._variables, self._supplied = code, variables, supplied

@@ -57,7 +57,7 @@ def _named_variables(job: wire.GuestJob, report_fd: int) -> dict[str, str]:
                 report_fd, wire.WARNING, {"reason": "SECRET_NOT_EXPORTED", "message": message, "line": line}
             )
     if len(job.inputs) <= _ALWAYS_SET_INPUT_BYTES or "INPUT_" in source:
-        variables |= input_variables(job.inputs, job.header.get("file_inputs"))
+        variables |= input_variables(job.inputs, job.header["file_inputs"])
     for name in [name for name, value in variables.items() if "\0" in value]:
         del variables[name]
         problem = _holds_nul(f"${name[:200]}")
