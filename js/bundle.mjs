@@ -1,17 +1,21 @@
-// Bundles each entry into one script that declares a single variable, for a bare V8 isolate.
+// Bundles each entry into one script that needs nothing but a bare V8 isolate.
 import { build } from "esbuild";
 
 const COMPILER = "../services/compiler/sealrun_compiler/vendor";
-const BUNDLES = [{ entry: "sucrase", folder: COMPILER, globalName: "sucrase" }];
+const GUEST = "../services/runner/sealrun_runner/guest/javascript/vendor";
+const BUNDLES = [
+  { entry: "sucrase", folder: COMPILER, format: "iife", globalName: "sucrase" },
+  ...["clone", "inspect", "streams", "url"].map((entry) => ({ entry, folder: GUEST, format: "cjs" })),
+];
 
-for (const { entry, folder, globalName } of BUNDLES) {
+for (const { entry, folder, ...options } of BUNDLES) {
   await build({
     entryPoints: [`entries/${entry}.js`],
     outfile: `${folder}/${entry}.js`,
-    globalName,
     bundle: true,
     minify: true,
-    format: "iife",
     legalComments: "eof",
+    logLevel: "error",
+    ...options,
   });
 }

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
-from pathlib import Path
 from socket import socket
 from typing import Any, Protocol
 
@@ -71,16 +70,8 @@ class HostCall(Protocol):
 class JailNetwork(Protocol):
     """One run's way out of the local jail."""
 
-    @property
-    def environment(self) -> Mapping[str, str]:
-        """Variables that the step needs for it, such as the place of its CA bundle."""
-
-    @property
-    def files(self) -> Sequence[InputFile]:
-        """Files that the step needs for it."""
-
     def serve(self, listeners: Sequence[socket]) -> AbstractAsyncContextManager[None]:
-        """Serve, and in the end close, the sockets that `guest.network.prepare` opened in the jail."""
+        """Serve the sockets that `guest.network.prepare` opened in the jail."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,9 +91,8 @@ class Job:
     image: ImageLayout = DEFAULT_IMAGE
     files: Sequence[InputFile] = ()
     file_inputs: Sequence[str] = ()  # The inputs that are files, whose `$INPUT_NAME` is a path.
-    # A folder on the runner's data disk whose content is the step's working folder, home and /tmp,
-    # and which keeps what the step leaves there. The backend owns its layout. None: fresh ones.
-    workspace: Path | None = None
+    preload: Sequence[str] = ()  # Those of the image's heavy modules that the code imports.
+    session: str | None = None  # Its steps share their working folder, home and /tmp.
     collect_path: str | None = None  # A further file to return, from any path in the sandbox.
     host_calls: Mapping[str, HostCall] = field(default_factory=dict)
     network: JailNetwork | None = None  # None: only the step's own loopback.
@@ -193,3 +183,6 @@ class Backend(Protocol):
 
         The step's own faults are an `Ending` or `StepFailed`; the backend's are a `ServiceError`.
         """
+
+    async def end_session(self, session: str) -> None:
+        """Delete what the session's steps left. None of them is running."""

@@ -27,6 +27,16 @@ def disk_full() -> ResourceExhausted:
     return ResourceExhausted("DISK_FULL", "The runner's data disk is full.", retry_after=60)
 
 
+@contextlib.contextmanager
+def full_disk_explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise disk_full() from None
+        raise
+
+
 class Spool:
     def __init__(self, folder: Path) -> None:
         self.size = 0
@@ -51,13 +61,9 @@ class Spool:
 
     @staticmethod
     def _write_all(file: BinaryIO, data: bytes | bytearray) -> None:
-        try:
+        with full_disk_explained():
             file.write(data)
             file.flush()
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise disk_full() from None
-            raise
 
     def file(self) -> BinaryIO:
         """The content as a file, such as for another process."""

@@ -78,6 +78,7 @@ def _layout(image: Image, groups: Sequence[Sequence[Layer]], trees: Sequence[_Tr
             for layer in top_first
         ),
         preload=tuple(image.preload),
+        copy=uuid.uuid4().hex,
     )
 
 

@@ -27,6 +27,12 @@ class ImageLayout:
     bin_paths: tuple[str, ...] = ()  # Put before the usual PATH.
     environment: Mapping[str, str] = field(default_factory=dict)
     preload: tuple[str, ...] = ()  # Heavy Python modules that a template may import ahead of time.
+    copy: str = ""  # Tells one unpacking from another, of another tenant or after an eviction.
+
+    @property
+    def key(self) -> str:
+        """What is mounted from layouts with one key is the same, and one tenant's."""
+        return self.id + self.copy
 
 
 DEFAULT_IMAGE = ImageLayout(DEFAULT_IMAGE_ID)

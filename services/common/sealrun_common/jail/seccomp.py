@@ -141,10 +141,11 @@ def compile_filter(variant: Seccomp, machine: str = platform.machine()) -> bytes
         *_if_any(_IF_AT_LEAST, (_X32_BIT,), denied),
         *answer(_ALWAYS_DENIED, denied),
         *answer(_CLONE3, missing),  # Its flags are behind a pointer, where a filter can't look.
-        *_by_argument(_CLONE[column], _FIRST_ARGUMENT, _IF_ANY_BIT, (_NEW_NAMESPACE_FLAGS,), denied),
         *_by_argument(_IOCTL[column], _SECOND_ARGUMENT, _IF_EQUAL, _TERMINAL_INJECTION, denied),
         *_by_argument(_SOCKET[column], _FIRST_ARGUMENT, _IF_EQUAL, _SOCKET_FAMILIES, _ALLOW, denied),
     ]
+    if variant is not Seccomp.TEMPLATE:
+        program += _by_argument(_CLONE[column], _FIRST_ARGUMENT, _IF_ANY_BIT, (_NEW_NAMESPACE_FLAGS,), denied)
     if variant is Seccomp.INSTALLER:
         program += [*answer(_NAMESPACES, denied), *answer(_CHOWN, _ERRNO | 0)]
     elif variant is not Seccomp.TEMPLATE:

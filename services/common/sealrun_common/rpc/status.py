@@ -1,12 +1,10 @@
 """The one table between our errors and `google.rpc.Status`."""
 
-import logging
-import traceback
-
 import grpc
 from google.rpc import error_details_pb2, status_pb2
 
 from sealrun_common.errors import ServiceError, Unavailable, Violation
+from sealrun_common.tasks import log_failure
 
 DOMAIN = "sealrun"
 DETAILS_KEY = "grpc-status-details-bin"
@@ -18,7 +16,6 @@ _DESCRIPTION_BYTES = 200
 _VIOLATION_BYTES = 3200
 
 _KINDS = {kind.code: kind for kind in ServiceError.__subclasses__()}
-_log = logging.getLogger(__name__)
 
 
 def _cut(text: str, size: int) -> str:
@@ -29,9 +26,7 @@ def _cut(text: str, size: int) -> str:
 def as_service_error(error: Exception, method: str) -> ServiceError:
     if isinstance(error, ServiceError):
         return error
-    # An exception's own text could quote a value, so only its type and frames are logged.
-    frames = "".join(traceback.format_tb(error.__traceback__))
-    _log.error("%s failed with %s\n%s", method, type(error).__qualname__, frames)
+    log_failure(method, error)
     if isinstance(error, ExceptionGroup):
         return as_service_error(error.exceptions[0], method)
     return ServiceError("INTERNAL", f"The server failed with {type(error).__name__}; its log has the place.")

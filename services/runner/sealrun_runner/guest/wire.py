@@ -44,7 +44,7 @@ class JobHeader(TypedDict):
     written: str
     values: list[ValueHeader]
     secrets: dict[str, str]
-    environment: dict[str, str]  # The process's whole environment, apart from inputs and `secrets`.
+    environment: dict[str, str]  # To add to the sandbox's own.
     time_zone: str
     memory_bytes: int
     result_bytes: int

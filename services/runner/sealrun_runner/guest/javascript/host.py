@@ -66,7 +66,6 @@ class Host:
             self._digest,
             self._decode,
             self._encode,
-            self._peek,
         )
 
     def give(self, texts: list[bytes]) -> None:
@@ -165,12 +164,3 @@ class Host:
 
     def _encode(self, text: Handle) -> Handle:
         return self._context.buffer(self._context.bytes_of(text))
-
-    def _peek(self, request: Handle) -> Handle | None:
-        """[promise] gives its state, and becomes [its value]."""
-        promise = self._context.item(request, 0)
-        if not api.is_promise(promise):
-            return None
-        if state := api.promise_state(promise):
-            self._context.put(request, 0, api.promise_result(promise))
-        return self._context.number(state)

@@ -154,9 +154,6 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     ),
     "buffer_data": ("_ZNK2v811ArrayBuffer4DataEv", P, P),
     "buffer_length": ("_ZNK2v811ArrayBuffer10ByteLengthEv", c_size_t, P),
-    "promise_state": ("_ZN2v87Promise5StateEv", c_int, P),
-    "promise_result": ("_ZN2v87Promise6ResultEv", P, P),
-    "is_promise": ("_ZNK2v85Value9IsPromiseEv", c_bool, P),
 }
 
 api = SimpleNamespace()

@@ -2,7 +2,7 @@
 const { defineProperty } = require("../shared/builtins.js");
 
 const FILES = {
-  "./url.js": ["URL", "URLSearchParams"],
+  "../vendor/url.js": ["URL", "URLSearchParams"],
   "./encoding.js": ["TextEncoder", "TextDecoder", "atob", "btoa"],
   "./exception.js": ["DOMException"],
   "./events.js": ["Event", "EventTarget", "AbortController", "AbortSignal"],
@@ -22,12 +22,24 @@ function define(name, value) {
   return value;
 }
 
+let loading = false;
+
+function load(name, file) {
+  if (loading) return undefined; // A polyfill is looking for the very thing that it supplies.
+  loading = true;
+  try {
+    return define(name, require(file)[name]);
+  } finally {
+    loading = false;
+  }
+}
+
 function install(ready) {
   for (const [name, value] of Object.entries(ready)) define(name, value);
   for (const [file, names] of Object.entries(FILES)) {
     for (const name of names) {
       defineProperty(globalThis, name, {
-        get: () => define(name, require(file)[name]),
+        get: () => load(name, file),
         set: (value) => define(name, value),
         configurable: true,
       });

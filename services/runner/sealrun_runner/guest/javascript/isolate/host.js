@@ -15,7 +15,6 @@ const operation = (number) => (argument) => {
 };
 
 const send = operation(4);
-const peek = operation(12);
 
 module.exports = {
   nextText: operation(0),
@@ -31,10 +30,6 @@ module.exports = {
   digest: operation(9),
   decode: operation(10),
   encode: operation(11),
-  peek(promise) {
-    const request = [promise];
-    return { state: peek(request), value: request[0] };
-  },
 
   // The worker comes through this door once, in each new isolate, before there is a step.
   open({ onConnect, onRejection, run }) {

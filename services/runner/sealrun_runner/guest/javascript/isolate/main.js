@@ -19,7 +19,6 @@ const platform = {
 let secrets;
 
 errors.install();
-builtins.platform.peekPromise = host.peek;
 globals.install({
   ...loop.timers,
   console: createConsole(

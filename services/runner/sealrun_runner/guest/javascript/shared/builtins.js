@@ -7,7 +7,7 @@ const TypedArray = Object.getPrototypeOf(Uint8Array);
 
 module.exports = {
   // What only the isolate or Node can tell; each fills in its own.
-  platform: { peekPromise: undefined, inspectForeign: undefined, startedAt: 0 },
+  platform: { util: undefined, startedAt: 0 },
 
   unbind,
   apply: Reflect.apply,

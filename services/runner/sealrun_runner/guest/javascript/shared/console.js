@@ -14,13 +14,13 @@ function createConsole(write, secrets) {
 
   function format(values) {
     if (values.length > 1 && typeof values[0] === "string" && indexOf(values[0], "%") >= 0) {
-      return lazy().format(values, secrets(), indent);
+      return lazy().format(values, secrets());
     }
     let text = "";
     for (let i = 0; i < values.length; i++) {
       const value = values[i];
       const isSimple = typeof value === "string" || (typeof value === "number" && value !== 0);
-      text += (i ? " " : "") + (isSimple ? value : lazy().inspect(value, undefined, indent));
+      text += (i ? " " : "") + (isSimple ? value : lazy().inspect(value));
     }
     return text;
   }
@@ -45,7 +45,7 @@ function createConsole(write, secrets) {
     dirxml: printer(false),
     warn: printer(true),
     error: printer(true),
-    dir: (value, options) => print(false, lazy().inspect(value, options, indent)),
+    dir: (value, options) => print(false, lazy().inspect(value, options)),
     table(rows, columns) {
       if (typeof rows !== "object" || rows === null) print(false, format([rows]));
       else print(false, require("./table.js").table(rows, columns).join(`\n${indent}`));

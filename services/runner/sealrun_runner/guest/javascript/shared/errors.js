@@ -22,7 +22,7 @@ function replaceAll(text, from, to) {
 
 // V8 quotes code in its messages. Put what the author wrote in place of the compiler's names.
 function asWritten(text) {
-  if (indexOf(text, "__sealrun_") < 0) return text;
+  if (indexOf(text, "__s") < 0) return text;
   const values = [...program.values].sort((a, b) => b.identifier.length - a.identifier.length);
   for (const { identifier, written } of values) text = replaceAll(text, identifier, written);
   return replaceAll(replaceAll(text, "__sealrun_import", "import"), "__sealrun_meta", "import.meta");
@@ -51,7 +51,7 @@ function prepareStackTrace(error, sites) {
       position ??= { line, column };
       const name = site.getFunctionName();
       const place = `${STEP_FILE}:${line}:${column}`;
-      frames += name && indexOf(name, "__sealrun_") < 0 ? `\n    at ${name} (${place})` : `\n    at ${place}`;
+      frames += name && indexOf(name, "__sealrun_") < 0 ? `\n    at ${asWritten(name)} (${place})` : `\n    at ${place}`;
     } else if (file && showsFile(file)) frames += `\n    at ${site}`;
   }
   weakSet(positions, error, { position, frames });
@@ -61,7 +61,6 @@ function prepareStackTrace(error, sites) {
 // `shows(file)` says which frames outside the step's own code belong in a trace.
 function install(shows) {
   if (shows) showsFile = shows;
-  Error.stackTraceLimit = TRACE_LENGTH;
   Object.defineProperty(Error, "prepareStackTrace", { value: prepareStackTrace, writable: true, configurable: true });
 }
 

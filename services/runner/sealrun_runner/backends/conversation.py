@@ -1,0 +1,197 @@
+"""The runner's side of the frames in `guest.wire`, on any backend. It trusts nothing that a guest sends."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+from sealrun_common.settings import MIB
+from sealrun_runner.guest import wire
+from sealrun_runner.job import Content, Fault, HostCallError, Job, Sink, StepFailed
+
+_MAX_CALLS = 1000  # Waiting or running.
+_RUNNING_CALLS = 16
+_MAX_HELD_BYTES = 64 * MIB  # The bodies of those calls together.
+_PART_BYTES = MIB
+
+
+def job_header(job: Job) -> wire.JobHeader:
+    return {
+        "runtime": job.runtime,
+        "dialect": job.dialect,
+        "source": job.source,
+        "written": job.written if job.runtime == "python" else "",
+        "values": [
+            {"identifier": v.identifier, "written": v.written, "line": v.line, "is_json": v.is_json}
+            for v in job.values
+        ],
+        "secrets": {name: value.reveal() for name, value in job.secrets.items()},
+        "environment": {**{name: v.reveal() for name, v in job.environment.items()}, "TZ": job.time_zone},
+        "time_zone": job.time_zone,
+        "memory_bytes": job.limits.memory_bytes,
+        "result_bytes": job.limits.result_bytes,
+        "json_depth": job.limits.json_depth,
+        "python_paths": list(job.image.python_paths),
+        "node_paths": list(job.image.node_paths),
+        "file_inputs": list(job.file_inputs),
+    }
+
+
+def job_parts(job: Job) -> list[Content]:
+    """The job's frames. What is in hand is joined, so that a usual job is one write."""
+    parts: list[Content] = []
+    ready = [wire.frame(wire.JOB, json.dumps(job_header(job)).encode())]
+    for content in (job.inputs, *(value.content for value in job.values)):
+        if isinstance(content, bytes):
+            ready += (wire.HEADER.pack(wire.LAST, len(content)), content)
+        else:
+            parts += (b"".join(ready), _framed(content))
+            ready = [wire.frame(wire.LAST, b"")]
+    return [*parts, b"".join(ready)]
+
+
+def _framed(content: Callable[[], AsyncIterator[bytes]]) -> Content:
+    async def frames() -> AsyncIterator[bytes]:
+        async for chunk in content():
+            yield wire.frame(wire.PART, chunk)
+
+    return frames
+
+
+def _broken(problem: str) -> StepFailed:
+    return StepFailed(Fault("CHANNEL_BROKEN", f"The step wrote {problem} to its result channel."))
+
+
+def _record(payload: bytes) -> dict[str, Any]:
+    try:
+        fields = json.loads(payload.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise _broken("a malformed record")
+    return fields
+
+
+def fault_from(fields: dict[str, Any]) -> Fault:
+    def text(name: str) -> str:
+        return value if isinstance(value := fields.get(name), str) else ""
+
+    def number(name: str) -> int:
+        return value if isinstance(value := fields.get(name), int) and 0 < value < 2**31 else 0
+
+    return Fault(
+        text("reason"), text("message"), text("type"), number("line"), number("column"), text("stack")
+    )
+
+
+class Conversation:
+    """One step's. `send` writes whole frames to the guest; `close` must follow."""
+
+    def __init__(self, job: Job, sink: Sink, send: Callable[[bytes], Awaitable[None]]) -> None:
+        self._job, self._sink, self._send = job, sink, send
+        self._unread = bytearray()
+        self._body = bytearray()
+        self._held = 0
+        self._calls: dict[int, asyncio.Task[None]] = {}
+        self._turns: tuple[asyncio.Semaphore, asyncio.Lock] | None = None
+        self._answering: int | None = None
+        self.error: Fault | None = None
+        self.done: dict[str, Any] | None = None
+        self.is_tidy = True  # Whether both directions stand between frames, so the channel could go on.
+
+    async def feed(self, data: bytes) -> None:
+        unread = self._unread
+        unread += data
+        while len(unread) >= wire.HEADER.size and self.done is None:
+            kind, size = wire.HEADER.unpack_from(unread)
+            if size > wire.MAX_REPORT_PAYLOAD:
+                raise _broken("something other than a frame")
+            if len(unread) < (end := wire.HEADER.size + size):
+                return
+            payload = bytes(unread[wire.HEADER.size : end])
+            del unread[:end]
+            await self._handle(kind, payload)
+
+    async def _handle(self, kind: bytes, payload: bytes) -> None:
+        match kind:
+            case wire.RESULT:
+                await self._sink.result(payload)
+            case wire.DONE:
+                self.done = _record(payload)
+            case wire.STDOUT:
+                await self._sink.stdout(payload)
+            case wire.STDERR:
+                await self._sink.stderr(payload)
+            case wire.WARNING:
+                self._sink.warn(fault_from(_record(payload)))
+            case wire.ERROR:
+                self.error = self.error or fault_from(_record(payload))
+            case wire.PART:
+                self._hold(payload)
+            case wire.CALL:
+                self._begin_call(_record(payload))
+            case wire.ABORT:
+                number = _record(payload).get("id")
+                if isinstance(number, int) and number in self._calls and number != self._answering:
+                    self._calls[number].cancel()
+            case _:
+                raise _broken("an unknown frame")
+
+    def _hold(self, part: bytes) -> None:
+        self._body += part
+        if self._held + len(self._body) > _MAX_HELD_BYTES:
+            message = f"The step's unfinished requests hold more than {_MAX_HELD_BYTES // MIB} MiB."
+            raise StepFailed(Fault("REQUESTS_TOO_LARGE", message))
+
+    def _begin_call(self, fields: dict[str, Any]) -> None:
+        number, method, arguments = fields.get("id"), fields.get("method"), fields.get("arguments")
+        if not (isinstance(number, int) and isinstance(arguments, dict)) or number in self._calls:
+            raise _broken("a malformed call")
+        if len(self._calls) >= _MAX_CALLS:
+            raise StepFailed(Fault("TOO_MANY_REQUESTS", f"The step has over {_MAX_CALLS:,} requests open."))
+        body, self._body = bytes(self._body), bytearray()
+        size = len(body) + len(str(arguments))
+        self._held += size
+        self._hold(b"")
+
+        def forget(_: object) -> None:
+            self._held -= size
+            del self._calls[number]
+
+        task = self._calls[number] = asyncio.create_task(self._call(number, str(method), arguments, body))
+        task.add_done_callback(forget)
+
+    async def _call(self, number: int, method: str, arguments: dict[str, Any], body: bytes) -> None:
+        running, writing = self._turns = self._turns or (asyncio.Semaphore(_RUNNING_CALLS), asyncio.Lock())
+        async with running:
+            answer, reply = await self._answer(method, arguments, body)
+            async with writing:
+                self._answering = number
+                try:
+                    for start in range(0, len(reply), _PART_BYTES):
+                        await self._send(wire.frame(wire.PART, reply[start : start + _PART_BYTES]))
+                    await self._send(wire.frame(wire.ANSWER, json.dumps({"id": number, **answer}).encode()))
+                except OSError:  # The step has ended.
+                    self.is_tidy = False
+                finally:
+                    self._answering = None
+
+    async def _answer(
+        self, method: str, arguments: dict[str, Any], body: bytes
+    ) -> tuple[dict[str, Any], bytes]:
+        try:
+            if (serve := self._job.host_calls.get(method)) is None:
+                raise HostCallError("Error", f"{method[:50]} isn't available to this step.")
+            result, reply = await serve(arguments, body)
+        except HostCallError as error:
+            return {"error": {"name": error.name, "message": error.message}}, b""
+        except Exception as error:  # The step must not wait for ever, nor see what the text may quote.
+            return {"error": {"name": "Error", "message": f"{method} failed: {type(error).__name__}"}}, b""
+        return {"result": result}, reply
+
+    async def close(self) -> None:
+        self.is_tidy &= self._answering is None and not self._unread and not self._body
+        if calls := list(self._calls.values()):
+            for task in calls:
+                task.cancel()
+            await asyncio.wait(calls)

@@ -1,0 +1,150 @@
+"""The runner's handle on a cell: one set of namespaces, folders and limits, which is used once."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import signal
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from sealrun_common.errors import Unavailable
+from sealrun_common.jail.trees import remove_tree
+from sealrun_common.jail.user import host_user
+from sealrun_runner.backends.local.descriptors import readable
+from sealrun_runner.backends.local.template import JailHost, Template
+from sealrun_runner.guest.cell import orders
+from sealrun_runner.job import Runtime
+
+_READY_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class CellKind:
+    """All that is fixed before a cell has a step."""
+
+    runtime: Runtime
+    memory_bytes: int
+    cpus: int
+    processes: int
+    disk_bytes: int
+    workspace: str | None = None  # A session's folder.
+
+
+def cell_failed(problem: str) -> Unavailable:
+    message = f"A sandbox couldn't be made, so the step didn't start: {problem}."
+    return Unavailable("SANDBOX_UNAVAILABLE", message, retry_after=1)
+
+
+class Cell:
+    def __init__(self, host: JailHost, kind: CellKind, scratch: Path) -> None:
+        """Blocks briefly. `discard` must follow."""
+        self.kind, self._host = kind, host
+        self.folder = scratch / secrets.token_hex(8)
+        self.network: list[socket.socket] = []
+        self.steps = 0
+        self._first_process: int | None = None  # A pidfd.
+        self._ours, self._theirs = contextlib.ExitStack(), contextlib.ExitStack()
+        self._handed: list[int] = []
+        self.cgroup = host.cgroups.create(
+            memory_bytes=kind.memory_bytes, processes=kind.processes, cpus=kind.cpus
+        )
+        try:
+            self._open()
+        except BaseException:
+            self._theirs.close()
+            self.remove()
+            raise
+
+    def _open(self) -> None:
+        self.control = self._socket(socket.SOCK_SEQPACKET)
+        self.channel = self._socket(socket.SOCK_STREAM)
+        self.stdout, self.stderr = self._pipe(), self._pipe()
+        for path in self.cgroup.entrances:
+            self._hand(os.open(path, os.O_WRONLY))
+        if self.kind.runtime is not Runtime.ISOLATE:
+            host_user(self._host.settings).make_folder(self.folder)
+
+    def _hand(self, fd: int) -> None:
+        self._handed.append(fd)
+        self._theirs.callback(os.close, fd)
+
+    def _socket(self, kind: socket.SocketKind) -> socket.socket:
+        ours, theirs = socket.socketpair(socket.AF_UNIX, kind)
+        self._ours.enter_context(ours).setblocking(False)
+        self._hand(theirs.detach())
+        return ours
+
+    def _pipe(self) -> int:
+        ours, theirs = os.pipe()
+        self._ours.callback(os.close, ours)
+        self._hand(theirs)
+        os.set_blocking(ours, False)
+        if os.geteuid() == 0:  # Or the step couldn't open /dev/stdout.
+            user = host_user(self._host.settings)
+            os.fchown(theirs, user.uid, user.gid)
+        return ours
+
+    async def start(self, template: Template) -> None:
+        kind, cgroups = self.kind, self._host.cgroups
+        order: orders.CellOrder = {
+            "runtime": kind.runtime,
+            "folder": self.folder.name,
+            "workspace": kind.workspace or self.folder.name,
+            "memory_bytes": kind.memory_bytes,
+            "cpus": kind.cpus,
+            "processes": kind.processes,
+            "disk_bytes": kind.disk_bytes,
+            "watch_memory": not cgroups.controls("memory"),
+            "pin_cpus": not cgroups.controls("cpu"),
+        }
+        try:
+            with self._theirs:
+                await template.order_cell(order, self._handed)
+            async with asyncio.timeout(_READY_SECONDS):
+                await readable(self.control.fileno())
+            fields, fds = orders.receive(self.control)
+        except OSError:  # A time-out is one too.
+            raise cell_failed("its template didn't answer") from None
+        for fd in fds[:1]:
+            self._first_process = fd
+            self._ours.callback(os.close, fd)
+        self.network = [self._ours.enter_context(socket.socket(fileno=fd)) for fd in fds[1:]]
+        if not fds:
+            raise cell_failed(fields["error"] if fields else "its template has gone")
+
+    @property
+    def alive(self) -> bool:
+        """Whether its process is still waiting for a job."""
+        try:
+            self.channel.recv(1, socket.MSG_PEEK)
+        except BlockingIOError:
+            return True
+        except OSError:
+            pass
+        return False
+
+    def stop(self) -> None:
+        """Have its first process kill the step, and report."""
+        with contextlib.suppress(OSError):
+            self.control.shutdown(socket.SHUT_WR)
+
+    def kill(self) -> None:
+        if self._first_process is not None:
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(self._first_process, signal.SIGKILL)
+
+    async def killed(self) -> None:
+        """The kernel ends pid 1 only after every other process in its namespace."""
+        self.kill()
+        if self._first_process is not None:
+            await readable(self._first_process)
+
+    def remove(self) -> None:
+        """Blocks. Only once it is killed."""
+        self._theirs.close()
+        self._ours.close()
+        self._first_process = None
+        self.cgroup.remove()
+        remove_tree(self.folder)

@@ -1,0 +1,203 @@
+"""One job in one cell, from its first byte to its ending."""
+
+import asyncio
+import contextlib
+import os
+import select
+import signal
+import time
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from typing import Any
+
+from sealrun_common.settings import MIB
+from sealrun_runner.backends.conversation import Conversation, fault_from, job_parts
+from sealrun_runner.backends.local.cell import Cell
+from sealrun_runner.backends.local.descriptors import readable, send_all, send_now
+from sealrun_runner.guest.cell import orders
+from sealrun_runner.job import Content, Ending, Fault, Job, Runtime, Sink, Stop
+
+_READ_BYTES = 256 * 1024
+_STOP_SECONDS = 2  # For a cell's first process to report, before it is killed as well.
+_READS_BETWEEN_YIELDS = 8
+
+
+async def _file_chunks(fd: int, size: int) -> AsyncIterator[bytes]:
+    for offset in range(0, size, MIB):
+        yield await asyncio.to_thread(os.pread, fd, min(MIB, size - offset), offset)
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"SIG{number}"
+
+
+class Running:
+    def __init__(self, cell: Cell, job: Job, sink: Sink) -> None:
+        self._cell, self._job, self._sink = cell, job, sink
+        self._conversation = Conversation(job, sink, lambda data: send_all(cell.channel, data))
+        self._report: dict[str, Any] | None = None  # The first process's last packet; empty if it died.
+        self._files: list[tuple[dict[str, Any], int]] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._timed_out = False
+        self._seconds = 0.0
+        self.reusable = False  # Only an isolate's worker ever is.
+
+    async def run(self) -> Ending:
+        sending, started = None, time.monotonic()
+        try:
+            self._timer = asyncio.get_running_loop().call_later(self._job.limits.timeout, self._time_out)
+            sending = self._send_job()
+            await self._listen(started)
+            if sending is not None and sending.done():
+                sending.result()
+            return await self._ending()
+        finally:
+            if self._timer is not None:
+                self._timer.cancel()
+            for _, fd in self._files:
+                os.close(fd)
+            if sending is not None and not sending.done():
+                self.reusable = False
+                sending.cancel()
+                await asyncio.wait([sending])
+            await self._conversation.close()
+            self.reusable &= self._conversation.is_tidy
+
+    def _time_out(self) -> None:
+        self._timed_out = True
+        self._cell.stop()
+        self._timer = asyncio.get_running_loop().call_later(_STOP_SECONDS, self._cell.kill)
+
+    def _send_job(self) -> asyncio.Task[None] | None:
+        """Returns the task that sends the rest, unless one write took it all."""
+        cell, limits = self._cell, self._job.limits
+        first, *others = job_parts(self._job)
+        assert isinstance(first, bytes)
+        watch: orders.WatchOrder = {
+            "output_files": limits.output_files,
+            "output_bytes": limits.output_bytes,
+            "collect_path": self._job.collect_path,
+        }
+        cell.steps += 1
+        rest = memoryview(b"")
+        with contextlib.suppress(ConnectionError):  # Its ending says why.
+            rest = send_now(cell.channel, first)
+        if cell.steps == 1:
+            with contextlib.suppress(ConnectionError):
+                orders.send(cell.control, watch)
+        return asyncio.create_task(self._send_rest([rest, *others])) if rest or others else None
+
+    async def _send_rest(self, parts: list[Content | memoryview]) -> None:
+        try:
+            for part in parts:
+                await send_all(self._cell.channel, part)
+        except ConnectionError:
+            pass
+        except Exception:  # A value couldn't be read.
+            self._cell.stop()
+            raise
+
+    async def _listen(self, started: float) -> None:
+        cell, conversation, sink = self._cell, self._conversation, self._sink
+        readers = {cell.channel.fileno(): conversation.feed}
+        if self._job.runtime is not Runtime.ISOLATE:
+            readers |= {cell.stdout: sink.stdout, cell.stderr: sink.stderr}
+        control, reads = cell.control.fileno(), 0
+        with select.epoll() as events:
+            for fd in (*readers, control):
+                events.register(fd, select.EPOLLIN)
+            while not self._worker_is_done():
+                if not (ready := events.poll(0)):
+                    if self._report is not None:  # Every writer has gone, so nothing more can come.
+                        return
+                    await readable(events.fileno())
+                for fd, _ in ready:
+                    if fd == control:
+                        if self._hear(started):
+                            events.unregister(fd)
+                    elif data := _read(fd):
+                        await readers[fd](data)
+                    else:
+                        events.unregister(fd)
+                if (reads := reads + 1) % _READS_BETWEEN_YIELDS == 0:
+                    await asyncio.sleep(0)
+        self._seconds = time.monotonic() - started
+
+    def _worker_is_done(self) -> bool:
+        return self._conversation.done is not None and self._job.runtime is Runtime.ISOLATE
+
+    def _hear(self, started: float) -> bool:
+        """Take one packet of the first process. Was it the last?"""
+        fields, fds = orders.receive(self._cell.control)
+        if fields and "file" in fields:
+            self._files += [(fields, fd) for fd in fds]
+            return False
+        self._report, self._seconds = fields or {}, time.monotonic() - started
+        if self._timer is not None:
+            self._timer.cancel()
+        return True
+
+    async def _ending(self) -> Ending:
+        if self._worker_is_done():
+            return self._worker_ending()
+        report, cell, error = self._report or {}, self._cell, self._conversation.error
+        if "status" not in report:
+            await cell.killed()
+        code = os.waitstatus_to_exitcode(report.get("status", signal.SIGKILL))
+        ending = Ending(
+            exit_code=code if code >= 0 else 128 - code,
+            signal=_signal_name(-code) if code < 0 else "",
+            error=error,
+            wall_seconds=self._seconds,
+            cpu_seconds=report.get("cpu_seconds", 0.0),
+            peak_memory_bytes=cell.cgroup.peak_memory_bytes() or report.get("peak_memory_bytes", 0),
+        )
+        if self._job.runtime is Runtime.ISOLATE:  # The worker's figures cover its earlier steps too.
+            lost = Fault("WORKER_CRASHED", f"The JavaScript engine crashed ({ending.signal or code}).")
+            ending = Ending(error=lost, wall_seconds=self._seconds)
+        if report.get("breach") == "memory" or cell.cgroup.out_of_memory():
+            return replace(ending, stop=Stop.OUT_OF_MEMORY, error=None)
+        if self._timed_out:
+            return replace(ending, stop=Stop.TIMED_OUT, error=None)
+        if report.get("breach") == "disk":
+            message = f"The step's files are over its disk limit of {self._job.limits.disk_bytes:,} bytes."
+            return replace(ending, error=Fault("DISK_LIMIT", message))
+        if "status" not in report:
+            return replace(ending, error=Fault("SANDBOX_LOST", "The step's sandbox was killed from outside."))
+        if "refusal" in report and error is None and not code:
+            return replace(ending, error=fault_from(report["refusal"]))
+        await self._hand_over_files(report)
+        return ending
+
+    def _worker_ending(self) -> Ending:
+        done = self._conversation.done or {}
+        seconds = done.get("cpu_seconds")
+        ending = Ending(
+            stop=Stop.OUT_OF_MEMORY if done.get("out_of_memory") else None,
+            error=self._conversation.error,
+            wall_seconds=self._seconds,
+            cpu_seconds=seconds if isinstance(seconds, float) and 0 <= seconds < 1e6 else 0.0,
+        )
+        breached = ending.stop or (ending.error and ending.error.reason == "OUT_OF_MEMORY")
+        self.reusable = not (breached or self._timed_out)
+        return ending
+
+    async def _hand_over_files(self, report: dict[str, Any]) -> None:
+        for warning in report.get("warnings", ()):
+            self._sink.warn(fault_from(warning))
+        for fields, fd in self._files:
+            chunks = _file_chunks(fd, fields["size"])
+            if fields["is_result"]:
+                await self._sink.result_file(chunks)
+            else:
+                await self._sink.file(fields["file"], fields["size"], chunks)
+
+
+def _read(fd: int) -> bytes:
+    try:
+        return os.read(fd, _READ_BYTES)
+    except ConnectionError:  # The guest ended with some of its job unread.
+        return b""

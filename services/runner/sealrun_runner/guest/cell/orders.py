@@ -1,0 +1,58 @@
+"""The messages between the runner and a template or a cell's first process. Each is one JSON packet."""
+
+import array
+import json
+import socket
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+SCRATCH = "/.scratch"  # The folders of all a template's cells. Each cell covers it.
+V8 = "/opt/sealrun/v8"
+
+_MAX_PACKET_BYTES = 64 * 1024
+_MAX_FDS = 16
+
+
+class TemplateOrder(TypedDict):
+    isolates: bool
+    python_paths: list[str]
+    preload: list[str]
+    seccomp: str  # The cells' filter, in hexadecimal.
+
+
+class CellOrder(TypedDict):
+    """Comes with descriptors: control, channel, stdout, stderr, then the cgroup's entrances."""
+
+    runtime: str
+    folder: str  # Below SCRATCH.
+    workspace: str  # Likewise: the folder that has the working folder, the home and /tmp.
+    memory_bytes: int
+    cpus: int
+    processes: int
+    disk_bytes: int
+    watch_memory: bool  # No cgroup does.
+    pin_cpus: bool  # No cgroup limits them.
+
+
+class WatchOrder(TypedDict):
+    """The step has begun."""
+
+    output_files: int
+    output_bytes: int
+    collect_path: str | None
+
+
+def send(channel: socket.socket, fields: Any, fds: Sequence[int] = ()) -> None:
+    rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", fds))] if fds else []
+    channel.sendmsg([json.dumps(fields).encode()], rights)
+
+
+def receive(channel: socket.socket) -> tuple[Any, list[int]]:
+    """The fields are None once the other side has gone."""
+    try:
+        data, rights, _, _ = channel.recvmsg(
+            _MAX_PACKET_BYTES, socket.CMSG_SPACE(4 * _MAX_FDS), socket.MSG_CMSG_CLOEXEC
+        )
+    except ConnectionError:
+        return None, []
+    return json.loads(data) if data else None, [fd for *_, each in rights for fd in array.array("i", each)]

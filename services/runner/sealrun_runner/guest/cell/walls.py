@@ -1,0 +1,76 @@
+"""What a cell's processes set up before there is a step."""
+
+import os
+import resource
+
+from .. import paths
+from . import kernel
+from .kernel import MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY, mount
+from .orders import SCRATCH, CellOrder
+
+SHARED_MEMORY = "/dev/shm"
+ON_DISK = (paths.WORK, paths.HOME, "/tmp", paths.OUT)
+IN_MEMORY = (SHARED_MEMORY, paths.PRIVATE)
+
+_UID, _GID = os.getuid(), os.getgid()
+_PRIVATE_BYTES = 32 * 1024 * 1024
+_MAX_OPEN_FILES = 4096
+
+
+def _write(path: str, text: str) -> None:
+    fd = os.open(path, os.O_WRONLY)
+    os.write(fd, text.encode())
+    os.close(fd)
+
+
+def _bind(folder: str, name: str, target: str) -> None:
+    source = f"{SCRATCH}/{folder}/{name}"
+    try:  # noqa: SIM105 (this runs for every step, and `suppress` is slower)
+        os.mkdir(source)
+    except FileExistsError:  # A session's.
+        pass
+    mount(source, target, flags=MS_BIND)
+
+
+def build(order: CellOrder) -> None:
+    """In pid 1: the cell's identity and mounts."""
+    _write("/proc/self/setgroups", "deny")
+    _write("/proc/self/uid_map", f"{_UID} {_UID} 1")
+    _write("/proc/self/gid_map", f"{_GID} {_GID} 1")
+    os.setsid()
+    safe = MS_NOSUID | MS_NODEV
+    if order["runtime"] != "isolate":  # An isolate's worker has nowhere to write.
+        for name, target in (("work", paths.WORK), ("home", paths.HOME), ("tmp", "/tmp")):
+            _bind(order["workspace"], name, target)
+        _bind(order["folder"], "out", paths.OUT)
+        _bind(order["folder"], "in", paths.INPUTS)
+        kernel.make_read_only(paths.INPUTS)
+        mount("tmpfs", paths.PRIVATE, "tmpfs", safe, f"size={_PRIVATE_BYTES},nr_inodes=1000")
+        mount("tmpfs", SHARED_MEMORY, "tmpfs", safe, f"size={order['memory_bytes']},nr_inodes=10000")
+    # The template's terminals and processes would be every cell's.
+    mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "newinstance,ptmxmode=0666,max=32")
+    mount("proc", "/proc", "proc", safe | MS_NOEXEC)
+    mount("tmpfs", SCRATCH, "tmpfs", safe | MS_RDONLY)
+    os.chdir(paths.WORK)
+
+
+def _limit(kind: int, wanted: int) -> None:
+    ceiling = resource.getrlimit(kind)[1]
+    limit = wanted if ceiling == resource.RLIM_INFINITY else min(wanted, ceiling)
+    resource.setrlimit(kind, (limit, limit))
+
+
+def confine(order: CellOrder, entrances: list[int], seccomp: kernel.Filter) -> None:
+    """In the step's process. Pid 1 stays outside its limits, and keeps what it needs to watch it."""
+    for fd in entrances:
+        os.write(fd, b"0")
+        os.close(fd)
+    _write("/proc/self/oom_score_adj", "1000")  # Short of memory, the host should lose a step first.
+    _limit(resource.RLIMIT_NPROC, order["processes"] + 1)  # Pid 1 counts too.
+    _limit(resource.RLIMIT_FSIZE, order["disk_bytes"] + 1)  # So that such a file is seen to be over.
+    _limit(resource.RLIMIT_NOFILE, _MAX_OPEN_FILES)
+    if order["pin_cpus"] and len(cpus := sorted(os.sched_getaffinity(0))) > order["cpus"]:
+        first = int.from_bytes(os.urandom(2))
+        os.sched_setaffinity(0, {cpus[(first + index) % len(cpus)] for index in range(order["cpus"])})
+    kernel.drop_capabilities()
+    seccomp.load()

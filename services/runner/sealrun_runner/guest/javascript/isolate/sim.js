@@ -1,0 +1,10 @@
+const { createSim, errorFrom } = require("../shared/sim.js");
+const loop = require("./loop.js");
+
+async function ask(method, values) {
+  const { error, body } = await loop.call(method, values, { asText: true }).answer;
+  if (error) throw errorFrom(error);
+  return body;
+}
+
+module.exports = { sim: createSim(ask, loop.warn) };

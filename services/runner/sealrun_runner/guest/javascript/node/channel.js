@@ -1,0 +1,42 @@
+// The frames of `wire.py`, on a blocking descriptor.
+"use strict";
+
+const { readSync, writeSync } = require("node:fs");
+
+const LARGEST_PAYLOAD = 1024 * 1024;
+const fd = Number(process.argv[2]);
+
+function read(size) {
+  const data = Buffer.allocUnsafe(size);
+  for (let at = 0, count; at < size; at += count) {
+    if ((count = readSync(fd, data, at, size - at, null)) === 0) process.exit(0); // The runner has gone.
+  }
+  return data;
+}
+
+// The next frame that isn't a part, and the parts before it.
+function receive() {
+  for (const parts = []; ; ) {
+    const head = read(5);
+    const payload = read(head.readUInt32BE(1));
+    if (head[0] !== "p".charCodeAt(0)) return { parts, payload };
+    parts.push(payload);
+  }
+}
+
+function nextText() {
+  const { parts, payload } = receive();
+  return (parts.length ? Buffer.concat([...parts, payload]) : payload).toString();
+}
+
+function send(kind, text) {
+  const data = Buffer.from(text);
+  for (let start = 0; start < data.length; start += LARGEST_PAYLOAD) {
+    const payload = data.subarray(start, start + LARGEST_PAYLOAD);
+    const frame = Buffer.concat([Buffer.from(`${kind}    `), payload]);
+    frame.writeUInt32BE(payload.length, 1);
+    for (let at = 0; at < frame.length; ) at += writeSync(fd, frame, at);
+  }
+}
+
+module.exports = { nextText, receive, send };

@@ -1,0 +1,75 @@
+// Runs one step on Node. The process starts ahead of the step, and waits for its job.
+"use strict";
+
+const { Script } = require("node:vm");
+const builtins = require("../shared/builtins.js");
+const { createConsole } = require("../shared/console.js");
+const errors = require("../shared/errors.js");
+const { createSim, errorFrom } = require("../shared/sim.js");
+const { Step } = require("../shared/step.js");
+const channel = require("./channel.js");
+const { createLoaders } = require("./modules.js");
+
+const FOLDER = process.cwd();
+const FILE = `${FOLDER}/${errors.STEP_FILE}`;
+const { exit, stderr, stdout } = process;
+const { setImmediate } = globalThis;
+
+const platform = {
+  send: channel.send,
+  toBase64: (bytes) => Buffer.from(bytes).toString("base64"),
+  compile(source) {
+    try {
+      return { value: new Script(source, { filename: errors.STEP_FILE, lineOffset: -1 }).runInThisContext() };
+    } catch (error) {
+      // Node tells the place only by quoting the line, with a caret below it.
+      const [, line = 0, indent = ""] = /^step\.js:(\d+)\n.*\n(\s*)/.exec(error.stack) ?? [];
+      return { error, line: +line, column: indent.length + 1 };
+    }
+  },
+};
+
+async function ask(method, values) {
+  channel.send("C", JSON.stringify({ id: 1, method, arguments: values }));
+  const { parts, payload } = channel.receive();
+  const { error } = JSON.parse(payload);
+  if (error) throw errorFrom(error);
+  return Buffer.concat(parts).toString();
+}
+
+function run(header) {
+  Object.assign(process.env, header.environment);
+  const step = new Step(header, platform);
+  const secrets = { ...header.secrets };
+  const { require, load } = createLoaders(FILE, header.node_paths);
+  Object.assign(console, createConsole((isError, text) => (isError ? stderr : stdout).write(text), () => secrets));
+  globalThis.sim = createSim(ask, step.warn);
+
+  const end = () => (step.failed ? exit(1) : exit());
+  process.on("uncaughtException", (error) => (step.throw("UNCAUGHT_EXCEPTION", error), end()));
+  process.on("unhandledRejection", (reason) => (step.throw("UNHANDLED_REJECTION", reason), end()));
+  process.on("beforeExit", () => (step.failAsStuck(), end()));
+
+  const module = { exports: {}, filename: FILE };
+  require.main = module;
+  const names = {
+    require,
+    module,
+    exports: module.exports,
+    __filename: FILE,
+    __dirname: FOLDER,
+    __sealrun_import: load,
+    __sealrun_meta: { url: `file://${FILE}`, filename: FILE, dirname: FOLDER, main: true },
+  };
+  // Rejections that nobody handles are reported before the next turn of the loop.
+  step.start(channel.nextText, names).then(() => setImmediate(() => (step.sendResult(), end())));
+}
+
+builtins.platform.util = require("node:util");
+errors.install((file) => file.includes("/node_modules/") || file.includes(`${FOLDER}/`));
+Error.stackTraceLimit = errors.TRACE_LENGTH;
+// Or output that is still queued would be lost on exit, and a kill would lose more.
+for (const stream of [stdout, stderr]) stream._handle?.setBlocking(true);
+process.argv.splice(1, Infinity, FILE);
+process.execArgv.length = 0;
+run(JSON.parse(channel.nextText()));
