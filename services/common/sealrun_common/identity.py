@@ -55,6 +55,7 @@ class Call:
     principal: Principal
     tenant: str
     deadline: float | None = None  # On `time.monotonic`'s clock.
+    token: Secret | None = None  # As presented, for passing the call on to another runner.
 
     def time_left(self, at_most: float) -> float:
         """The time-out for a call made on this one's behalf."""

@@ -7,6 +7,7 @@ from enum import StrEnum
 from socket import socket
 from typing import Any, Protocol
 
+from sealrun.builder.v1 import builder_pb2
 from sealrun_common.images.layout import DEFAULT_IMAGE, ImageLayout
 from sealrun_common.secret import Secret
 
@@ -75,6 +76,11 @@ class JailNetwork(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
+class RemoteImage:
+    message: builder_pb2.Image
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
     run_id: str
     tenant: str
@@ -96,6 +102,11 @@ class Job:
     collect_path: str | None = None  # A further file to return, from any path in the sandbox.
     host_calls: Mapping[str, HostCall] = field(default_factory=dict)
     network: JailNetwork | None = None  # None: only the step's own loopback.
+    # For a backend that enforces the network policy itself.
+    allow_hosts: Sequence[str] | None = None  # What all the policies come to. None: all public hosts.
+    deny_hosts: Sequence[str] = ()
+    has_seals: bool = False
+    remote_image: RemoteImage | None = None  # None: the provider's default image.
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,7 +187,10 @@ class Backend(Protocol):
 
     @property
     def checks(self) -> Sequence[Check]:
-        """What it proved at start-up. If a required check failed, `run` raises FailedPrecondition."""
+        """What it proved at start-up."""
+
+    def admit(self, job: Job) -> None:
+        """Raise FailedPrecondition if the job asks for what this backend can't enforce."""
 
     async def run(self, job: Job, sink: Sink) -> Ending:
         """Run the job in a fresh sandbox. However this ends, even cancelled, all its processes are gone.

@@ -31,10 +31,11 @@ def _method_handler(servicer: Servicer, method: MethodDescriptor, authenticate: 
         scheme, _, token = metadata.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not token.strip():
             raise Unauthenticated("TOKEN_MISSING", "Send the metadata `authorization: Bearer TOKEN`.")
-        principal = await authenticate(Secret(token.strip()))
+        presented = Secret(token.strip())
+        principal = await authenticate(presented)
         left: float | None = context.time_remaining()
         return rule.authorize(
-            principal, metadata.get(TENANT_KEY), None if left is None else time.monotonic() + left
+            principal, metadata.get(TENANT_KEY), None if left is None else time.monotonic() + left, presented
         )
 
     async def reply_once(request: Any, context: Context) -> Any:

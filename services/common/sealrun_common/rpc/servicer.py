@@ -17,6 +17,7 @@ from google.protobuf.descriptor import ServiceDescriptor
 
 from sealrun_common.errors import PermissionDenied
 from sealrun_common.identity import Call, Principal, Scope
+from sealrun_common.secret import Secret
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -28,13 +29,19 @@ class Rule:
     scopes: tuple[Scope, ...]
     needs_tenant: bool
 
-    def authorize(self, principal: Principal, named_tenant: str | None, deadline: float | None) -> Call:
+    def authorize(
+        self,
+        principal: Principal,
+        named_tenant: str | None,
+        deadline: float | None,
+        token: Secret | None = None,
+    ) -> Call:
         if self.scopes and not any(map(principal.has, self.scopes)):
             needed = " or ".join(f"`{scope}`" for scope in self.scopes)
             raise PermissionDenied("SCOPE_MISSING", f"This call needs a token with the scope {needed}.")
         if not self.needs_tenant and named_tenant is None:
-            return Call(principal, principal.tenant or "", deadline)
-        return Call(principal, principal.acting_tenant(named_tenant), deadline)
+            return Call(principal, principal.tenant or "", deadline, token)
+        return Call(principal, principal.acting_tenant(named_tenant), deadline, token)
 
 
 def requires(*any_of: Scope, needs_tenant: bool = True) -> Callable[[Handler], Handler]:

@@ -81,11 +81,14 @@ class LocalBackend:
         self._always_ready = frozenset((*kinds, worker_kind(isolate_limits.memory_bytes)))
         self.checks = await prove_isolation(self.run, self._host, process_limits, isolate_limits)
 
-    async def run(self, job: Job, sink: Sink) -> Ending:
+    def admit(self, job: Job) -> None:
         for check in self.checks:
             if check.required and not check.passed:
                 message = f"This server can't isolate steps. {check.detail} {check.remedy}"
                 raise FailedPrecondition("ISOLATION_UNAVAILABLE", message)
+
+    async def run(self, job: Job, sink: Sink) -> Ending:
+        self.admit(job)
         if job.runtime is Runtime.ISOLATE:
             return await self._isolates.run(job, sink)
         preload = tuple(job.preload) if job.runtime is Runtime.PYTHON else ()
