@@ -34,7 +34,7 @@ class _StatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Status.ValueTy
     STATUS_TIMED_OUT: _Status.ValueType  # 3
     STATUS_OUT_OF_MEMORY: _Status.ValueType  # 4
     STATUS_CANCELLED: _Status.ValueType  # 5
-    """The server stopped the step, as it does when its time to drain runs out."""
+    """CancelRun, CloseSession, a lost client or the end of a drain stopped the step."""
 
 class Status(_Status, metaclass=_StatusEnumTypeWrapper):
     """How a step ended."""
@@ -46,7 +46,7 @@ STATUS_FAILED: Status.ValueType  # 2
 STATUS_TIMED_OUT: Status.ValueType  # 3
 STATUS_OUT_OF_MEMORY: Status.ValueType  # 4
 STATUS_CANCELLED: Status.ValueType  # 5
-"""The server stopped the step, as it does when its time to drain runs out."""
+"""CancelRun, CloseSession, a lost client or the end of a drain stopped the step."""
 Global___Status: _TypeAlias = Status  # noqa: Y015
 
 @_typing.final

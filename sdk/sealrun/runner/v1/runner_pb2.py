@@ -28,7 +28,7 @@ from sealrun.runner.v1 import step_pb2 as sealrun_dot_runner_dot_v1_dot_step__pb
 from sealrun.type.v1 import code_pb2 as sealrun_dot_type_dot_v1_dot_code__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1esealrun/runner/v1/runner.proto\x12\x11sealrun.runner.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fsealrun/runner/v1/outcome.proto\x1a\x1csealrun/runner/v1/step.proto\x1a\x1asealrun/type/v1/code.proto\"7\n\x0e\x45xecuteRequest\x12%\n\x04step\x18\x01 \x01(\x0b\x32\x17.sealrun.runner.v1.Step\"\xa0\x02\n\x0f\x45xecuteResponse\x12-\n\x07started\x18\x01 \x01(\x0b\x32\x1a.sealrun.runner.v1.StartedH\x00\x12\x10\n\x06stdout\x18\x02 \x01(\tH\x00\x12\x10\n\x06stderr\x18\x03 \x01(\tH\x00\x12\x16\n\x0cresult_chunk\x18\x04 \x01(\x0cH\x00\x12\x1d\n\x13masked_result_chunk\x18\x05 \x01(\x0cH\x00\x12-\n\x07outcome\x18\x06 \x01(\x0b\x32\x1a.sealrun.runner.v1.OutcomeH\x00\x12\x31\n\theartbeat\x18\x07 \x01(\x0b\x32\x1c.sealrun.runner.v1.HeartbeatH\x00\x12\x18\n\x0e\x62uild_progress\x18\x08 \x01(\tH\x00\x42\x07\n\x05\x65vent\"\x19\n\x07Started\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x0b\n\tHeartbeat\"3\n\nRunRequest\x12%\n\x04step\x18\x01 \x01(\x0b\x32\x17.sealrun.runner.v1.Step\"Z\n\x0bRunResponse\x12+\n\x07outcome\x18\x01 \x01(\x0b\x32\x1a.sealrun.runner.v1.Outcome\x12\x0e\n\x06stdout\x18\x02 \x01(\t\x12\x0e\n\x06stderr\x18\x03 \x01(\t\"\x82\x01\n\x12OpenSessionRequest\x12+\n\x08language\x18\x01 \x01(\x0e\x32\x19.sealrun.type.v1.Language\x12\x0f\n\x07sandbox\x18\x02 \x01(\t\x12\x14\n\x0c\x64\x65pendencies\x18\x03 \x03(\t\x12\x18\n\x10wait_for_sandbox\x18\x04 \x01(\x08\"&\n\x13OpenSessionResponse\x12\x0f\n\x07session\x18\x01 \x01(\t\"&\n\x13\x43loseSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"\x18\n\x16GetCapabilitiesRequest\"\x90\x03\n\x0c\x43\x61pabilities\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x35\n\tlanguages\x18\x02 \x03(\x0b\x32\".sealrun.runner.v1.LanguageSupport\x12,\n\x08\x62\x61\x63kends\x18\x03 \x03(\x0b\x32\x1a.sealrun.runner.v1.Backend\x12\x31\n\x0e\x64\x65\x66\x61ult_limits\x18\x04 \x01(\x0b\x32\x19.sealrun.runner.v1.Limits\x12-\n\nmax_limits\x18\x05 \x01(\x0b\x32\x19.sealrun.runner.v1.Limits\x12\x46\n\x0c\x66ixed_limits\x18\x06 \x03(\x0b\x32\x30.sealrun.runner.v1.Capabilities.FixedLimitsEntry\x12,\n\x08refusals\x18\x07 \x03(\x0b\x32\x1a.sealrun.runner.v1.Refusal\x1a\x32\n\x10\x46ixedLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"j\n\x0fLanguageSupport\x12+\n\x08language\x18\x01 \x01(\x0e\x32\x19.sealrun.type.v1.Language\x12*\n\x08\x64ialects\x18\x02 \x03(\x0e\x32\x18.sealrun.type.v1.Dialect\"?\n\x07\x42\x61\x63kend\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tavailable\x18\x02 \x01(\x08\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\"*\n\x07Refusal\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t2\xb6\x03\n\rRunnerService\x12R\n\x07\x45xecute\x12!.sealrun.runner.v1.ExecuteRequest\x1a\".sealrun.runner.v1.ExecuteResponse0\x01\x12\x44\n\x03Run\x12\x1d.sealrun.runner.v1.RunRequest\x1a\x1e.sealrun.runner.v1.RunResponse\x12\\\n\x0bOpenSession\x12%.sealrun.runner.v1.OpenSessionRequest\x1a&.sealrun.runner.v1.OpenSessionResponse\x12N\n\x0c\x43loseSession\x12&.sealrun.runner.v1.CloseSessionRequest\x1a\x16.google.protobuf.Empty\x12]\n\x0fGetCapabilities\x12).sealrun.runner.v1.GetCapabilitiesRequest\x1a\x1f.sealrun.runner.v1.Capabilitiesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1esealrun/runner/v1/runner.proto\x12\x11sealrun.runner.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fsealrun/runner/v1/outcome.proto\x1a\x1csealrun/runner/v1/step.proto\x1a\x1asealrun/type/v1/code.proto\"K\n\x0e\x45xecuteRequest\x12%\n\x04step\x18\x01 \x01(\x0b\x32\x17.sealrun.runner.v1.Step\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"\xa0\x02\n\x0f\x45xecuteResponse\x12-\n\x07started\x18\x01 \x01(\x0b\x32\x1a.sealrun.runner.v1.StartedH\x00\x12\x10\n\x06stdout\x18\x02 \x01(\tH\x00\x12\x10\n\x06stderr\x18\x03 \x01(\tH\x00\x12\x16\n\x0cresult_chunk\x18\x04 \x01(\x0cH\x00\x12\x1d\n\x13masked_result_chunk\x18\x05 \x01(\x0cH\x00\x12-\n\x07outcome\x18\x06 \x01(\x0b\x32\x1a.sealrun.runner.v1.OutcomeH\x00\x12\x31\n\theartbeat\x18\x07 \x01(\x0b\x32\x1c.sealrun.runner.v1.HeartbeatH\x00\x12\x18\n\x0e\x62uild_progress\x18\x08 \x01(\tH\x00\x42\x07\n\x05\x65vent\"\x19\n\x07Started\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x0b\n\tHeartbeat\"G\n\nRunRequest\x12%\n\x04step\x18\x01 \x01(\x0b\x32\x17.sealrun.runner.v1.Step\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"Z\n\x0bRunResponse\x12+\n\x07outcome\x18\x01 \x01(\x0b\x32\x1a.sealrun.runner.v1.Outcome\x12\x0e\n\x06stdout\x18\x02 \x01(\t\x12\x0e\n\x06stderr\x18\x03 \x01(\t\"\x82\x01\n\x12OpenSessionRequest\x12+\n\x08language\x18\x01 \x01(\x0e\x32\x19.sealrun.type.v1.Language\x12\x0f\n\x07sandbox\x18\x02 \x01(\t\x12\x14\n\x0c\x64\x65pendencies\x18\x03 \x03(\t\x12\x18\n\x10wait_for_sandbox\x18\x04 \x01(\x08\"&\n\x13OpenSessionResponse\x12\x0f\n\x07session\x18\x01 \x01(\t\"&\n\x13\x43loseSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"\x18\n\x16GetCapabilitiesRequest\"\x90\x03\n\x0c\x43\x61pabilities\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x35\n\tlanguages\x18\x02 \x03(\x0b\x32\".sealrun.runner.v1.LanguageSupport\x12,\n\x08\x62\x61\x63kends\x18\x03 \x03(\x0b\x32\x1a.sealrun.runner.v1.Backend\x12\x31\n\x0e\x64\x65\x66\x61ult_limits\x18\x04 \x01(\x0b\x32\x19.sealrun.runner.v1.Limits\x12-\n\nmax_limits\x18\x05 \x01(\x0b\x32\x19.sealrun.runner.v1.Limits\x12\x46\n\x0c\x66ixed_limits\x18\x06 \x03(\x0b\x32\x30.sealrun.runner.v1.Capabilities.FixedLimitsEntry\x12,\n\x08refusals\x18\x07 \x03(\x0b\x32\x1a.sealrun.runner.v1.Refusal\x1a\x32\n\x10\x46ixedLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"j\n\x0fLanguageSupport\x12+\n\x08language\x18\x01 \x01(\x0e\x32\x19.sealrun.type.v1.Language\x12*\n\x08\x64ialects\x18\x02 \x03(\x0e\x32\x18.sealrun.type.v1.Dialect\"?\n\x07\x42\x61\x63kend\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tavailable\x18\x02 \x01(\x08\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\"*\n\x07Refusal\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t2\xb6\x03\n\rRunnerService\x12R\n\x07\x45xecute\x12!.sealrun.runner.v1.ExecuteRequest\x1a\".sealrun.runner.v1.ExecuteResponse0\x01\x12\x44\n\x03Run\x12\x1d.sealrun.runner.v1.RunRequest\x1a\x1e.sealrun.runner.v1.RunResponse\x12\\\n\x0bOpenSession\x12%.sealrun.runner.v1.OpenSessionRequest\x1a&.sealrun.runner.v1.OpenSessionResponse\x12N\n\x0c\x43loseSession\x12&.sealrun.runner.v1.CloseSessionRequest\x1a\x16.google.protobuf.Empty\x12]\n\x0fGetCapabilities\x12).sealrun.runner.v1.GetCapabilitiesRequest\x1a\x1f.sealrun.runner.v1.Capabilitiesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,35 +38,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CAPABILITIES_FIXEDLIMITSENTRY']._loaded_options = None
   _globals['_CAPABILITIES_FIXEDLIMITSENTRY']._serialized_options = b'8\001'
   _globals['_EXECUTEREQUEST']._serialized_start=173
-  _globals['_EXECUTEREQUEST']._serialized_end=228
-  _globals['_EXECUTERESPONSE']._serialized_start=231
-  _globals['_EXECUTERESPONSE']._serialized_end=519
-  _globals['_STARTED']._serialized_start=521
-  _globals['_STARTED']._serialized_end=546
-  _globals['_HEARTBEAT']._serialized_start=548
-  _globals['_HEARTBEAT']._serialized_end=559
-  _globals['_RUNREQUEST']._serialized_start=561
-  _globals['_RUNREQUEST']._serialized_end=612
-  _globals['_RUNRESPONSE']._serialized_start=614
-  _globals['_RUNRESPONSE']._serialized_end=704
-  _globals['_OPENSESSIONREQUEST']._serialized_start=707
-  _globals['_OPENSESSIONREQUEST']._serialized_end=837
-  _globals['_OPENSESSIONRESPONSE']._serialized_start=839
-  _globals['_OPENSESSIONRESPONSE']._serialized_end=877
-  _globals['_CLOSESESSIONREQUEST']._serialized_start=879
-  _globals['_CLOSESESSIONREQUEST']._serialized_end=917
-  _globals['_GETCAPABILITIESREQUEST']._serialized_start=919
-  _globals['_GETCAPABILITIESREQUEST']._serialized_end=943
-  _globals['_CAPABILITIES']._serialized_start=946
-  _globals['_CAPABILITIES']._serialized_end=1346
-  _globals['_CAPABILITIES_FIXEDLIMITSENTRY']._serialized_start=1296
-  _globals['_CAPABILITIES_FIXEDLIMITSENTRY']._serialized_end=1346
-  _globals['_LANGUAGESUPPORT']._serialized_start=1348
-  _globals['_LANGUAGESUPPORT']._serialized_end=1454
-  _globals['_BACKEND']._serialized_start=1456
-  _globals['_BACKEND']._serialized_end=1519
-  _globals['_REFUSAL']._serialized_start=1521
-  _globals['_REFUSAL']._serialized_end=1563
-  _globals['_RUNNERSERVICE']._serialized_start=1566
-  _globals['_RUNNERSERVICE']._serialized_end=2004
+  _globals['_EXECUTEREQUEST']._serialized_end=248
+  _globals['_EXECUTERESPONSE']._serialized_start=251
+  _globals['_EXECUTERESPONSE']._serialized_end=539
+  _globals['_STARTED']._serialized_start=541
+  _globals['_STARTED']._serialized_end=566
+  _globals['_HEARTBEAT']._serialized_start=568
+  _globals['_HEARTBEAT']._serialized_end=579
+  _globals['_RUNREQUEST']._serialized_start=581
+  _globals['_RUNREQUEST']._serialized_end=652
+  _globals['_RUNRESPONSE']._serialized_start=654
+  _globals['_RUNRESPONSE']._serialized_end=744
+  _globals['_OPENSESSIONREQUEST']._serialized_start=747
+  _globals['_OPENSESSIONREQUEST']._serialized_end=877
+  _globals['_OPENSESSIONRESPONSE']._serialized_start=879
+  _globals['_OPENSESSIONRESPONSE']._serialized_end=917
+  _globals['_CLOSESESSIONREQUEST']._serialized_start=919
+  _globals['_CLOSESESSIONREQUEST']._serialized_end=957
+  _globals['_GETCAPABILITIESREQUEST']._serialized_start=959
+  _globals['_GETCAPABILITIESREQUEST']._serialized_end=983
+  _globals['_CAPABILITIES']._serialized_start=986
+  _globals['_CAPABILITIES']._serialized_end=1386
+  _globals['_CAPABILITIES_FIXEDLIMITSENTRY']._serialized_start=1336
+  _globals['_CAPABILITIES_FIXEDLIMITSENTRY']._serialized_end=1386
+  _globals['_LANGUAGESUPPORT']._serialized_start=1388
+  _globals['_LANGUAGESUPPORT']._serialized_end=1494
+  _globals['_BACKEND']._serialized_start=1496
+  _globals['_BACKEND']._serialized_end=1559
+  _globals['_REFUSAL']._serialized_start=1561
+  _globals['_REFUSAL']._serialized_end=1603
+  _globals['_RUNNERSERVICE']._serialized_start=1606
+  _globals['_RUNNERSERVICE']._serialized_end=2044
 # @@protoc_insertion_point(module_scope)

@@ -28,6 +28,13 @@ class ExecuteRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     STEP_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """Makes the call safe to retry; at most 128 printable ASCII characters, and none by default. The
+    run then outlives its client. A retry, on any runner, gets all its events from the first, for an
+    hour after it ends by default. The same id with another step is INVALID_ARGUMENT; if the run's
+    runner died, FAILED_PRECONDITION with the reason OUTCOME_UNKNOWN.
+    """
     @_builtins.property
     def step(self) -> _step_pb2.Step:
         """Required."""
@@ -36,10 +43,11 @@ class ExecuteRequest(_message.Message):
         self,
         *,
         step: _step_pb2.Step | None = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request_id", b"request_id", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -149,6 +157,9 @@ class RunRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     STEP_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """As in ExecuteRequest, with which it shares its ids."""
     @_builtins.property
     def step(self) -> _step_pb2.Step:
         """Required."""
@@ -157,10 +168,11 @@ class RunRequest(_message.Message):
         self,
         *,
         step: _step_pb2.Step | None = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request_id", b"request_id", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

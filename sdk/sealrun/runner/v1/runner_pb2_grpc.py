@@ -29,7 +29,8 @@ if _version_not_supported:
 class RunnerServiceStub:
     """Runs steps. Whatever a step's code does wrong is an outcome; an error means a bad request or
     the server's own failure. A full queue is RESOURCE_EXHAUSTED with a `google.rpc.RetryInfo`.
-    Cancelling a call, or letting its deadline pass, kills the step and all that it started.
+    Cancelling a call, or letting its deadline pass, kills the step and all that it started, unless
+    the request has a `request_id`.
     """
 
     def __init__(self, channel):
@@ -68,7 +69,8 @@ class RunnerServiceStub:
 class RunnerServiceServicer:
     """Runs steps. Whatever a step's code does wrong is an outcome; an error means a bad request or
     the server's own failure. A full queue is RESOURCE_EXHAUSTED with a `google.rpc.RetryInfo`.
-    Cancelling a call, or letting its deadline pass, kills the step and all that it started.
+    Cancelling a call, or letting its deadline pass, kills the step and all that it started, unless
+    the request has a `request_id`.
     """
 
     def Execute(self, request, context):
@@ -146,7 +148,8 @@ def add_RunnerServiceServicer_to_server(servicer, server):
 class RunnerService:
     """Runs steps. Whatever a step's code does wrong is an outcome; an error means a bad request or
     the server's own failure. A full queue is RESOURCE_EXHAUSTED with a `google.rpc.RetryInfo`.
-    Cancelling a call, or letting its deadline pass, kills the step and all that it started.
+    Cancelling a call, or letting its deadline pass, kills the step and all that it started, unless
+    the request has a `request_id`.
     """
 
     @staticmethod

@@ -30,7 +30,8 @@ GRPC_VERSION: str
 class RunnerServiceStub:
     """Runs steps. Whatever a step's code does wrong is an outcome; an error means a bad request or
     the server's own failure. A full queue is RESOURCE_EXHAUSTED with a `google.rpc.RetryInfo`.
-    Cancelling a call, or letting its deadline pass, kills the step and all that it started.
+    Cancelling a call, or letting its deadline pass, kills the step and all that it started, unless
+    the request has a `request_id`.
     """
 
     @_typing.overload
@@ -54,7 +55,8 @@ class RunnerServiceStub:
 class RunnerServiceAsyncStub(RunnerServiceStub):
     """Runs steps. Whatever a step's code does wrong is an outcome; an error means a bad request or
     the server's own failure. A full queue is RESOURCE_EXHAUSTED with a `google.rpc.RetryInfo`.
-    Cancelling a call, or letting its deadline pass, kills the step and all that it started.
+    Cancelling a call, or letting its deadline pass, kills the step and all that it started, unless
+    the request has a `request_id`.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -74,7 +76,8 @@ class RunnerServiceAsyncStub(RunnerServiceStub):
 class RunnerServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs steps. Whatever a step's code does wrong is an outcome; an error means a bad request or
     the server's own failure. A full queue is RESOURCE_EXHAUSTED with a `google.rpc.RetryInfo`.
-    Cancelling a call, or letting its deadline pass, kills the step and all that it started.
+    Cancelling a call, or letting its deadline pass, kills the step and all that it started, unless
+    the request has a `request_id`.
     """
 
     @_abc_1.abstractmethod
