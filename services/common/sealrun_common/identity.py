@@ -16,10 +16,16 @@ TENANT_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
 class Scope(StrEnum):
     RUN = "run"
     READ = "read"
+    CALL_TOOLS = "tools.call"
+    WRITE_TOOLS = "tools.write"
     WRITE_SECRETS = "secrets.write"
     MANAGE_SANDBOXES = "sandboxes.manage"
-    ADMIN = "admin"  # Every scope but RUNNER.
+    ADMIN = "admin"  # Every scope but the services' own.
     RUNNER = "runner"  # A runner's own identity: the only one that can bind.
+    BUILDER = "builder"  # A builder's own identity: it reads tenants and records audit events.
+
+
+SERVICE_SCOPES = frozenset({Scope.RUNNER, Scope.BUILDER})
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,9 +33,15 @@ class Principal:
     token_id: str
     tenant: str | None  # None for a platform or service token, whose calls name their tenant.
     scopes: frozenset[str]
+    secrets: frozenset[str] | None = None  # None: all. A connection is listed as `connections/NAME`.
+    tools: frozenset[str] | None = None  # None: all.
+
+    @property
+    def is_platform_admin(self) -> bool:
+        return self.tenant is None and Scope.ADMIN in self.scopes
 
     def has(self, scope: Scope) -> bool:
-        return scope in self.scopes or (Scope.ADMIN in self.scopes and scope is not Scope.RUNNER)
+        return scope in self.scopes or (Scope.ADMIN in self.scopes and scope not in SERVICE_SCOPES)
 
     def acting_tenant(self, named: str | None) -> str:
         """The tenant of a call, given its `sealrun-tenant` metadata."""

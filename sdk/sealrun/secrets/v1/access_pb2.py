@@ -22,19 +22,71 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
+from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
+from google.protobuf import field_mask_pb2 as google_dot_protobuf_dot_field__mask__pb2
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fsealrun/secrets/v1/access.proto\x12\x12sealrun.secrets.v1\"\x14\n\x12GetIdentityRequest\"<\n\x08Identity\x12\x10\n\x08token_id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0e\n\x06scopes\x18\x03 \x03(\t2d\n\rAccessService\x12S\n\x0bGetIdentity\x12&.sealrun.secrets.v1.GetIdentityRequest\x1a\x1c.sealrun.secrets.v1.Identityb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fsealrun/secrets/v1/access.proto\x12\x12sealrun.secrets.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x14\n\x12GetIdentityRequest\"\x98\x01\n\x08Identity\x12\x10\n\x08token_id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0e\n\x06scopes\x18\x03 \x03(\t\x12-\n\x07secrets\x18\x04 \x01(\x0b\x32\x1c.sealrun.secrets.v1.NameList\x12+\n\x05tools\x18\x05 \x01(\x0b\x32\x1c.sealrun.secrets.v1.NameList\"\x19\n\x08NameList\x12\r\n\x05names\x18\x01 \x03(\t\"\xd8\x01\n\x06Tenant\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x34\n\x08settings\x18\x02 \x01(\x0b\x32\".sealrun.secrets.v1.TenantSettings\x12\x10\n\x08\x64\x65leting\x18\x03 \x01(\x08\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x16\n\x0epending_purges\x18\x06 \x03(\t\"\xb6\x02\n\x0eTenantSettings\x12\x18\n\x10scripts_disabled\x18\x01 \x01(\x08\x12\x1c\n\x14\x63onnections_governed\x18\x02 \x01(\x08\x12\x0f\n\x07\x62\x61\x63kend\x18\x03 \x01(\t\x12\x32\n\x07network\x18\x04 \x01(\x0b\x32!.sealrun.secrets.v1.TenantNetwork\x12\x1c\n\x14max_concurrent_steps\x18\x05 \x01(\x05\x12\x1c\n\x14max_steps_per_minute\x18\x06 \x01(\x05\x12\x19\n\x11max_storage_bytes\x18\x07 \x01(\x03\x12\x1d\n\x15max_concurrent_builds\x18\x08 \x01(\x05\x12\x14\n\x0cmax_sessions\x18\t \x01(\x05\x12\x1b\n\x13monthly_run_seconds\x18\n \x01(\x03\"L\n\rTenantNetwork\x12\x12\n\nrestricted\x18\x01 \x01(\x08\x12\x13\n\x0b\x61llow_hosts\x18\x02 \x03(\t\x12\x12\n\ndeny_hosts\x18\x03 \x03(\t\"Y\n\x13\x43reateTenantRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x34\n\x08settings\x18\x02 \x01(\x0b\x32\".sealrun.secrets.v1.TenantSettings\" \n\x10GetTenantRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"M\n\x12ListTenantsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x10\n\x08\x64\x65leting\x18\x03 \x01(\x08\"[\n\x13ListTenantsResponse\x12+\n\x07tenants\x18\x01 \x03(\x0b\x32\x1a.sealrun.secrets.v1.Tenant\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"r\n\x13UpdateTenantRequest\x12*\n\x06tenant\x18\x01 \x01(\x0b\x32\x1a.sealrun.secrets.v1.Tenant\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\"#\n\x13\x44\x65leteTenantRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\")\n\x19\x43onfirmTenantPurgeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\xb7\x02\n\x05Token\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x0e\n\x06scopes\x18\x04 \x03(\t\x12-\n\x07secrets\x18\x05 \x01(\x0b\x32\x1c.sealrun.secrets.v1.NameList\x12+\n\x05tools\x18\x06 \x01(\x0b\x32\x1c.sealrun.secrets.v1.NameList\x12/\n\x0b\x63reate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0brevoke_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x92\x02\n\x12\x43reateTokenRequest\x12\x13\n\x0b\x64\x65scription\x18\x01 \x01(\t\x12\x0e\n\x06scopes\x18\x02 \x03(\t\x12-\n\x07secrets\x18\x03 \x01(\x0b\x32\x1c.sealrun.secrets.v1.NameList\x12+\n\x05tools\x18\x04 \x01(\x0b\x32\x1c.sealrun.secrets.v1.NameList\x12\x31\n\x0b\x65xpire_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x12(\n\x03ttl\x18\x06 \x01(\x0b\x32\x19.google.protobuf.DurationH\x00\x12\x10\n\x08platform\x18\x07 \x01(\x08\x42\x0c\n\nexpiration\"T\n\x13\x43reateTokenResponse\x12(\n\x05token\x18\x01 \x01(\x0b\x32\x19.sealrun.secrets.v1.Token\x12\x13\n\x06secret\x18\x02 \x01(\tB\x03\x80\x01\x01\"N\n\x11ListTokensRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x12\n\nshow_ended\x18\x03 \x01(\x08\"X\n\x12ListTokensResponse\x12)\n\x06tokens\x18\x01 \x03(\x0b\x32\x19.sealrun.secrets.v1.Token\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\" \n\x12RevokeTokenRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\xbd\x02\n\nAuditEvent\x12\n\n\x02id\x18\x01 \x01(\x03\x12/\n\x0b\x63reate_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x16\n\x0e\x61\x63tor_token_id\x18\x04 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x05 \x01(\t\x12\x0f\n\x07subject\x18\x06 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x07 \x01(\t\x12<\n\x07secrets\x18\x08 \x03(\x0b\x32+.sealrun.secrets.v1.AuditEvent.SecretsEntry\x12\x16\n\x0emasked_secrets\x18\t \x03(\t\x12\x13\n\x0b\x63onnections\x18\n \x03(\t\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01\"R\n\x17RecordAuditEventRequest\x12\x16\n\x0e\x61\x63tor_token_id\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x0f\n\x07subject\x18\x03 \x01(\t\"\xa8\x01\n\x16ListAuditEventsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x03 \x01(\t\x12\x0f\n\x07subject\x18\x04 \x01(\t\x12\x16\n\x0e\x61\x63tor_token_id\x18\x05 \x01(\t\x12.\n\nstart_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"b\n\x17ListAuditEventsResponse\x12.\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x1e.sealrun.secrets.v1.AuditEvent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xc3\x08\n\rAccessService\x12S\n\x0bGetIdentity\x12&.sealrun.secrets.v1.GetIdentityRequest\x1a\x1c.sealrun.secrets.v1.Identity\x12S\n\x0c\x43reateTenant\x12\'.sealrun.secrets.v1.CreateTenantRequest\x1a\x1a.sealrun.secrets.v1.Tenant\x12M\n\tGetTenant\x12$.sealrun.secrets.v1.GetTenantRequest\x1a\x1a.sealrun.secrets.v1.Tenant\x12^\n\x0bListTenants\x12&.sealrun.secrets.v1.ListTenantsRequest\x1a\'.sealrun.secrets.v1.ListTenantsResponse\x12S\n\x0cUpdateTenant\x12\'.sealrun.secrets.v1.UpdateTenantRequest\x1a\x1a.sealrun.secrets.v1.Tenant\x12S\n\x0c\x44\x65leteTenant\x12\'.sealrun.secrets.v1.DeleteTenantRequest\x1a\x1a.sealrun.secrets.v1.Tenant\x12[\n\x12\x43onfirmTenantPurge\x12-.sealrun.secrets.v1.ConfirmTenantPurgeRequest\x1a\x16.google.protobuf.Empty\x12^\n\x0b\x43reateToken\x12&.sealrun.secrets.v1.CreateTokenRequest\x1a\'.sealrun.secrets.v1.CreateTokenResponse\x12[\n\nListTokens\x12%.sealrun.secrets.v1.ListTokensRequest\x1a&.sealrun.secrets.v1.ListTokensResponse\x12P\n\x0bRevokeToken\x12&.sealrun.secrets.v1.RevokeTokenRequest\x1a\x19.sealrun.secrets.v1.Token\x12W\n\x10RecordAuditEvent\x12+.sealrun.secrets.v1.RecordAuditEventRequest\x1a\x16.google.protobuf.Empty\x12j\n\x0fListAuditEvents\x12*.sealrun.secrets.v1.ListAuditEventsRequest\x1a+.sealrun.secrets.v1.ListAuditEventsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sealrun.secrets.v1.access_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_GETIDENTITYREQUEST']._serialized_start=55
-  _globals['_GETIDENTITYREQUEST']._serialized_end=75
-  _globals['_IDENTITY']._serialized_start=77
-  _globals['_IDENTITY']._serialized_end=137
-  _globals['_ACCESSSERVICE']._serialized_start=139
-  _globals['_ACCESSSERVICE']._serialized_end=239
+  _globals['_CREATETOKENRESPONSE'].fields_by_name['secret']._loaded_options = None
+  _globals['_CREATETOKENRESPONSE'].fields_by_name['secret']._serialized_options = b'\200\001\001'
+  _globals['_AUDITEVENT_SECRETSENTRY']._loaded_options = None
+  _globals['_AUDITEVENT_SECRETSENTRY']._serialized_options = b'8\001'
+  _globals['_GETIDENTITYREQUEST']._serialized_start=183
+  _globals['_GETIDENTITYREQUEST']._serialized_end=203
+  _globals['_IDENTITY']._serialized_start=206
+  _globals['_IDENTITY']._serialized_end=358
+  _globals['_NAMELIST']._serialized_start=360
+  _globals['_NAMELIST']._serialized_end=385
+  _globals['_TENANT']._serialized_start=388
+  _globals['_TENANT']._serialized_end=604
+  _globals['_TENANTSETTINGS']._serialized_start=607
+  _globals['_TENANTSETTINGS']._serialized_end=917
+  _globals['_TENANTNETWORK']._serialized_start=919
+  _globals['_TENANTNETWORK']._serialized_end=995
+  _globals['_CREATETENANTREQUEST']._serialized_start=997
+  _globals['_CREATETENANTREQUEST']._serialized_end=1086
+  _globals['_GETTENANTREQUEST']._serialized_start=1088
+  _globals['_GETTENANTREQUEST']._serialized_end=1120
+  _globals['_LISTTENANTSREQUEST']._serialized_start=1122
+  _globals['_LISTTENANTSREQUEST']._serialized_end=1199
+  _globals['_LISTTENANTSRESPONSE']._serialized_start=1201
+  _globals['_LISTTENANTSRESPONSE']._serialized_end=1292
+  _globals['_UPDATETENANTREQUEST']._serialized_start=1294
+  _globals['_UPDATETENANTREQUEST']._serialized_end=1408
+  _globals['_DELETETENANTREQUEST']._serialized_start=1410
+  _globals['_DELETETENANTREQUEST']._serialized_end=1445
+  _globals['_CONFIRMTENANTPURGEREQUEST']._serialized_start=1447
+  _globals['_CONFIRMTENANTPURGEREQUEST']._serialized_end=1488
+  _globals['_TOKEN']._serialized_start=1491
+  _globals['_TOKEN']._serialized_end=1802
+  _globals['_CREATETOKENREQUEST']._serialized_start=1805
+  _globals['_CREATETOKENREQUEST']._serialized_end=2079
+  _globals['_CREATETOKENRESPONSE']._serialized_start=2081
+  _globals['_CREATETOKENRESPONSE']._serialized_end=2165
+  _globals['_LISTTOKENSREQUEST']._serialized_start=2167
+  _globals['_LISTTOKENSREQUEST']._serialized_end=2245
+  _globals['_LISTTOKENSRESPONSE']._serialized_start=2247
+  _globals['_LISTTOKENSRESPONSE']._serialized_end=2335
+  _globals['_REVOKETOKENREQUEST']._serialized_start=2337
+  _globals['_REVOKETOKENREQUEST']._serialized_end=2369
+  _globals['_AUDITEVENT']._serialized_start=2372
+  _globals['_AUDITEVENT']._serialized_end=2689
+  _globals['_AUDITEVENT_SECRETSENTRY']._serialized_start=2643
+  _globals['_AUDITEVENT_SECRETSENTRY']._serialized_end=2689
+  _globals['_RECORDAUDITEVENTREQUEST']._serialized_start=2691
+  _globals['_RECORDAUDITEVENTREQUEST']._serialized_end=2773
+  _globals['_LISTAUDITEVENTSREQUEST']._serialized_start=2776
+  _globals['_LISTAUDITEVENTSREQUEST']._serialized_end=2944
+  _globals['_LISTAUDITEVENTSRESPONSE']._serialized_start=2946
+  _globals['_LISTAUDITEVENTSRESPONSE']._serialized_end=3044
+  _globals['_ACCESSSERVICE']._serialized_start=3047
+  _globals['_ACCESSSERVICE']._serialized_end=4138
 # @@protoc_insertion_point(module_scope)

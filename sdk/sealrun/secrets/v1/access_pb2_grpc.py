@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from sealrun.secrets.v1 import access_pb2 as sealrun_dot_secrets_dot_v1_dot_access__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -26,7 +27,9 @@ if _version_not_supported:
 
 
 class AccessServiceStub:
-    """Tenants and their tokens.
+    """Tenants, their tokens and the audit trail. "The platform" is a token with the scope `admin` and no
+    tenant. For tokens and audit events it names a tenant in `sealrun-tenant` metadata, or names none to
+    mean those that belong to no tenant.
     """
 
     def __init__(self, channel):
@@ -40,14 +43,151 @@ class AccessServiceStub:
                 request_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.GetIdentityRequest.SerializeToString,
                 response_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.Identity.FromString,
                 _registered_method=True)
+        self.CreateTenant = channel.unary_unary(
+                '/sealrun.secrets.v1.AccessService/CreateTenant',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateTenantRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.Tenant.FromString,
+                _registered_method=True)
+        self.GetTenant = channel.unary_unary(
+                '/sealrun.secrets.v1.AccessService/GetTenant',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.GetTenantRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.Tenant.FromString,
+                _registered_method=True)
+        self.ListTenants = channel.unary_unary(
+                '/sealrun.secrets.v1.AccessService/ListTenants',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.ListTenantsRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.ListTenantsResponse.FromString,
+                _registered_method=True)
+        self.UpdateTenant = channel.unary_unary(
+                '/sealrun.secrets.v1.AccessService/UpdateTenant',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.UpdateTenantRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.Tenant.FromString,
+                _registered_method=True)
+        self.DeleteTenant = channel.unary_unary(
+                '/sealrun.secrets.v1.AccessService/DeleteTenant',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.DeleteTenantRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.Tenant.FromString,
+                _registered_method=True)
+        self.ConfirmTenantPurge = channel.unary_unary(
+                '/sealrun.secrets.v1.AccessService/ConfirmTenantPurge',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.ConfirmTenantPurgeRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.CreateToken = channel.unary_unary(
+                '/sealrun.secrets.v1.AccessService/CreateToken',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateTokenRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateTokenResponse.FromString,
+                _registered_method=True)
+        self.ListTokens = channel.unary_unary(
+                '/sealrun.secrets.v1.AccessService/ListTokens',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.ListTokensRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.ListTokensResponse.FromString,
+                _registered_method=True)
+        self.RevokeToken = channel.unary_unary(
+                '/sealrun.secrets.v1.AccessService/RevokeToken',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.RevokeTokenRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.Token.FromString,
+                _registered_method=True)
+        self.RecordAuditEvent = channel.unary_unary(
+                '/sealrun.secrets.v1.AccessService/RecordAuditEvent',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.RecordAuditEventRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.ListAuditEvents = channel.unary_unary(
+                '/sealrun.secrets.v1.AccessService/ListAuditEvents',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.ListAuditEventsRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.ListAuditEventsResponse.FromString,
+                _registered_method=True)
 
 
 class AccessServiceServicer:
-    """Tenants and their tokens.
+    """Tenants, their tokens and the audit trail. "The platform" is a token with the scope `admin` and no
+    tenant. For tokens and audit events it names a tenant in `sealrun-tenant` metadata, or names none to
+    mean those that belong to no tenant.
     """
 
     def GetIdentity(self, request, context):
         """Says whose token the call carries. The other services check their callers with it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateTenant(self, request, context):
+        """Creates a tenant and its key. For the platform. A taken name is ALREADY_EXISTS.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTenant(self, request, context):
+        """Returns a tenant. Needs the scope `read`, or a runner's or builder's token. A tenant's token sees
+        only its own.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTenants(self, request, context):
+        """Lists tenants by name. For the platform, runners and builders.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateTenant(self, request, context):
+        """Changes a tenant. Needs the scope `admin`; most settings are for the platform alone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteTenant(self, request, context):
+        """Destroys a tenant's tokens, secrets, connections, keys and audit trail at once, and marks it
+        `deleting` until its other data is purged. For the platform. The tenant `default` can't be deleted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ConfirmTenantPurge(self, request, context):
+        """Says that the calling runner or builder has purged a `deleting` tenant's data. Once both have, the
+        name is free. Repeating it does no harm.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateToken(self, request, context):
+        """Makes a token, never wider than the caller's own. Needs the scope `admin`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTokens(self, request, context):
+        """Lists tokens, oldest first. Needs the scope `admin`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeToken(self, request, context):
+        """Ends a token, everywhere within 2 seconds. Needs the scope `admin`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RecordAuditEvent(self, request, context):
+        """Records an admin's change in another service. For runners and builders.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAuditEvents(self, request, context):
+        """Lists binds and admin changes, newest first; 90 days are kept by default. Needs the scope `admin`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -61,6 +201,61 @@ def add_AccessServiceServicer_to_server(servicer, server):
                     request_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.GetIdentityRequest.FromString,
                     response_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.Identity.SerializeToString,
             ),
+            'CreateTenant': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateTenant,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateTenantRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.Tenant.SerializeToString,
+            ),
+            'GetTenant': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTenant,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.GetTenantRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.Tenant.SerializeToString,
+            ),
+            'ListTenants': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTenants,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.ListTenantsRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.ListTenantsResponse.SerializeToString,
+            ),
+            'UpdateTenant': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateTenant,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.UpdateTenantRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.Tenant.SerializeToString,
+            ),
+            'DeleteTenant': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteTenant,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.DeleteTenantRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.Tenant.SerializeToString,
+            ),
+            'ConfirmTenantPurge': grpc.unary_unary_rpc_method_handler(
+                    servicer.ConfirmTenantPurge,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.ConfirmTenantPurgeRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'CreateToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateToken,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateTokenRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateTokenResponse.SerializeToString,
+            ),
+            'ListTokens': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTokens,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.ListTokensRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.ListTokensResponse.SerializeToString,
+            ),
+            'RevokeToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeToken,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.RevokeTokenRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.Token.SerializeToString,
+            ),
+            'RecordAuditEvent': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordAuditEvent,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.RecordAuditEventRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'ListAuditEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAuditEvents,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.ListAuditEventsRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.ListAuditEventsResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'sealrun.secrets.v1.AccessService', rpc_method_handlers)
@@ -70,7 +265,9 @@ def add_AccessServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AccessService:
-    """Tenants and their tokens.
+    """Tenants, their tokens and the audit trail. "The platform" is a token with the scope `admin` and no
+    tenant. For tokens and audit events it names a tenant in `sealrun-tenant` metadata, or names none to
+    mean those that belong to no tenant.
     """
 
     @staticmethod
@@ -90,6 +287,303 @@ class AccessService:
             '/sealrun.secrets.v1.AccessService/GetIdentity',
             sealrun_dot_secrets_dot_v1_dot_access__pb2.GetIdentityRequest.SerializeToString,
             sealrun_dot_secrets_dot_v1_dot_access__pb2.Identity.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateTenant(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.AccessService/CreateTenant',
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateTenantRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.Tenant.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTenant(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.AccessService/GetTenant',
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.GetTenantRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.Tenant.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTenants(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.AccessService/ListTenants',
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.ListTenantsRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.ListTenantsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateTenant(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.AccessService/UpdateTenant',
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.UpdateTenantRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.Tenant.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteTenant(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.AccessService/DeleteTenant',
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.DeleteTenantRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.Tenant.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ConfirmTenantPurge(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.AccessService/ConfirmTenantPurge',
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.ConfirmTenantPurgeRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.AccessService/CreateToken',
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateTokenRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateTokenResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTokens(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.AccessService/ListTokens',
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.ListTokensRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.ListTokensResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.AccessService/RevokeToken',
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.RevokeTokenRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.Token.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecordAuditEvent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.AccessService/RecordAuditEvent',
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.RecordAuditEventRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAuditEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.AccessService/ListAuditEvents',
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.ListAuditEventsRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.ListAuditEventsResponse.FromString,
             options,
             channel_credentials,
             insecure,

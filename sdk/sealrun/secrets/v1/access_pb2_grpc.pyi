@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from google.protobuf import empty_pb2 as _empty_pb2
 from grpc import aio as _aio
 from sealrun.secrets.v1 import access_pb2 as _access_pb2
 import abc as _abc_1
@@ -27,7 +28,10 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AccessServiceStub:
-    """Tenants and their tokens."""
+    """Tenants, their tokens and the audit trail. "The platform" is a token with the scope `admin` and no
+    tenant. For tokens and audit events it names a tenant in `sealrun-tenant` metadata, or names none to
+    mean those that belong to no tenant.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -35,17 +39,79 @@ class AccessServiceStub:
     def __new__(cls, channel: _aio.Channel) -> AccessServiceAsyncStub: ...
     GetIdentity: _grpc.UnaryUnaryMultiCallable[_access_pb2.GetIdentityRequest, _access_pb2.Identity]
     """Says whose token the call carries. The other services check their callers with it."""
+    CreateTenant: _grpc.UnaryUnaryMultiCallable[_access_pb2.CreateTenantRequest, _access_pb2.Tenant]
+    """Creates a tenant and its key. For the platform. A taken name is ALREADY_EXISTS."""
+    GetTenant: _grpc.UnaryUnaryMultiCallable[_access_pb2.GetTenantRequest, _access_pb2.Tenant]
+    """Returns a tenant. Needs the scope `read`, or a runner's or builder's token. A tenant's token sees
+    only its own.
+    """
+    ListTenants: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListTenantsRequest, _access_pb2.ListTenantsResponse]
+    """Lists tenants by name. For the platform, runners and builders."""
+    UpdateTenant: _grpc.UnaryUnaryMultiCallable[_access_pb2.UpdateTenantRequest, _access_pb2.Tenant]
+    """Changes a tenant. Needs the scope `admin`; most settings are for the platform alone."""
+    DeleteTenant: _grpc.UnaryUnaryMultiCallable[_access_pb2.DeleteTenantRequest, _access_pb2.Tenant]
+    """Destroys a tenant's tokens, secrets, connections, keys and audit trail at once, and marks it
+    `deleting` until its other data is purged. For the platform. The tenant `default` can't be deleted.
+    """
+    ConfirmTenantPurge: _grpc.UnaryUnaryMultiCallable[_access_pb2.ConfirmTenantPurgeRequest, _empty_pb2.Empty]
+    """Says that the calling runner or builder has purged a `deleting` tenant's data. Once both have, the
+    name is free. Repeating it does no harm.
+    """
+    CreateToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.CreateTokenRequest, _access_pb2.CreateTokenResponse]
+    """Makes a token, never wider than the caller's own. Needs the scope `admin`."""
+    ListTokens: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]
+    """Lists tokens, oldest first. Needs the scope `admin`."""
+    RevokeToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.RevokeTokenRequest, _access_pb2.Token]
+    """Ends a token, everywhere within 2 seconds. Needs the scope `admin`."""
+    RecordAuditEvent: _grpc.UnaryUnaryMultiCallable[_access_pb2.RecordAuditEventRequest, _empty_pb2.Empty]
+    """Records an admin's change in another service. For runners and builders."""
+    ListAuditEvents: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListAuditEventsRequest, _access_pb2.ListAuditEventsResponse]
+    """Lists binds and admin changes, newest first; 90 days are kept by default. Needs the scope `admin`."""
 
 @_typing.type_check_only
 class AccessServiceAsyncStub(AccessServiceStub):
-    """Tenants and their tokens."""
+    """Tenants, their tokens and the audit trail. "The platform" is a token with the scope `admin` and no
+    tenant. For tokens and audit events it names a tenant in `sealrun-tenant` metadata, or names none to
+    mean those that belong to no tenant.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetIdentity: _aio.UnaryUnaryMultiCallable[_access_pb2.GetIdentityRequest, _access_pb2.Identity]  # type: ignore[assignment]
     """Says whose token the call carries. The other services check their callers with it."""
+    CreateTenant: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateTenantRequest, _access_pb2.Tenant]  # type: ignore[assignment]
+    """Creates a tenant and its key. For the platform. A taken name is ALREADY_EXISTS."""
+    GetTenant: _aio.UnaryUnaryMultiCallable[_access_pb2.GetTenantRequest, _access_pb2.Tenant]  # type: ignore[assignment]
+    """Returns a tenant. Needs the scope `read`, or a runner's or builder's token. A tenant's token sees
+    only its own.
+    """
+    ListTenants: _aio.UnaryUnaryMultiCallable[_access_pb2.ListTenantsRequest, _access_pb2.ListTenantsResponse]  # type: ignore[assignment]
+    """Lists tenants by name. For the platform, runners and builders."""
+    UpdateTenant: _aio.UnaryUnaryMultiCallable[_access_pb2.UpdateTenantRequest, _access_pb2.Tenant]  # type: ignore[assignment]
+    """Changes a tenant. Needs the scope `admin`; most settings are for the platform alone."""
+    DeleteTenant: _aio.UnaryUnaryMultiCallable[_access_pb2.DeleteTenantRequest, _access_pb2.Tenant]  # type: ignore[assignment]
+    """Destroys a tenant's tokens, secrets, connections, keys and audit trail at once, and marks it
+    `deleting` until its other data is purged. For the platform. The tenant `default` can't be deleted.
+    """
+    ConfirmTenantPurge: _aio.UnaryUnaryMultiCallable[_access_pb2.ConfirmTenantPurgeRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Says that the calling runner or builder has purged a `deleting` tenant's data. Once both have, the
+    name is free. Repeating it does no harm.
+    """
+    CreateToken: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateTokenRequest, _access_pb2.CreateTokenResponse]  # type: ignore[assignment]
+    """Makes a token, never wider than the caller's own. Needs the scope `admin`."""
+    ListTokens: _aio.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]  # type: ignore[assignment]
+    """Lists tokens, oldest first. Needs the scope `admin`."""
+    RevokeToken: _aio.UnaryUnaryMultiCallable[_access_pb2.RevokeTokenRequest, _access_pb2.Token]  # type: ignore[assignment]
+    """Ends a token, everywhere within 2 seconds. Needs the scope `admin`."""
+    RecordAuditEvent: _aio.UnaryUnaryMultiCallable[_access_pb2.RecordAuditEventRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Records an admin's change in another service. For runners and builders."""
+    ListAuditEvents: _aio.UnaryUnaryMultiCallable[_access_pb2.ListAuditEventsRequest, _access_pb2.ListAuditEventsResponse]  # type: ignore[assignment]
+    """Lists binds and admin changes, newest first; 90 days are kept by default. Needs the scope `admin`."""
 
 class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Tenants and their tokens."""
+    """Tenants, their tokens and the audit trail. "The platform" is a token with the scope `admin` and no
+    tenant. For tokens and audit events it names a tenant in `sealrun-tenant` metadata, or names none to
+    mean those that belong to no tenant.
+    """
 
     @_abc_1.abstractmethod
     def GetIdentity(
@@ -54,5 +120,99 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.Identity, _abc.Awaitable[_access_pb2.Identity]]:
         """Says whose token the call carries. The other services check their callers with it."""
+
+    @_abc_1.abstractmethod
+    def CreateTenant(
+        self,
+        request: _access_pb2.CreateTenantRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.Tenant, _abc.Awaitable[_access_pb2.Tenant]]:
+        """Creates a tenant and its key. For the platform. A taken name is ALREADY_EXISTS."""
+
+    @_abc_1.abstractmethod
+    def GetTenant(
+        self,
+        request: _access_pb2.GetTenantRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.Tenant, _abc.Awaitable[_access_pb2.Tenant]]:
+        """Returns a tenant. Needs the scope `read`, or a runner's or builder's token. A tenant's token sees
+        only its own.
+        """
+
+    @_abc_1.abstractmethod
+    def ListTenants(
+        self,
+        request: _access_pb2.ListTenantsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.ListTenantsResponse, _abc.Awaitable[_access_pb2.ListTenantsResponse]]:
+        """Lists tenants by name. For the platform, runners and builders."""
+
+    @_abc_1.abstractmethod
+    def UpdateTenant(
+        self,
+        request: _access_pb2.UpdateTenantRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.Tenant, _abc.Awaitable[_access_pb2.Tenant]]:
+        """Changes a tenant. Needs the scope `admin`; most settings are for the platform alone."""
+
+    @_abc_1.abstractmethod
+    def DeleteTenant(
+        self,
+        request: _access_pb2.DeleteTenantRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.Tenant, _abc.Awaitable[_access_pb2.Tenant]]:
+        """Destroys a tenant's tokens, secrets, connections, keys and audit trail at once, and marks it
+        `deleting` until its other data is purged. For the platform. The tenant `default` can't be deleted.
+        """
+
+    @_abc_1.abstractmethod
+    def ConfirmTenantPurge(
+        self,
+        request: _access_pb2.ConfirmTenantPurgeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Says that the calling runner or builder has purged a `deleting` tenant's data. Once both have, the
+        name is free. Repeating it does no harm.
+        """
+
+    @_abc_1.abstractmethod
+    def CreateToken(
+        self,
+        request: _access_pb2.CreateTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.CreateTokenResponse, _abc.Awaitable[_access_pb2.CreateTokenResponse]]:
+        """Makes a token, never wider than the caller's own. Needs the scope `admin`."""
+
+    @_abc_1.abstractmethod
+    def ListTokens(
+        self,
+        request: _access_pb2.ListTokensRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.ListTokensResponse, _abc.Awaitable[_access_pb2.ListTokensResponse]]:
+        """Lists tokens, oldest first. Needs the scope `admin`."""
+
+    @_abc_1.abstractmethod
+    def RevokeToken(
+        self,
+        request: _access_pb2.RevokeTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.Token, _abc.Awaitable[_access_pb2.Token]]:
+        """Ends a token, everywhere within 2 seconds. Needs the scope `admin`."""
+
+    @_abc_1.abstractmethod
+    def RecordAuditEvent(
+        self,
+        request: _access_pb2.RecordAuditEventRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Records an admin's change in another service. For runners and builders."""
+
+    @_abc_1.abstractmethod
+    def ListAuditEvents(
+        self,
+        request: _access_pb2.ListAuditEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.ListAuditEventsResponse, _abc.Awaitable[_access_pb2.ListAuditEventsResponse]]:
+        """Lists binds and admin changes, newest first; 90 days are kept by default. Needs the scope `admin`."""
 
 def add_AccessServiceServicer_to_server(servicer: AccessServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

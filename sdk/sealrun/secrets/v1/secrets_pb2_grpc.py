@@ -3,6 +3,8 @@
 import grpc
 import warnings
 
+from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
+from sealrun.secrets.v1 import connection_pb2 as sealrun_dot_secrets_dot_v1_dot_connection__pb2
 from sealrun.secrets.v1 import secrets_pb2 as sealrun_dot_secrets_dot_v1_dot_secrets__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -27,6 +29,8 @@ if _version_not_supported:
 
 class SecretsServiceStub:
     """The vault. It gives values to no client: only a runner can bind them, for one run.
+    Changes need the scope `secrets.write`; Get and List, that one or `read`. A token that is limited to
+    named secrets sees and changes only those.
     """
 
     def __init__(self, channel):
@@ -35,19 +39,193 @@ class SecretsServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.PutSecret = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/PutSecret',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.PutSecretRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.Secret.FromString,
+                _registered_method=True)
+        self.GetSecret = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/GetSecret',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.GetSecretRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.Secret.FromString,
+                _registered_method=True)
+        self.ListSecrets = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/ListSecrets',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.ListSecretsRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.ListSecretsResponse.FromString,
+                _registered_method=True)
+        self.UpdateSecret = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/UpdateSecret',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.UpdateSecretRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.Secret.FromString,
+                _registered_method=True)
+        self.DeleteSecret = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/DeleteSecret',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.DeleteSecretRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.ListSecretVersions = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/ListSecretVersions',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.ListSecretVersionsRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.ListSecretVersionsResponse.FromString,
+                _registered_method=True)
+        self.RestoreSecretVersion = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/RestoreSecretVersion',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.RestoreSecretVersionRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.Secret.FromString,
+                _registered_method=True)
+        self.PutConnection = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/PutConnection',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.PutConnectionRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.Connection.FromString,
+                _registered_method=True)
+        self.GetConnection = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/GetConnection',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.GetConnectionRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.Connection.FromString,
+                _registered_method=True)
+        self.ListConnections = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/ListConnections',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.ListConnectionsRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.ListConnectionsResponse.FromString,
+                _registered_method=True)
+        self.UpdateConnection = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/UpdateConnection',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.UpdateConnectionRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.Connection.FromString,
+                _registered_method=True)
+        self.DeleteConnection = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/DeleteConnection',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.DeleteConnectionRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
         self.Bind = channel.unary_unary(
                 '/sealrun.secrets.v1.SecretsService/Bind',
                 request_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.BindRequest.SerializeToString,
                 response_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.BindResponse.FromString,
                 _registered_method=True)
+        self.Encrypt = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/Encrypt',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.EncryptRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.EncryptResponse.FromString,
+                _registered_method=True)
+        self.Decrypt = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/Decrypt',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.DecryptRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.DecryptResponse.FromString,
+                _registered_method=True)
 
 
 class SecretsServiceServicer:
     """The vault. It gives values to no client: only a runner can bind them, for one run.
+    Changes need the scope `secrets.write`; Get and List, that one or `read`. A token that is limited to
+    named secrets sees and changes only those.
     """
 
+    def PutSecret(self, request, context):
+        """Creates a secret, or gives it a new version. It holds for the very next run.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSecret(self, request, context):
+        """Describes a secret, without its value.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSecrets(self, request, context):
+        """Lists secrets by name, without their values.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateSecret(self, request, context):
+        """Changes a secret's description, seal or expiry, but not its value. Loosening a seal this way
+        exposes a value that the caller may not know, so that needs the scope `admin`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteSecret(self, request, context):
+        """Destroys a secret and all its versions. An unknown name is NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSecretVersions(self, request, context):
+        """Lists the versions that are kept of a secret, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RestoreSecretVersion(self, request, context):
+        """Makes a new version with an earlier one's value and expiry. The seal stays as it is.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PutConnection(self, request, context):
+        """Creates a connection, or replaces its keys, as saving a form does.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetConnection(self, request, context):
+        """Describes a connection, without its secret values.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListConnections(self, request, context):
+        """Lists connections by name, without their secret values.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateConnection(self, request, context):
+        """Changes only the keys and switches that it names. An unknown connection is NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteConnection(self, request, context):
+        """Destroys a connection. An unknown name is NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Bind(self, request, context):
-        """Hands a run its values and records that. Needs a runner's token.
+        """Hands a run its values and records that. Needs a runner's token. It binds nothing if a secret in
+        `names` has expired (FAILED_PRECONDITION), or if a connection is unknown (NOT_FOUND), outside the
+        token's limits (PERMISSION_DENIED) or closed to steps (FAILED_PRECONDITION); the error names it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Encrypt(self, request, context):
+        """Encrypts a runner's data under the tenant's key. Needs a runner's token.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Decrypt(self, request, context):
+        """Reverses Encrypt, also for at least a day after the key was rotated. Needs a runner's token.
+        Once the key is gone it is FAILED_PRECONDITION; with another context or damaged data, DATA_LOSS.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -56,10 +234,80 @@ class SecretsServiceServicer:
 
 def add_SecretsServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'PutSecret': grpc.unary_unary_rpc_method_handler(
+                    servicer.PutSecret,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.PutSecretRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.Secret.SerializeToString,
+            ),
+            'GetSecret': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSecret,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.GetSecretRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.Secret.SerializeToString,
+            ),
+            'ListSecrets': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSecrets,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.ListSecretsRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.ListSecretsResponse.SerializeToString,
+            ),
+            'UpdateSecret': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateSecret,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.UpdateSecretRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.Secret.SerializeToString,
+            ),
+            'DeleteSecret': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteSecret,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.DeleteSecretRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'ListSecretVersions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSecretVersions,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.ListSecretVersionsRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.ListSecretVersionsResponse.SerializeToString,
+            ),
+            'RestoreSecretVersion': grpc.unary_unary_rpc_method_handler(
+                    servicer.RestoreSecretVersion,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.RestoreSecretVersionRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.Secret.SerializeToString,
+            ),
+            'PutConnection': grpc.unary_unary_rpc_method_handler(
+                    servicer.PutConnection,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.PutConnectionRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.Connection.SerializeToString,
+            ),
+            'GetConnection': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetConnection,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.GetConnectionRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.Connection.SerializeToString,
+            ),
+            'ListConnections': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListConnections,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.ListConnectionsRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.ListConnectionsResponse.SerializeToString,
+            ),
+            'UpdateConnection': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateConnection,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.UpdateConnectionRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.Connection.SerializeToString,
+            ),
+            'DeleteConnection': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteConnection,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_connection__pb2.DeleteConnectionRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
             'Bind': grpc.unary_unary_rpc_method_handler(
                     servicer.Bind,
                     request_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.BindRequest.FromString,
                     response_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.BindResponse.SerializeToString,
+            ),
+            'Encrypt': grpc.unary_unary_rpc_method_handler(
+                    servicer.Encrypt,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.EncryptRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.EncryptResponse.SerializeToString,
+            ),
+            'Decrypt': grpc.unary_unary_rpc_method_handler(
+                    servicer.Decrypt,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.DecryptRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.DecryptResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -71,7 +319,333 @@ def add_SecretsServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class SecretsService:
     """The vault. It gives values to no client: only a runner can bind them, for one run.
+    Changes need the scope `secrets.write`; Get and List, that one or `read`. A token that is limited to
+    named secrets sees and changes only those.
     """
+
+    @staticmethod
+    def PutSecret(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/PutSecret',
+            sealrun_dot_secrets_dot_v1_dot_secrets__pb2.PutSecretRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_secrets__pb2.Secret.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSecret(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/GetSecret',
+            sealrun_dot_secrets_dot_v1_dot_secrets__pb2.GetSecretRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_secrets__pb2.Secret.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSecrets(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/ListSecrets',
+            sealrun_dot_secrets_dot_v1_dot_secrets__pb2.ListSecretsRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_secrets__pb2.ListSecretsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateSecret(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/UpdateSecret',
+            sealrun_dot_secrets_dot_v1_dot_secrets__pb2.UpdateSecretRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_secrets__pb2.Secret.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteSecret(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/DeleteSecret',
+            sealrun_dot_secrets_dot_v1_dot_secrets__pb2.DeleteSecretRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSecretVersions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/ListSecretVersions',
+            sealrun_dot_secrets_dot_v1_dot_secrets__pb2.ListSecretVersionsRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_secrets__pb2.ListSecretVersionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RestoreSecretVersion(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/RestoreSecretVersion',
+            sealrun_dot_secrets_dot_v1_dot_secrets__pb2.RestoreSecretVersionRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_secrets__pb2.Secret.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PutConnection(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/PutConnection',
+            sealrun_dot_secrets_dot_v1_dot_connection__pb2.PutConnectionRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_connection__pb2.Connection.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetConnection(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/GetConnection',
+            sealrun_dot_secrets_dot_v1_dot_connection__pb2.GetConnectionRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_connection__pb2.Connection.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListConnections(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/ListConnections',
+            sealrun_dot_secrets_dot_v1_dot_connection__pb2.ListConnectionsRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_connection__pb2.ListConnectionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateConnection(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/UpdateConnection',
+            sealrun_dot_secrets_dot_v1_dot_connection__pb2.UpdateConnectionRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_connection__pb2.Connection.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteConnection(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/DeleteConnection',
+            sealrun_dot_secrets_dot_v1_dot_connection__pb2.DeleteConnectionRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def Bind(request,
@@ -90,6 +664,60 @@ class SecretsService:
             '/sealrun.secrets.v1.SecretsService/Bind',
             sealrun_dot_secrets_dot_v1_dot_secrets__pb2.BindRequest.SerializeToString,
             sealrun_dot_secrets_dot_v1_dot_secrets__pb2.BindResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Encrypt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/Encrypt',
+            sealrun_dot_secrets_dot_v1_dot_secrets__pb2.EncryptRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_secrets__pb2.EncryptResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Decrypt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/Decrypt',
+            sealrun_dot_secrets_dot_v1_dot_secrets__pb2.DecryptRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_secrets__pb2.DecryptResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -4,7 +4,9 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from google.protobuf import empty_pb2 as _empty_pb2
 from grpc import aio as _aio
+from sealrun.secrets.v1 import connection_pb2 as _connection_pb2
 from sealrun.secrets.v1 import secrets_pb2 as _secrets_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -27,25 +29,202 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class SecretsServiceStub:
-    """The vault. It gives values to no client: only a runner can bind them, for one run."""
+    """The vault. It gives values to no client: only a runner can bind them, for one run.
+    Changes need the scope `secrets.write`; Get and List, that one or `read`. A token that is limited to
+    named secrets sees and changes only those.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SecretsServiceAsyncStub: ...
+    PutSecret: _grpc.UnaryUnaryMultiCallable[_secrets_pb2.PutSecretRequest, _secrets_pb2.Secret]
+    """Creates a secret, or gives it a new version. It holds for the very next run."""
+    GetSecret: _grpc.UnaryUnaryMultiCallable[_secrets_pb2.GetSecretRequest, _secrets_pb2.Secret]
+    """Describes a secret, without its value."""
+    ListSecrets: _grpc.UnaryUnaryMultiCallable[_secrets_pb2.ListSecretsRequest, _secrets_pb2.ListSecretsResponse]
+    """Lists secrets by name, without their values."""
+    UpdateSecret: _grpc.UnaryUnaryMultiCallable[_secrets_pb2.UpdateSecretRequest, _secrets_pb2.Secret]
+    """Changes a secret's description, seal or expiry, but not its value. Loosening a seal this way
+    exposes a value that the caller may not know, so that needs the scope `admin`.
+    """
+    DeleteSecret: _grpc.UnaryUnaryMultiCallable[_secrets_pb2.DeleteSecretRequest, _empty_pb2.Empty]
+    """Destroys a secret and all its versions. An unknown name is NOT_FOUND."""
+    ListSecretVersions: _grpc.UnaryUnaryMultiCallable[_secrets_pb2.ListSecretVersionsRequest, _secrets_pb2.ListSecretVersionsResponse]
+    """Lists the versions that are kept of a secret, newest first."""
+    RestoreSecretVersion: _grpc.UnaryUnaryMultiCallable[_secrets_pb2.RestoreSecretVersionRequest, _secrets_pb2.Secret]
+    """Makes a new version with an earlier one's value and expiry. The seal stays as it is."""
+    PutConnection: _grpc.UnaryUnaryMultiCallable[_connection_pb2.PutConnectionRequest, _connection_pb2.Connection]
+    """Creates a connection, or replaces its keys, as saving a form does."""
+    GetConnection: _grpc.UnaryUnaryMultiCallable[_connection_pb2.GetConnectionRequest, _connection_pb2.Connection]
+    """Describes a connection, without its secret values."""
+    ListConnections: _grpc.UnaryUnaryMultiCallable[_connection_pb2.ListConnectionsRequest, _connection_pb2.ListConnectionsResponse]
+    """Lists connections by name, without their secret values."""
+    UpdateConnection: _grpc.UnaryUnaryMultiCallable[_connection_pb2.UpdateConnectionRequest, _connection_pb2.Connection]
+    """Changes only the keys and switches that it names. An unknown connection is NOT_FOUND."""
+    DeleteConnection: _grpc.UnaryUnaryMultiCallable[_connection_pb2.DeleteConnectionRequest, _empty_pb2.Empty]
+    """Destroys a connection. An unknown name is NOT_FOUND."""
     Bind: _grpc.UnaryUnaryMultiCallable[_secrets_pb2.BindRequest, _secrets_pb2.BindResponse]
-    """Hands a run its values and records that. Needs a runner's token."""
+    """Hands a run its values and records that. Needs a runner's token. It binds nothing if a secret in
+    `names` has expired (FAILED_PRECONDITION), or if a connection is unknown (NOT_FOUND), outside the
+    token's limits (PERMISSION_DENIED) or closed to steps (FAILED_PRECONDITION); the error names it.
+    """
+    Encrypt: _grpc.UnaryUnaryMultiCallable[_secrets_pb2.EncryptRequest, _secrets_pb2.EncryptResponse]
+    """Encrypts a runner's data under the tenant's key. Needs a runner's token."""
+    Decrypt: _grpc.UnaryUnaryMultiCallable[_secrets_pb2.DecryptRequest, _secrets_pb2.DecryptResponse]
+    """Reverses Encrypt, also for at least a day after the key was rotated. Needs a runner's token.
+    Once the key is gone it is FAILED_PRECONDITION; with another context or damaged data, DATA_LOSS.
+    """
 
 @_typing.type_check_only
 class SecretsServiceAsyncStub(SecretsServiceStub):
-    """The vault. It gives values to no client: only a runner can bind them, for one run."""
+    """The vault. It gives values to no client: only a runner can bind them, for one run.
+    Changes need the scope `secrets.write`; Get and List, that one or `read`. A token that is limited to
+    named secrets sees and changes only those.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    PutSecret: _aio.UnaryUnaryMultiCallable[_secrets_pb2.PutSecretRequest, _secrets_pb2.Secret]  # type: ignore[assignment]
+    """Creates a secret, or gives it a new version. It holds for the very next run."""
+    GetSecret: _aio.UnaryUnaryMultiCallable[_secrets_pb2.GetSecretRequest, _secrets_pb2.Secret]  # type: ignore[assignment]
+    """Describes a secret, without its value."""
+    ListSecrets: _aio.UnaryUnaryMultiCallable[_secrets_pb2.ListSecretsRequest, _secrets_pb2.ListSecretsResponse]  # type: ignore[assignment]
+    """Lists secrets by name, without their values."""
+    UpdateSecret: _aio.UnaryUnaryMultiCallable[_secrets_pb2.UpdateSecretRequest, _secrets_pb2.Secret]  # type: ignore[assignment]
+    """Changes a secret's description, seal or expiry, but not its value. Loosening a seal this way
+    exposes a value that the caller may not know, so that needs the scope `admin`.
+    """
+    DeleteSecret: _aio.UnaryUnaryMultiCallable[_secrets_pb2.DeleteSecretRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Destroys a secret and all its versions. An unknown name is NOT_FOUND."""
+    ListSecretVersions: _aio.UnaryUnaryMultiCallable[_secrets_pb2.ListSecretVersionsRequest, _secrets_pb2.ListSecretVersionsResponse]  # type: ignore[assignment]
+    """Lists the versions that are kept of a secret, newest first."""
+    RestoreSecretVersion: _aio.UnaryUnaryMultiCallable[_secrets_pb2.RestoreSecretVersionRequest, _secrets_pb2.Secret]  # type: ignore[assignment]
+    """Makes a new version with an earlier one's value and expiry. The seal stays as it is."""
+    PutConnection: _aio.UnaryUnaryMultiCallable[_connection_pb2.PutConnectionRequest, _connection_pb2.Connection]  # type: ignore[assignment]
+    """Creates a connection, or replaces its keys, as saving a form does."""
+    GetConnection: _aio.UnaryUnaryMultiCallable[_connection_pb2.GetConnectionRequest, _connection_pb2.Connection]  # type: ignore[assignment]
+    """Describes a connection, without its secret values."""
+    ListConnections: _aio.UnaryUnaryMultiCallable[_connection_pb2.ListConnectionsRequest, _connection_pb2.ListConnectionsResponse]  # type: ignore[assignment]
+    """Lists connections by name, without their secret values."""
+    UpdateConnection: _aio.UnaryUnaryMultiCallable[_connection_pb2.UpdateConnectionRequest, _connection_pb2.Connection]  # type: ignore[assignment]
+    """Changes only the keys and switches that it names. An unknown connection is NOT_FOUND."""
+    DeleteConnection: _aio.UnaryUnaryMultiCallable[_connection_pb2.DeleteConnectionRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Destroys a connection. An unknown name is NOT_FOUND."""
     Bind: _aio.UnaryUnaryMultiCallable[_secrets_pb2.BindRequest, _secrets_pb2.BindResponse]  # type: ignore[assignment]
-    """Hands a run its values and records that. Needs a runner's token."""
+    """Hands a run its values and records that. Needs a runner's token. It binds nothing if a secret in
+    `names` has expired (FAILED_PRECONDITION), or if a connection is unknown (NOT_FOUND), outside the
+    token's limits (PERMISSION_DENIED) or closed to steps (FAILED_PRECONDITION); the error names it.
+    """
+    Encrypt: _aio.UnaryUnaryMultiCallable[_secrets_pb2.EncryptRequest, _secrets_pb2.EncryptResponse]  # type: ignore[assignment]
+    """Encrypts a runner's data under the tenant's key. Needs a runner's token."""
+    Decrypt: _aio.UnaryUnaryMultiCallable[_secrets_pb2.DecryptRequest, _secrets_pb2.DecryptResponse]  # type: ignore[assignment]
+    """Reverses Encrypt, also for at least a day after the key was rotated. Needs a runner's token.
+    Once the key is gone it is FAILED_PRECONDITION; with another context or damaged data, DATA_LOSS.
+    """
 
 class SecretsServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The vault. It gives values to no client: only a runner can bind them, for one run."""
+    """The vault. It gives values to no client: only a runner can bind them, for one run.
+    Changes need the scope `secrets.write`; Get and List, that one or `read`. A token that is limited to
+    named secrets sees and changes only those.
+    """
+
+    @_abc_1.abstractmethod
+    def PutSecret(
+        self,
+        request: _secrets_pb2.PutSecretRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_secrets_pb2.Secret, _abc.Awaitable[_secrets_pb2.Secret]]:
+        """Creates a secret, or gives it a new version. It holds for the very next run."""
+
+    @_abc_1.abstractmethod
+    def GetSecret(
+        self,
+        request: _secrets_pb2.GetSecretRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_secrets_pb2.Secret, _abc.Awaitable[_secrets_pb2.Secret]]:
+        """Describes a secret, without its value."""
+
+    @_abc_1.abstractmethod
+    def ListSecrets(
+        self,
+        request: _secrets_pb2.ListSecretsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_secrets_pb2.ListSecretsResponse, _abc.Awaitable[_secrets_pb2.ListSecretsResponse]]:
+        """Lists secrets by name, without their values."""
+
+    @_abc_1.abstractmethod
+    def UpdateSecret(
+        self,
+        request: _secrets_pb2.UpdateSecretRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_secrets_pb2.Secret, _abc.Awaitable[_secrets_pb2.Secret]]:
+        """Changes a secret's description, seal or expiry, but not its value. Loosening a seal this way
+        exposes a value that the caller may not know, so that needs the scope `admin`.
+        """
+
+    @_abc_1.abstractmethod
+    def DeleteSecret(
+        self,
+        request: _secrets_pb2.DeleteSecretRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Destroys a secret and all its versions. An unknown name is NOT_FOUND."""
+
+    @_abc_1.abstractmethod
+    def ListSecretVersions(
+        self,
+        request: _secrets_pb2.ListSecretVersionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_secrets_pb2.ListSecretVersionsResponse, _abc.Awaitable[_secrets_pb2.ListSecretVersionsResponse]]:
+        """Lists the versions that are kept of a secret, newest first."""
+
+    @_abc_1.abstractmethod
+    def RestoreSecretVersion(
+        self,
+        request: _secrets_pb2.RestoreSecretVersionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_secrets_pb2.Secret, _abc.Awaitable[_secrets_pb2.Secret]]:
+        """Makes a new version with an earlier one's value and expiry. The seal stays as it is."""
+
+    @_abc_1.abstractmethod
+    def PutConnection(
+        self,
+        request: _connection_pb2.PutConnectionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_connection_pb2.Connection, _abc.Awaitable[_connection_pb2.Connection]]:
+        """Creates a connection, or replaces its keys, as saving a form does."""
+
+    @_abc_1.abstractmethod
+    def GetConnection(
+        self,
+        request: _connection_pb2.GetConnectionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_connection_pb2.Connection, _abc.Awaitable[_connection_pb2.Connection]]:
+        """Describes a connection, without its secret values."""
+
+    @_abc_1.abstractmethod
+    def ListConnections(
+        self,
+        request: _connection_pb2.ListConnectionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_connection_pb2.ListConnectionsResponse, _abc.Awaitable[_connection_pb2.ListConnectionsResponse]]:
+        """Lists connections by name, without their secret values."""
+
+    @_abc_1.abstractmethod
+    def UpdateConnection(
+        self,
+        request: _connection_pb2.UpdateConnectionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_connection_pb2.Connection, _abc.Awaitable[_connection_pb2.Connection]]:
+        """Changes only the keys and switches that it names. An unknown connection is NOT_FOUND."""
+
+    @_abc_1.abstractmethod
+    def DeleteConnection(
+        self,
+        request: _connection_pb2.DeleteConnectionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Destroys a connection. An unknown name is NOT_FOUND."""
 
     @_abc_1.abstractmethod
     def Bind(
@@ -53,6 +232,27 @@ class SecretsServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _secrets_pb2.BindRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_secrets_pb2.BindResponse, _abc.Awaitable[_secrets_pb2.BindResponse]]:
-        """Hands a run its values and records that. Needs a runner's token."""
+        """Hands a run its values and records that. Needs a runner's token. It binds nothing if a secret in
+        `names` has expired (FAILED_PRECONDITION), or if a connection is unknown (NOT_FOUND), outside the
+        token's limits (PERMISSION_DENIED) or closed to steps (FAILED_PRECONDITION); the error names it.
+        """
+
+    @_abc_1.abstractmethod
+    def Encrypt(
+        self,
+        request: _secrets_pb2.EncryptRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_secrets_pb2.EncryptResponse, _abc.Awaitable[_secrets_pb2.EncryptResponse]]:
+        """Encrypts a runner's data under the tenant's key. Needs a runner's token."""
+
+    @_abc_1.abstractmethod
+    def Decrypt(
+        self,
+        request: _secrets_pb2.DecryptRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_secrets_pb2.DecryptResponse, _abc.Awaitable[_secrets_pb2.DecryptResponse]]:
+        """Reverses Encrypt, also for at least a day after the key was rotated. Needs a runner's token.
+        Once the key is gone it is FAILED_PRECONDITION; with another context or damaged data, DATA_LOSS.
+        """
 
 def add_SecretsServiceServicer_to_server(servicer: SecretsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -95,7 +95,7 @@ class LocalPeer:
         self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float
     ) -> Reply:
         handle, rule = self._servicer.handler(method)
-        call = rule.authorize(self._principal, tenant, time.monotonic() + timeout)
+        call = rule.authorize(self._principal, tenant or None, time.monotonic() + timeout)
         try:
             async with asyncio.timeout(timeout):
                 message: Reply = await handle(request, call)
@@ -107,7 +107,7 @@ class LocalPeer:
         self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float
     ) -> AsyncGenerator[Reply, None]:
         handle, rule = self._servicer.handler(method)
-        call = rule.authorize(self._principal, tenant, time.monotonic() + timeout)
+        call = rule.authorize(self._principal, tenant or None, time.monotonic() + timeout)
         async with contextlib.aclosing(handle(request, call)) as replies:
             async for message in replies:
                 yield message
@@ -121,7 +121,13 @@ def remote_authenticator(channel: grpc.aio.Channel) -> Authenticator:
         identity = await RemotePeer(channel, service, token).call(
             "GetIdentity", access_pb2.GetIdentityRequest(), access_pb2.Identity, tenant="", timeout=10
         )
-        return Principal(identity.token_id, identity.tenant or None, frozenset(identity.scopes))
+        return Principal(
+            identity.token_id,
+            identity.tenant or None,
+            frozenset(identity.scopes),
+            secrets=frozenset(identity.secrets.names) if identity.HasField("secrets") else None,
+            tools=frozenset(identity.tools.names) if identity.HasField("tools") else None,
+        )
 
     return authenticate
 
