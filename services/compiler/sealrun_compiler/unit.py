@@ -52,6 +52,7 @@ class Unit:
         self.imports: set[str] = set()
         self.reaches_all_secrets = False
         self.transpiled: str | None = None  # `rewritten()` after a further pass that keeps line numbers.
+        self.transpiled_edits: list[pb.Edit] | None = None  # Unset, those of `rewritten()` stand for it.
 
         self.uses = 0  # Marks that turned out to be placeholders or references.
         self.max_uses = max_uses
@@ -195,6 +196,7 @@ class Unit:
         if not self.failed:
             source, edits = self.rewritten()
             source = source if self.transpiled is None else self.transpiled
+            edits = edits if self.transpiled_edits is None else self.transpiled_edits
             response.program.CopyFrom(
                 pb.Program(runtime=self.runtime, source=source, bindings=bindings, edits=edits)
             )

@@ -1,0 +1,175 @@
+"""Puts a variable in the place of each placeholder and reference.
+
+What replaces a literal starts with the same kind of token, so no line joins the one before it for
+want of a semicolon; and it names no global, which the code may have redeclared.
+"""
+
+import json
+import re
+
+from sealrun.compiler.v1 import compiler_pb2 as pb
+from sealrun_compiler.javascript.drafts import Change
+from sealrun_compiler.javascript.names import is_declared
+from sealrun_compiler.javascript.places import locate
+from sealrun_compiler.javascript.tree import Place, literal_around
+from sealrun_compiler.marks import Mark, Placeholder, Reference
+from sealrun_compiler.unit import Unit
+
+_WORD = re.compile(r"[\w$\\]")
+_MEMBERS = ("method_definition", "field_definition", "public_field_definition")
+_ASSIGNMENTS = ("assignment_expression", "augmented_assignment_expression")
+_TYPES = ("literal_type", "property_signature", "method_signature", "type_query", "nested_type_identifier")
+_MODULE_PARTS = ("import_statement", "export_statement", "import_require_clause")
+# Gives a tag its arguments, with the values in the text. Each site keeps one array, as tags expect.
+_TAG_HELPER = r"""
+function PREFIXtag(strings, ...substitutions) {
+  const values = { VALUES };
+  const { freeze, defineProperty, constructor } = values.constructor;
+  const sites = (PREFIXtag.sites ??= constructor("return new WeakMap")());
+  const fill = (texts) => texts.map((text) => text?.replace(/PREFIX\d+_/g, (name) => values[name]));
+  if (!sites.has(strings)) {
+    sites.set(strings, freeze(defineProperty(fill(strings), "raw", { value: freeze(fill(strings.raw)) })));
+  }
+  return [sites.get(strings), ...substitutions];
+}"""
+
+
+def _is_key(place: Place) -> bool:
+    if place.parent.type in _MEMBERS:
+        return place.fills("name", "property")
+    return place.parent.type in ("pair", "pair_pattern") and place.fills("key")
+
+
+def _forbidden(place: Place) -> str | None:
+    """What stands here, if no value can."""
+    owner = place.parent
+    if owner.type in _MODULE_PARTS and place.fills("source"):
+        return "an import path"
+    if owner.type == "pair" and owner.parent.parent.type == "import_attribute":
+        return "an import attribute"
+    if owner.type in _TYPES or place.type in ("type_identifier", "template_literal_type"):
+        return "part of a type"
+    if (
+        is_declared(place)
+        or owner.type == "enum_body"
+        or (owner.type == "enum_assignment" and place.fills("name"))
+    ):
+        return "a declared name"
+    if owner.type == "update_expression" or (owner.type in _ASSIGNMENTS and place.fills("left")):
+        return "assigned to"
+    if place.type == "shorthand_property_identifier":
+        return "a property with no key"
+    return "a label" if place.type == "statement_identifier" else None
+
+
+class Binder:
+    def __init__(self, unit: Unit, text: str, is_typed: bool) -> None:
+        self._unit, self._text, self._is_typed = unit, text, is_typed
+        self._changes: list[Change] = []
+        self._in_tags: set[str] = set()
+        self.written: dict[str, str] = {}  # Each variable's first use.
+
+    def bind(self) -> list[Change]:
+        if not self._unit.marks:
+            return []
+        literals: dict[int, tuple[Place, list[tuple[Mark, str]]]] = {}
+        for mark, place in locate(self._text, self._unit.marks, self._is_typed):
+            if not (literal := literal_around(place)):
+                self._bare(mark, place)
+            elif name := self._in_literal(mark, literal):
+                literals.setdefault(literal.start, (literal, []))[1].append((mark, name))
+        for literal, uses in literals.values():
+            if literal.type == "string":
+                self._string(literal, uses)
+            elif literal.type == "regex":
+                self._regex(literal, uses)
+            elif literal.fills("arguments"):
+                self._tagged(literal, uses)
+            else:
+                self._changes += [(self._start(mark), mark.end, f"${{{name}}}") for mark, name in uses]
+        return self._changes
+
+    def helpers(self) -> str:
+        """Function declarations, to go below the last line."""
+        helper = _TAG_HELPER.replace("PREFIX", self._unit.prefix)
+        return helper.replace("VALUES", ",".join(sorted(self._in_tags))) if self._in_tags else ""
+
+    def _variable(self, mark: Mark, form: pb.Form.ValueType) -> str:
+        name = self._unit.bind(mark, form)
+        self.written.setdefault(name, self._unit.text(mark))
+        return name
+
+    def _start(self, mark: Mark) -> int:
+        """Takes in a backslash that escapes the mark's first character."""
+        start = mark.start
+        while start and self._text[start - 1] == "\\":
+            start -= 1
+        return mark.start - (mark.start - start) % 2
+
+    def _bare(self, mark: Mark, place: Place) -> None:
+        if what := _forbidden(place):
+            self._unit.misplaced(mark, what)
+        elif isinstance(mark, Placeholder) and not self._unit.is_known(mark):
+            self._unit.unknown(mark, bare=True)
+        elif _is_key(place):
+            name = self._variable(mark, pb.FORM_TEXT)
+            self._changes.append((mark.start, mark.end, f"{self._open_key(place)}{name}]"))
+        elif place.parent.type == "member_expression" and place.fills("property"):
+            if (dot := place.token_before()) and dot.type == ".":
+                self._changes.append((dot.start, dot.end, ""))
+            self._changes.append((mark.start, mark.end, f"[{self._variable(mark, pb.FORM_TEXT)}]"))
+        else:
+            before = " " if mark.start and re.match(r"[\w$.#}>]", self._text[mark.start - 1]) else ""
+            after = " " if _WORD.match(self._text, mark.end) else ""
+            self._changes.append(
+                (mark.start, mark.end, before + self._variable(mark, pb.FORM_NATIVE) + after)
+            )
+
+    @staticmethod
+    def _open_key(key: Place) -> str:
+        # A bracket would index the value of a field on the line before.
+        return ";[" if key.parent.parent.type == "class_body" and key.index == 0 else "["
+
+    def _in_literal(self, mark: Mark, literal: Place) -> str | None:
+        """The variable for a mark in a literal's text, unless the mark stays as it is."""
+        if isinstance(mark, Reference) and not mark.path:
+            return None
+        if literal.type == "regex" and self._start(mark) < mark.start:
+            return None
+        if isinstance(mark, Placeholder) and not self._unit.is_known(mark):
+            self._unit.unknown(mark, bare=False)
+            is_plain_template = literal.type == "template_string" and not literal.fills("arguments")
+            if is_plain_template and self._text[mark.start - 1] == "$":  # Or it would be a substitution.
+                self._changes.append((mark.start, mark.start, "\\"))
+            return None
+        if what := _forbidden(literal):
+            self._unit.misplaced(mark, what)
+            return None
+        return self._variable(mark, pb.FORM_TEXT)
+
+    def _string(self, literal: Place, uses: list[tuple[Mark, str]]) -> None:
+        quote, is_key = self._text[literal.start], _is_key(literal)
+        if is_key:
+            self._changes.append((literal.start, literal.start, self._open_key(literal)))
+        for index, (mark, name) in enumerate(uses):
+            joint = "," if index else ".concat("
+            self._changes.append((self._start(mark), mark.end, f"{quote}{joint}{name},{quote}"))
+        self._changes.append((literal.end - 1, literal.end, quote + (")]" if is_key else ")")))
+
+    def _regex(self, literal: Place, uses: list[tuple[Mark, str]]) -> None:
+        pattern, flags = literal.field("pattern"), literal.field("flags")
+        assert pattern
+        pieces, done = [], pattern.start
+        for mark, name in uses:
+            pieces += [json.dumps(self._text[done : mark.start]), name]
+            done = mark.end
+        pieces.append(json.dumps(self._text[done : pattern.end]))
+        letters = json.dumps(self._text[flags.start : flags.end] if flags else "")
+        built = f'/(?:)/.constructor("".concat({",".join(pieces)}),{letters})'
+        self._changes.append((literal.start, literal.end, built))
+
+    def _tagged(self, literal: Place, uses: list[tuple[Mark, str]]) -> None:
+        self._changes.append((literal.start, literal.start + 1, f"(...{self._unit.prefix}tag`"))
+        self._changes += [(mark.start, mark.end, name) for mark, name in uses]
+        self._changes.append((literal.end - 1, literal.end, "`)"))
+        self._in_tags.update(name for _, name in uses)
