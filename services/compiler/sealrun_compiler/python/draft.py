@@ -1,0 +1,87 @@
+"""The code with a name of its own in place of each mark, which Python's parser can read."""
+
+import ast
+import bisect
+import re
+import warnings
+from collections.abc import Sequence
+
+from sealrun_compiler.marks import Mark
+from sealrun_compiler.unit import Unit
+
+_FILENAME = "<step>"
+_LINE_END = re.compile(r"[\r\n]")  # To Python, a lone CR ends a line too.
+
+
+class Draft:
+    def __init__(self, unit: Unit, marks: Sequence[Mark], bare: set[Mark]) -> None:
+        self._unit, self._marks = unit, marks
+        self._stand_in = re.compile(rf" ?{unit.prefix}m([0-9]+)_ ?")
+        self._spans: list[tuple[int, int]] = []
+        parts: list[str] = []
+        done = size = 0
+        for index, mark in enumerate(marks):
+            before, after = padding(unit.code, mark) if mark in bare else ("", "")
+            name = f"{before}{unit.prefix}m{index}_{after}"
+            parts += (unit.code[done : mark.start], name)
+            size += mark.start - done + len(name)
+            self._spans.append((size - len(name), size))
+            done = mark.end
+        self._text = "".join([*parts, unit.code[done:]])
+
+    def marks_in(self, text: str | bytes) -> list[tuple[Mark, int]]:
+        """The marks that a name or a literal stands for, each with its offset in `text`."""
+        if not self._marks:
+            return []
+        text = text if isinstance(text, str) else text.decode("latin-1")
+        found = [(int(each[1]), each.start()) for each in self._stand_in.finditer(text)]
+        return [(self._marks[index], at) for index, at in found if index < len(self._marks)]
+
+    def parse(self) -> ast.Module | None:
+        if "\0" in self._text:
+            self._unit.error("SYNTAX_ERROR", "The code holds a NUL character.", self._unit.code.index("\0"))
+            return None
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return ast.parse(self._text, _FILENAME)
+        except SyntaxError as error:
+            self._report(error, in_bytes=False)
+        except MemoryError:  # The parser's way of saying that its stack is full.
+            raise RecursionError from None
+        return None
+
+    def check(self, module: ast.Module) -> None:
+        """Report what only compiling finds, such as a `break` outside a loop."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                compile(module, _FILENAME, "exec", dont_inherit=True)
+        except SyntaxError as error:
+            self._report(error, in_bytes=True)
+        except RecursionError:
+            pass  # A tree's depth is counted more strictly than text's, so the code may well run.
+
+    def _report(self, error: SyntaxError, *, in_bytes: bool) -> None:
+        lines = _LINE_END.split(self._text)
+        number = max(1, min(error.lineno or 1, len(lines)))
+        line, column = lines[number - 1], max((error.offset or 1) - 1, 0)
+        column = len(line.encode()[:column].decode(errors="ignore") if in_bytes else line[:column])
+        offset = sum(map(len, lines[: number - 1])) + number - 1 + column
+        if index := bisect.bisect_left(self._spans, (offset + 1,)):
+            mark, end = self._marks[index - 1], self._spans[index - 1][1]
+            offset = mark.start if offset < end else mark.end + offset - end
+        message = self._stand_in.sub(self._as_written, error.msg)
+        self._unit.error("SYNTAX_ERROR", f"{type(error).__name__}: {message}", offset)
+
+    def _as_written(self, name: re.Match[str]) -> str:
+        return "".join(self._unit.text(mark) for mark, _ in self.marks_in(name[0]))
+
+
+def padding(code: str, mark: Mark) -> tuple[str, str]:
+    """The spaces that keep a variable apart from its neighbours, as in `return{{K}}`."""
+
+    def space(neighbour: str) -> str:
+        return " " if neighbour and (f"a{neighbour}".isidentifier() or neighbour in "{<") else ""
+
+    before = code[max(mark.start - 1, 0) : mark.start]
+    after = code[mark.end : mark.end + 1]
+    return "" if before in "{<" else space(before), space(after)

@@ -1,0 +1,121 @@
+"""Finds out whether each mark is in code, in a string or in a comment.
+
+`tokenize` can't: code with marks isn't Python yet, and before 3.12 it doesn't look inside f-strings.
+Only this much is decided here. `ast` then judges every place, so a slip is an error, never a wrong value.
+"""
+
+import enum
+import keyword
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sealrun_compiler.marks import Mark, Placeholder
+
+_TOKEN = re.compile(
+    r"""(?P<blank>[ \t\f]+|\\[\r\n]|\#[^\r\n]*)
+    |(?P<prefix>(?i:[rbuft]|r[bft]|[bft]r)?)(?P<quote>'''|\"\"\"|'|")
+    |(?P<number>[0-9]\w*\.?|\.\.\.)
+    |(?P<name>[\w\x80-\U0010ffff]+)
+    |<<|.""",
+    re.VERBOSE | re.DOTALL,
+)
+_NOTABLE_IN_STRING = re.compile(r"""[\\'"{}<\r\n]""")
+_NAMED_CHARACTER = re.compile(r"\\N\{[\w -]{1,200}\}")
+_OPERATOR_WORDS = frozenset(keyword.kwlist) - {"True", "False", "None"}
+
+
+class Place(enum.Enum):
+    CODE = enum.auto()
+    STRING = enum.auto()
+    # `f"{{{x}}}"`: a field with a placeholder in it, or a variable between two literal braces.
+    BRACED = enum.auto()
+
+
+@dataclass(frozen=True, slots=True)
+class _Literal:
+    quote: str
+    is_raw: bool
+    has_fields: bool
+
+
+class Scanner:
+    def __init__(self, code: str, marks: Sequence[Mark]) -> None:
+        self._code, self._marks = code, {mark.start: mark for mark in marks}
+        self._at = 0
+        self.places: list[tuple[Mark, Place]] = []
+        self.names: set[str] = set()  # Those that the code uses outside marks.
+
+    def scan(self) -> "Scanner":
+        self._expressions(None)
+        return self
+
+    def _take(self, mark: Mark, place: Place) -> None:
+        self.places.append((mark, place))
+        self._at = mark.end
+
+    def _expressions(self, within: _Literal | None) -> None:
+        """The whole code, or one field of an f-string."""
+        depth, after_operand, starts_line = 0, False, within is None
+        while token := _TOKEN.match(self._code, self._at):
+            mark = self._marks.get(self._at)
+            if mark and (isinstance(mark, Placeholder) or not after_operand):
+                self._take(mark, Place.CODE)
+                after_operand, starts_line = True, False
+                continue
+            self._at, text = token.end(), token[0]
+            if token["blank"] or (text in "\r\n" and (depth or within)):
+                continue
+            if token["quote"]:
+                prefix = token["prefix"].lower()
+                self._string(_Literal(token["quote"], "r" in prefix, "f" in prefix or "t" in prefix))
+                after_operand = True
+            elif token["name"]:
+                self.names.add(text)
+                after_operand = not (text in _OPERATOR_WORDS or (starts_line and text in ("match", "case")))
+            elif within and not depth and text in ":}":
+                if text == ":":
+                    self._string(within, is_spec=True)
+                return
+            else:
+                depth = max(depth + (text in "([{") - (text in ")]}"), 0)
+                after_operand = bool(token["number"]) or text in ")]}"
+            starts_line = text in "\r\n"
+
+    def _string(self, literal: _Literal, *, is_spec: bool = False) -> None:
+        """The rest of a literal, or a field's format spec."""
+        code = self._code
+        while found := _NOTABLE_IN_STRING.search(code, self._at):
+            at, char = found.start(), found[0]
+            self._at = at + 1
+            if (mark := self._marks.get(at)) and self._stands_in(literal, mark):
+                self._take(mark, Place.STRING)
+            elif code.startswith(literal.quote, at):
+                self._at = at if is_spec else at + len(literal.quote)
+                return
+            elif char == "\\":
+                if not literal.is_raw and (named := _NAMED_CHARACTER.match(code, at)):
+                    self._at = named.end()
+                elif code.startswith(("\\", "'", '"', "\r", "\n"), at + 1):
+                    self._at += 1
+            elif (char in "\r\n" and len(literal.quote) == 1) or (char == "}" and is_spec):
+                return
+            elif char == "{" and literal.has_fields:
+                self._brace(literal, is_spec=is_spec)
+
+    def _brace(self, literal: _Literal, *, is_spec: bool) -> None:
+        mark = self._marks.get(self._at)
+        if isinstance(mark, Placeholder) and self._code.startswith("}", mark.end):
+            self._take(mark, Place.BRACED)
+            self._at += 1
+        elif self._code.startswith("{", self._at) and not is_spec and not mark:
+            self._at += 1
+        else:
+            self._expressions(literal)
+
+    def _stands_in(self, literal: _Literal, mark: Mark) -> bool:
+        if isinstance(mark, Placeholder):
+            return True
+        # A key may be in the string's own quotes, but `"<a[" + key + "]>"` is two strings.
+        joins_strings = re.search(rf"\[{literal.quote}[\s+,%)]", self._code[mark.start : mark.end])
+        return bool(mark.path) and not joins_strings

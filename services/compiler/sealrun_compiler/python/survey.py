@@ -1,0 +1,143 @@
+"""What a syntax tree says about imports, secrets and the place of each mark."""
+
+import ast
+import collections
+import re
+from collections.abc import Iterator
+
+from sealrun_compiler.marks import Mark, Placeholder
+from sealrun_compiler.python.draft import Draft
+
+_SECRETS = "environmentVariables"
+# Ways to a module's variables that never spell their names.
+_REFLECTING_NAMES = frozenset({_SECRETS, "globals", "locals", "eval", "exec", "__builtins__"})
+_REFLECTING_ATTRIBUTES = frozenset(
+    {_SECRETS, "globals", "modules", "__globals__", "f_globals", "f_locals", "_getframe"}
+)
+_REFLECTING_MODULES = frozenset({"__main__", "builtins", "inspect"})
+_LOG_METHODS = frozenset({"debug", "info", "warning", "error", "exception", "critical"})
+_LOGGER = re.compile(r"_*log(ger|ging)?", re.IGNORECASE)
+_KEEP_TEMPLATE = frozenset({"strip", "lstrip", "rstrip"})
+_NAMED_PLACES: dict[type[ast.AST], str] = {
+    ast.alias: "an import path",
+    ast.ImportFrom: "an import path",
+    ast.Attribute: "an attribute's name (use getattr)",
+    ast.keyword: "an argument's name",
+    ast.MatchAs: "a pattern (compare it in a guard)",
+}
+
+
+class Survey:
+    def __init__(self, module: ast.Module, draft: Draft) -> None:
+        self.imports: set[str] = set()
+        self.reaches_all_secrets = False
+        self.values: set[Mark] = set()  # Marks that are read as expressions.
+        self.patterns: set[Mark] = set()  # Placeholders that a `case` compares with.
+        self.misplaced: dict[Mark, str] = {}
+        self.template_letters: dict[Mark, str] = {}  # The slot's letter, for a mark in a template.
+        self.fields: set[Mark] = set()  # The `{{x}}` in `"{{{x}}}".format(x=1)`.
+
+        self._draft = draft
+        self._mentions: collections.Counter[str] = collections.Counter()
+        self._assigned: dict[str, list[ast.expr]] = collections.defaultdict(list)
+        self._formatted: collections.Counter[tuple[str, str]] = collections.Counter()
+        for node in ast.walk(module):
+            self._visit(node)
+        # A variable holds a template only if it is used for nothing else.
+        for (name, letter), count in list(self._formatted.items()):
+            if count == self._mentions[name]:
+                for value in self._assigned[name]:
+                    self._template(value, letter)
+
+    def _visit(self, node: ast.AST) -> None:
+        match node:
+            case ast.Name(id=name, ctx=ast.Load()):
+                self.values.update(self._marks(name))
+                self._mentions[name] += 1
+                self.reaches_all_secrets |= name in _REFLECTING_NAMES
+                return
+            case ast.Constant(value=value):
+                self.reaches_all_secrets |= isinstance(value, str) and _SECRETS in value
+                return
+            case ast.Import(names=names):
+                for alias in names:
+                    self._import(alias.name)
+            case ast.ImportFrom(module=str(module), level=0, names=names):
+                self._import(module)
+                self.reaches_all_secrets |= any(each.name in _REFLECTING_ATTRIBUTES for each in names)
+            case ast.Attribute(value=value, attr=name):
+                self.reaches_all_secrets |= name in _REFLECTING_ATTRIBUTES
+                if name in ("format", "format_map"):
+                    self._template(value, "f")
+            case ast.BinOp(left=left, op=ast.Mod()):
+                self._template(left, "p")
+            case (
+                ast.Assign(targets=[ast.Name(id=name)], value=value)
+                | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
+            ):
+                self._assigned[name].append(value)
+            case ast.Call():
+                self._call(node)
+            case ast.MatchAs(pattern=None, name=str(name)):
+                for mark in self._marks(name):
+                    if isinstance(mark, Placeholder):
+                        self.patterns.add(mark)
+        self._note_names(node)
+
+    def _marks(self, text: str) -> Iterator[Mark]:
+        return (mark for mark, _ in self._draft.marks_in(text))
+
+    def _note_names(self, node: ast.AST) -> None:
+        if place := _NAMED_PLACES.get(type(node)):
+            for _, name in ast.iter_fields(node):
+                if isinstance(name, str):
+                    self.misplaced.update(dict.fromkeys(self._marks(name), place))
+
+    def _import(self, path: str) -> None:
+        name = path.partition(".")[0]
+        if name.isidentifier() and not self._draft.marks_in(name):
+            self.imports.add(name)
+        self.reaches_all_secrets |= name in _REFLECTING_MODULES
+
+    def _call(self, call: ast.Call) -> None:
+        match _last_name(call.func), call.args:
+            case "vars", []:
+                self.reaches_all_secrets = True
+            case "__import__" | "import_module", [ast.Constant(value=str(path)), *_]:
+                self._import(path)
+            case "__import__" | "import_module", _:
+                self.reaches_all_secrets = True
+            case method, [message, _, *_] if method in _LOG_METHODS:
+                if isinstance(call.func, ast.Attribute) and _LOGGER.fullmatch(_last_name(call.func.value)):
+                    self._template(message, "p")
+
+    def _template(self, template: ast.expr, letter: str) -> None:
+        """Note the literals that make up a template, in which a value's `{` or `%` must mean nothing."""
+        waiting = [template]
+        while waiting:
+            match waiting.pop():
+                case ast.Constant(value=str(text) | bytes(text)):
+                    self._template_text(text, letter)
+                case ast.Name(id=name):
+                    self._formatted[name, letter] += 1
+                case ast.JoinedStr(values=values):
+                    waiting += values
+                case ast.BinOp(left=one, op=ast.Add(), right=other) | ast.IfExp(body=one, orelse=other):
+                    waiting += (one, other)
+                case ast.Call(func=ast.Attribute(value=inner, attr=name), args=[]) if name in _KEEP_TEMPLATE:
+                    waiting.append(inner)
+                case ast.Call(func=function, args=[inner]) if _last_name(function) == "dedent":
+                    waiting.append(inner)
+
+    def _template_text(self, text: str | bytes, letter: str) -> None:
+        for mark, at in self._draft.marks_in(text):
+            self.template_letters[mark] = letter
+            start = at
+            while letter == "f" and text[start - 1 : start] == "{":
+                start -= 1
+            if (at - start) % 2 and isinstance(mark, Placeholder):
+                self.fields.add(mark)
+
+
+def _last_name(node: ast.expr) -> str:
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
