@@ -1,0 +1,136 @@
+"""The runner's HTTP client, which goes only where a route leads, and keeps connections for reuse."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from urllib.parse import quote, urljoin, urlsplit
+
+import h11
+
+from sealrun_common.hosts import join_host_port, normalize_host
+from sealrun_runner.egress.dialer import Dialer
+from sealrun_runner.egress.http import HungUp, Peer
+from sealrun_runner.egress.record import EgressError, Record
+from sealrun_runner.egress.routes import Route
+
+REDIRECTS = (301, 302, 303, 307, 308)
+MAX_REDIRECTS = 20
+
+_PORTS = {"http": 80, "https": 443}
+_KEPT_IN_URLS = "!#$%&'()*+,/:;=?@[\\]^`{|}"
+_REPEATABLE = (b"GET", b"HEAD", b"OPTIONS")
+_MAX_IDLE = 256
+_IDLE_SECONDS = 30
+# A server may close an idle connection just as a request leaves. Few do so this soon.
+_SURE_SECONDS = 1.5
+
+
+@dataclass(frozen=True, slots=True)
+class Url:
+    scheme: str
+    host: str
+    port: int
+    target: str  # The path and the query.
+
+    @classmethod
+    def parse(cls, text: str | bytes, base: "Url | None" = None) -> "Url":
+        """Raises EgressError."""
+        try:
+            text = text if isinstance(text, str) else text.decode(errors="surrogateescape")
+            parts = urlsplit(urljoin(str(base), text) if base else text)
+            if parts.scheme not in _PORTS:
+                raise EgressError("Only http: and https: URLs can be fetched.")
+            if parts.username is not None:
+                raise EgressError("A URL can't hold credentials. Use a header.")
+            target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+            target = quote(target, safe=_KEPT_IN_URLS, errors="surrogateescape")
+            if (port := _PORTS[parts.scheme] if parts.port is None else parts.port) == 0:
+                raise ValueError
+            return cls(parts.scheme, normalize_host(parts.hostname or ""), port, target)
+        except ValueError:
+            raise EgressError("The URL's host or port isn't valid.") from None
+
+    @property
+    def secure(self) -> bool:
+        return self.scheme == "https"
+
+    @property
+    def authority(self) -> str:
+        return join_host_port(self.host, self.port).removesuffix(f":{_PORTS[self.scheme]}")
+
+    @property
+    def origin(self) -> str:
+        return f"{self.scheme}://{self.authority}"
+
+    def __str__(self) -> str:
+        return self.origin + self.target
+
+
+_Key = tuple[str, Route, bool]  # The tenant, the route with its checked addresses, and whether it is TLS.
+
+
+class Client:
+    def __init__(self, dialer: Dialer) -> None:
+        self._dialer = dialer
+        self._idle: dict[Peer, tuple[_Key, float, asyncio.TimerHandle]] = {}
+
+    @contextlib.asynccontextmanager
+    async def exchange(
+        self, tenant: str, route: Route, request: h11.Request, body: bytes, *, secure: bool, record: Record
+    ) -> AsyncIterator[tuple[h11.Response, AsyncIterator[bytes]]]:
+        """The response and its body. Raises EgressError."""
+        key, repeatable = (tenant, route, secure), request.method in _REPEATABLE
+        peer, response = self._take(key, _IDLE_SECONDS if repeatable else _SURE_SECONDS), None
+        try:
+            if peer:
+                record.reached(route.host, route.port)
+                with contextlib.suppress(*([HungUp] if repeatable else [])):
+                    response = await _ask(peer, request, body)
+            if peer is None or response is None:
+                if peer:
+                    peer.stream.close()
+                stream = await self._dialer.dial(route)
+                record.reached(route.host, route.port)
+                stream = await self._dialer.secure(stream, route.host) if secure else stream
+                peer = Peer(stream, h11.CLIENT, str(route))
+                response = await _ask(peer, request, body)
+            yield response, peer.body()
+        finally:
+            if peer:
+                self._keep_or_close(key, peer)
+
+    def _take(self, key: _Key, max_age: float) -> Peer | None:
+        oldest = time.monotonic() - max_age
+        for peer in [peer for peer, (own, since, _) in self._idle.items() if since > oldest and own == key][
+            ::-1
+        ]:
+            if peer.is_quiet():
+                self._idle.pop(peer)[2].cancel()
+                return peer
+            self._drop(peer)
+        return None
+
+    def _keep_or_close(self, key: _Key, peer: Peer) -> None:
+        if not peer.recycle():
+            peer.stream.close()
+            return
+        if len(self._idle) >= _MAX_IDLE:
+            self._drop(next(iter(self._idle)))
+        timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._drop, peer)
+        self._idle[peer] = (key, time.monotonic(), timer)
+
+    def _drop(self, peer: Peer) -> None:
+        self._idle.pop(peer)[2].cancel()
+        peer.stream.close()
+
+    def close(self) -> None:
+        for peer in list(self._idle):
+            self._drop(peer)
+
+
+async def _ask(peer: Peer, request: h11.Request, body: bytes) -> h11.Response:
+    with contextlib.suppress(HungUp):  # A server that refuses a large body may have answered first.
+        await peer.send(request, *([h11.Data(body)] if body else []), h11.EndOfMessage())
+    return await peer.final_response()

@@ -1,0 +1,97 @@
+"""Opens the connection that a route describes."""
+
+import asyncio
+import ssl
+from collections.abc import Sequence
+
+import h11
+
+from sealrun_common.hosts import Address, as_address, join_host_port
+from sealrun_common.registries import Registry
+from sealrun_runner.egress.http import Peer
+from sealrun_runner.egress.record import EgressError
+from sealrun_runner.egress.resolver import Resolver
+from sealrun_runner.egress.routes import Route
+from sealrun_runner.egress.streams import SocketStream, Stream, TlsStream
+from sealrun_runner.egress.trust import client_context
+
+_PATIENCE_SECONDS = 3  # With an address, while there are others to try.
+
+
+def _cause(error: OSError) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate isn't trusted ({error.verify_message.rstrip('.')})"
+    if isinstance(error, ssl.SSLError):
+        return f"the TLS handshake failed ({error.reason})"
+    return "it timed out" if isinstance(error, TimeoutError) else (error.strerror or "it hung up").lower()
+
+
+async def _connect(addresses: Sequence[Address], port: int) -> Stream:
+    *others, last = addresses
+    for address in others:
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                return await SocketStream.connect(str(address), port)
+        except OSError:
+            continue
+    return await SocketStream.connect(str(last), port)
+
+
+class Dialer:
+    """Its methods raise EgressError."""
+
+    def __init__(self, resolver: Resolver, certificates: Sequence[str], seconds: float) -> None:
+        self._resolver, self._certificates, self._seconds = resolver, certificates, seconds
+        self._context: ssl.SSLContext | None = None
+        self._loading = asyncio.Lock()
+
+    async def dial(self, route: Route) -> Stream:
+        try:
+            async with asyncio.timeout(self._seconds):
+                if route.proxy:
+                    return await self._tunnel(route, route.proxy)
+                return await _connect(route.addresses, route.target_port)
+        except OSError as error:
+            way = " through the proxy" if route.proxy else ""
+            raise EgressError(f"The connection to {route}{way} failed: {_cause(error)}.") from None
+
+    async def secure(self, stream: Stream, host: str) -> Stream:
+        """Start TLS and verify that the peer is `host`. On failure the stream is closed."""
+        try:
+            secured = TlsStream(stream, await self._trusting(), host)
+            async with asyncio.timeout(self._seconds):
+                await secured.handshake()
+        except BaseException as error:
+            stream.close()
+            if isinstance(error, OSError):
+                raise EgressError(f"The connection to {host} failed: {_cause(error)}.") from None
+            raise
+        return secured
+
+    async def _trusting(self) -> ssl.SSLContext:
+        async with self._loading:
+            self._context = self._context or await asyncio.to_thread(client_context, self._certificates)
+        return self._context
+
+    async def _tunnel(self, route: Route, proxy: Registry) -> Stream:
+        address = as_address(proxy.host)
+        stream = await _connect(
+            [address] if address else await self._resolver.addresses(proxy.host), proxy.port
+        )
+        if proxy.scheme == "https":
+            stream = await self.secure(stream, proxy.host)
+        # The checked address, or the proxy's own look-up could lead elsewhere. Not all of them speak IPv6.
+        host = str(min(route.addresses, key=lambda each: each.version)) if route.addresses else route.host
+        target = join_host_port(host, route.target_port).encode()
+        headers = [(b"Host", target)]
+        if proxy.authorization:
+            headers.append((b"Proxy-Authorization", proxy.authorization.reveal().encode()))
+        peer = Peer(stream, h11.CLIENT, "the proxy")
+        try:
+            await peer.send(h11.Request(method="CONNECT", target=target, headers=headers), h11.EndOfMessage())
+            if (status := (await peer.final_response()).status_code) >= 300:
+                raise EgressError(f"The proxy refused the connection to {route}, with status {status}.")
+        except BaseException:
+            stream.close()
+            raise
+        return peer.detach()

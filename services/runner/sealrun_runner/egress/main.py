@@ -1,0 +1,71 @@
+"""The runner's way out to the network."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+
+from sealrun_common.errors import invalid_field
+from sealrun_runner.backends.local.template import Furnishing
+from sealrun_runner.egress.client import Client
+from sealrun_runner.egress.dialer import Dialer
+from sealrun_runner.egress.furnishing import furnish
+from sealrun_runner.egress.network import RunNetwork, Shared
+from sealrun_runner.egress.policy import Policy, Rules, TenantPolicy
+from sealrun_runner.egress.record import Contact
+from sealrun_runner.egress.resolver import Resolver, SystemResolver
+from sealrun_runner.egress.routes import Topology
+from sealrun_runner.egress.seals import Seal
+from sealrun_runner.egress.settings import EgressSettings
+from sealrun_runner.egress.trust import Authority, trusted_certificates
+
+__all__ = ["Contact", "Egress", "EgressSettings", "RunNetwork", "Seal", "TenantPolicy", "open_egress"]
+
+_MAX_STEP_PATTERNS = 256
+
+
+class Egress:
+    def __init__(self, shared: Shared, furnishing: Furnishing) -> None:
+        self._shared, self.furnishing = shared, furnishing
+        settings = shared.settings
+        self._rules = Rules.parse("the server", settings.egress_allow_hosts, settings.egress_deny_hosts)
+
+    def protect(self, port: int) -> None:
+        """One of the server's own listeners, which no step reaches whatever is published."""
+        self._shared.topology.own_ports.add(port)
+
+    def for_run(
+        self,
+        tenant: str,
+        tenant_policy: TenantPolicy,
+        allow_hosts: Sequence[str] | None,
+        seals: Mapping[str, Seal],
+    ) -> RunNetwork:
+        try:
+            if allow_hosts and len(allow_hosts) > _MAX_STEP_PATTERNS:
+                raise ValueError(f"it can have at most {_MAX_STEP_PATTERNS} patterns")
+            steps = Rules.parse("the step", allow_hosts)
+        except ValueError as error:
+            raise invalid_field("step.network.allow_hosts", str(error)) from None
+        tenants = Rules.parse("the tenant", tenant_policy.allow_hosts, tenant_policy.deny_hosts)
+        return RunNetwork(self._shared, tenant, Policy((self._rules, tenants, steps)), seals)
+
+
+@contextlib.asynccontextmanager
+async def open_egress(
+    settings: EgressSettings,
+    folder: Path,
+    *,
+    resolver: Resolver | None = None,
+    environment: Mapping[str, str] = os.environ,
+) -> AsyncIterator[Egress]:
+    """Raises StartupError. Nothing is kept in `folder`: the authority's key stays in memory."""
+    topology = Topology.of(settings, environment)
+    certificates = trusted_certificates(settings.egress_ca_bundle, environment)
+    seconds, authority = settings.egress_connect_seconds, Authority()
+    with contextlib.ExitStack() as stack:
+        resolver = resolver or stack.enter_context(contextlib.closing(SystemResolver(seconds)))
+        dialer = Dialer(resolver, certificates, seconds)
+        client = stack.enter_context(contextlib.closing(Client(dialer)))
+        shared = Shared(settings, topology, resolver, dialer, client, authority)
+        yield Egress(shared, furnish([*certificates, authority.certificate]))

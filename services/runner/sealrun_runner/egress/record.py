@@ -1,0 +1,59 @@
+"""What a run did on the network, and the errors that say what it couldn't do."""
+
+from dataclasses import dataclass
+
+from sealrun_common.hosts import join_host_port
+from sealrun_runner.job import Fault
+
+_MAX_CONTACTS = 100
+_MAX_WARNINGS = 10
+
+
+class EgressError(Exception):
+    """A connection or request failed. The step may read the text, so it quotes no header and no reply."""
+
+
+class NoSuchHost(EgressError):
+    pass
+
+
+class Refused(EgressError):
+    """A rule forbids it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Contact:
+    host: str
+    port: int  # 0 if the look-up of the name was refused already.
+    refusal: str = ""  # The rule that refused it; empty if it was reached.
+
+
+class Record:
+    def __init__(self) -> None:
+        self.contacts: dict[Contact, None] = {}  # An ordered set, as is the next.
+        self.warnings: dict[Fault, None] = {}
+
+    def reached(self, host: str, port: int) -> None:
+        self._add(Contact(host, port))
+
+    def refuse(self, host: str, port: int | None, rule: str) -> Refused:
+        """Returns the error to raise."""
+        message = f"The connection to {join_host_port(host, port)} was refused: {rule}."
+        self._add(Contact(host, port or 0, rule))
+        self.warn("NETWORK_REFUSED", message)
+        return Refused(message)
+
+    def warn(self, reason: str, message: str) -> None:
+        if len(self.warnings) < _MAX_WARNINGS:
+            self.warnings[Fault(reason, message)] = None
+
+    def _add(self, contact: Contact) -> None:
+        if contact in self.contacts:
+            return
+        if len(self.contacts) == _MAX_CONTACTS:
+            # A flood of one kind must not hide the other: each is sure of half of the places.
+            others = [each for each in self.contacts if bool(each.refusal) != bool(contact.refusal)]
+            if len(others) <= _MAX_CONTACTS // 2:
+                return
+            del self.contacts[others[-1]]
+        self.contacts[contact] = None

@@ -1,0 +1,61 @@
+"""The runner's own look-ups."""
+
+import asyncio
+import socket
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
+
+from sealrun_common.hosts import Address, as_address
+from sealrun_runner.egress.record import EgressError, NoSuchHost
+
+_THREADS = 64
+
+
+class Resolver(Protocol):
+    async def addresses(self, name: str) -> Sequence[Address]:
+        """Never empty. Raises EgressError."""
+
+    async def records(self, name: str, kind: str) -> Sequence[str]:
+        """Those of a kind such as "SRV", as a zone file spells them. Raises EgressError."""
+
+
+class SystemResolver:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        # Its own, as a look-up can't be interrupted, and slow ones must not hold up the runner's file work.
+        self._threads = ThreadPoolExecutor(_THREADS, "resolver")
+
+    async def addresses(self, name: str) -> Sequence[Address]:
+        look_up = self._threads.submit(socket.getaddrinfo, name.encode(), None, type=socket.SOCK_STREAM)
+        try:
+            found = await asyncio.wait_for(asyncio.wrap_future(look_up), self._seconds)
+        except OSError as error:
+            if error.errno not in (socket.EAI_NONAME, socket.EAI_NODATA):
+                raise _no_answer(name) from None
+            found = []
+        if addresses := [address for *_, place in found if (address := as_address(str(place[0])))]:
+            return list(dict.fromkeys(addresses))
+        raise NoSuchHost(f"The host {name} wasn't found.")
+
+    async def records(self, name: str, kind: str) -> Sequence[str]:
+        import dns.asyncresolver  # Slow to load, and seldom needed.
+        import dns.exception
+        import dns.resolver
+
+        try:
+            answer = await dns.asyncresolver.resolve(
+                f"{name}.", kind, raise_on_no_answer=False, lifetime=self._seconds
+            )
+        except dns.resolver.NXDOMAIN:
+            raise NoSuchHost(f"The host {name} wasn't found.") from None
+        except (dns.exception.DNSException, OSError):
+            raise _no_answer(name) from None
+        return [record.to_text() for record in answer]
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _no_answer(name: str) -> EgressError:
+    return EgressError(f"The host {name} couldn't be looked up: the name server gave no answer.")

@@ -1,0 +1,163 @@
+"""Decides where a connection may go. Only the addresses of a `Route` are ever dialled."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from ipaddress import IPv4Network, IPv6Network, ip_network
+
+from sealrun_common.errors import StartupError
+from sealrun_common.hosts import Address, as_address, join_host_port
+from sealrun_common.registries import Registry
+from sealrun_runner.egress.addresses import carried, closed_kind, is_own
+from sealrun_runner.egress.policy import Policy
+from sealrun_runner.egress.record import Record
+from sealrun_runner.egress.resolver import Resolver
+from sealrun_runner.egress.settings import EgressSettings, Publication, parse_proxy
+
+_REMEMBER_SECONDS = 30
+_MAX_REMEMBERED = 1000
+_LOOK_UPS_AT_ONCE = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    host: str  # As the step named it.
+    port: int
+    addresses: tuple[Address, ...]  # Checked. Empty only if the proxy is to resolve the name.
+    target_port: int
+    published: bool = False  # The operator vouches for the way there, so plain HTTP may carry a secret.
+    proxy: Registry | None = None
+
+    def __str__(self) -> str:
+        return join_host_port(self.host, self.port)
+
+
+@dataclass(slots=True)
+class Topology:
+    """What the operator has said of the runner's surroundings."""
+
+    publications: dict[str, list[Publication]]
+    ranges: list[IPv4Network | IPv6Network]
+    proxy: Registry | None
+    proxy_resolves: bool
+    direct_domains: list[str] = field(default_factory=list)
+    direct_ranges: list[IPv4Network | IPv6Network] = field(default_factory=list)
+    own_ports: set[int] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, settings: EgressSettings, environment: Mapping[str, str]) -> "Topology":
+        def variable(name: str) -> str:
+            return environment.get(name) or environment.get(name.upper(), "")
+
+        publications: dict[str, list[Publication]] = {}
+        for each in map(Publication.parse, settings.egress_hosts):
+            publications.setdefault(each.name, []).append(each)
+        text = settings.egress_proxy.get_secret_value() if settings.egress_proxy else variable("https_proxy")
+        try:
+            proxy = parse_proxy(text) if text else None
+        except ValueError as error:
+            raise StartupError(f"SEALRUN_EGRESS_PROXY, or else https_proxy, is unusable: {error}.") from None
+        ranges = list(map(ip_network, settings.egress_ranges))
+        topology = cls(publications, ranges, proxy, settings.egress_proxy_resolves)
+        direct = settings.egress_no_proxy
+        for entry in variable("no_proxy").replace(",", " ").split() if direct is None else direct:
+            topology.direct_domains.append(entry.lower().lstrip("*."))
+            with suppress(ValueError):
+                topology.direct_ranges.append(ip_network(entry, strict=False))
+        return topology
+
+    def proxy_for(self, host: str, addresses: Sequence[Address] = ()) -> Registry | None:
+        if any(not domain or f".{host}".endswith(f".{domain}") for domain in self.direct_domains):
+            return None
+        return (
+            None if any(each in block for each in addresses for block in self.direct_ranges) else self.proxy
+        )
+
+    def publishes(self, address: Address) -> bool:
+        return any(address in block for block in self.ranges)
+
+
+class Router:
+    """One run's. Its methods raise EgressError, and put each refusal on the record."""
+
+    def __init__(self, topology: Topology, resolver: Resolver, policy: Policy, record: Record) -> None:
+        self._topology, self._resolver, self.policy, self.record = topology, resolver, policy, record
+        self._remembered: dict[str, tuple[float, Sequence[Address]]] = {}
+        self._turns = asyncio.Semaphore(_LOOK_UPS_AT_ONCE)
+
+    async def route(self, host: str, port: int | None) -> Route:
+        """For a normalized host. Without a port, the answer only shows that the name may be looked up."""
+        topology = self._topology
+        if rule := self.policy.refusal(host, port):
+            raise self.record.refuse(host, port, rule)
+        if publications := topology.publications.get(host):
+            return await self._published(publications, host, port)
+        if topology.proxy_resolves and not as_address(host) and (proxy := topology.proxy_for(host)):
+            if f".{host}".endswith(".localhost"):
+                raise self.record.refuse(host, port, "loopback addresses are closed")
+            return Route(host, port or 0, (), port or 0, proxy=proxy)
+        found = await self._addresses(host)
+        addresses = self._sift(host, port, {each: self._objection(each, port) for each in found})
+        proxy = topology.proxy_for(host, addresses)
+        published = proxy is None and all(map(topology.publishes, addresses))
+        return Route(host, port or 0, addresses, port or 0, published, proxy)
+
+    async def trusted_route(self, host: str, port: int, proxy: Registry | None) -> Route:
+        """To a place that the operator chose, not the step, such as a registry. It may be internal."""
+        if publications := self._topology.publications.get(host):
+            return await self._published(publications, host, port)
+        if proxy:
+            return Route(host, port, (), port, proxy=proxy)
+        rules = {each: self._own_listener(each, port) for each in await self._addresses(host)}
+        return Route(host, port, self._sift(host, port, rules), port)
+
+    async def records(self, name: str, kind: str) -> Sequence[str]:
+        if rule := self.policy.refusal(name, None):
+            raise self.record.refuse(name, None, rule)
+        if name in self._topology.publications:
+            return ()
+        async with self._turns:
+            return await self._resolver.records(name, kind)
+
+    async def _published(self, publications: list[Publication], host: str, port: int | None) -> Route:
+        fitting = [each for each in publications if port is None or each.port == port]
+        fitting = fitting or [each for each in publications if each.port is None]
+        if not fitting:
+            ports = ", ".join(sorted({str(each.port) for each in publications}))
+            raise self.record.refuse(host, port, f"the operator publishes this host only on port {ports}")
+        target_port = fitting[0].target_port or port or 0
+        rules = {
+            address: self._own_listener(address, target_port if port else None)
+            for each in fitting
+            if each.target_port == fitting[0].target_port
+            for address in await self._addresses(each.target)
+        }
+        return Route(host, port or 0, self._sift(host, port, rules), target_port, published=True)
+
+    def _sift(self, host: str, port: int | None, rules: Mapping[Address, str | None]) -> tuple[Address, ...]:
+        if addresses := tuple(address for address, rule in rules.items() if rule is None):
+            return addresses
+        raise self.record.refuse(host, port, next(filter(None, rules.values())))
+
+    def _objection(self, address: Address, port: int | None) -> str | None:
+        if (kind := closed_kind(address)) and not self._topology.publishes(address):
+            return f"{kind} addresses are closed unless the operator publishes them"
+        return self.policy.denial(str(carried(address)), port) or self._own_listener(address, port)
+
+    def _own_listener(self, address: Address, port: int | None) -> str | None:
+        own = port in self._topology.own_ports and is_own(address)
+        return "the server's own listeners are never reachable" if own else None
+
+    async def _addresses(self, host: str) -> Sequence[Address]:
+        if address := as_address(host):
+            return (address,)
+        async with self._turns:
+            until, addresses = self._remembered.get(host, (0.0, ()))
+            if until < time.monotonic():
+                addresses = await self._resolver.addresses(host)
+                if len(self._remembered) >= _MAX_REMEMBERED:
+                    self._remembered.clear()
+                self._remembered[host] = (time.monotonic() + _REMEMBER_SECONDS, addresses)
+        return addresses

@@ -1,0 +1,142 @@
+"""Sealed secrets: a step holds a stand-in, which becomes the value on its way to the secret's own hosts."""
+
+import base64
+import binascii
+import re
+import secrets
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import quote
+
+import h11
+
+from sealrun_common.hosts import normalize_host, split_host_port
+from sealrun_common.secret import Secret
+from sealrun_runner.egress.http import Headers, header, make_request
+from sealrun_runner.egress.policy import pattern_of
+from sealrun_runner.egress.record import EgressError, Record
+from sealrun_runner.egress.routes import Route
+from sealrun_runner.masking.masker import Hidden, Masker, MaskingStream
+
+_STAND_IN = re.compile(rb"sealed_[0-9a-f]{32}")
+_BASIC = re.compile(rb"(basic +)([a-z0-9+/]+)=*", re.IGNORECASE)
+_CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+# These steer the request, or come back changed in a way that no mask could follow.
+_NEVER_FILLED = (b"host", b"connection", b"upgrade", b"expect", b"sec-websocket-key")
+
+
+@dataclass(frozen=True, slots=True)
+class Seal:
+    value: Secret
+    allowed_hosts: tuple[str, ...]
+    allow_in_url: bool = False
+
+    def covers(self, host: str, port: int) -> bool:
+        return any(pattern_of(text).matches(host, port) for text in self.allowed_hosts)
+
+
+def _addressee(request: h11.Request) -> str | None:
+    """The host that the request itself names. A server that several hosts share goes by this."""
+    if not request.target.startswith(b"/"):
+        return None
+    try:
+        return normalize_host(split_host_port(header(request.headers, b"host").decode())[0])
+    except ValueError:
+        return None
+
+
+class Seals:
+    """One run's."""
+
+    def __init__(self, seals: Mapping[str, Seal], record: Record) -> None:
+        self._seals, self._record = seals, record
+        self.stand_ins = {name: Secret(f"sealed_{secrets.token_hex(16)}") for name in seals}
+        self._names = {stand_in.reveal().encode(): name for name, stand_in in self.stand_ins.items()}
+
+    def cover(self, route: Route) -> bool:
+        return any(seal.covers(route.host, route.port) for seal in self._seals.values())
+
+    def fill(self, request: h11.Request, route: Route, *, secure: bool) -> h11.Request:
+        """The request as it leaves on this route. Raises EgressError."""
+        if not self._seals:
+            return request
+
+        def filled(text: bytes, spell: Callable[[str, str], bytes], *, in_url: bool = False) -> bytes:
+            def replacement(found: re.Match[bytes]) -> bytes:
+                if (name := self._names.get(found[0])) is None:
+                    return found[0]
+                if why := _objection(self._seals[name], request, route, secure, in_url):
+                    message = f"{route} got only the stand-in for the sealed secret {name}: {why}."
+                    self._record.warn("SEALED_SECRET_WITHHELD", message)
+                    return found[0]
+                return spell(name, self._seals[name].value.reveal())
+
+            return _STAND_IN.sub(replacement, text)
+
+        def filled_header(value: bytes) -> bytes:
+            if (basic := _BASIC.fullmatch(value)) and (login := _from_base64(basic[2])):
+                real = filled(login, lambda _, text: text.encode())
+                return value if real == login else basic[1] + base64.b64encode(real)
+            return filled(value, _for_header).strip()
+
+        headers = [
+            (name, value if name.lower() in _NEVER_FILLED else filled_header(value))
+            for name, value in request.headers.raw_items()
+        ]
+        target = filled(request.target, lambda _, text: quote(text, safe="").encode(), in_url=True)
+        return make_request(request.method, target, headers)
+
+    @cached_property
+    def _masker(self) -> Masker:
+        return Masker(Hidden(name, self.stand_ins[name].reveal(), s.value) for name, s in self._seals.items())
+
+    def mask(self, data: bytes) -> bytes:
+        return MaskingStream(self._masker).feed(data, last=True) if self._seals else data
+
+    def mask_headers(self, headers: Headers) -> Headers:
+        if not self._masker.find(b"\n".join(name + b": " + value for name, value in headers)):
+            return headers
+        return [(self.mask(name), self.mask(value)) for name, value in headers]
+
+    async def mask_body(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        stream = MaskingStream(self._masker)
+        async for chunk in chunks:
+            if masked := stream.feed(chunk):
+                yield masked
+        if rest := stream.feed(b"", last=True):
+            yield rest
+
+    def blot(self, data: bytes) -> bytes:
+        """Mask without a change of length, for a protocol whose framing isn't parsed here."""
+        blotted = bytearray(data)
+        for start, end, _ in self._masker.find(data):
+            blotted[start:end] = b"*" * (end - start)
+        return bytes(blotted)
+
+
+def _objection(seal: Seal, request: h11.Request, route: Route, secure: bool, in_url: bool) -> str | None:
+    if not seal.covers(route.host, route.port):
+        return "it isn't among the secret's allowed_hosts"
+    if not (secure or route.published):
+        return "plain HTTP carries the value only to hosts that the operator published"
+    if not ((addressee := _addressee(request)) and seal.covers(addressee, route.port)):
+        return "the request's Host header or URL names another host"
+    if request.method.upper() in (b"TRACE", b"TRACK"):
+        return "this method asks for the request back"
+    if in_url and not seal.allow_in_url:
+        return "the secret isn't allowed in URLs"
+    return None
+
+
+def _from_base64(text: bytes) -> bytes:
+    try:
+        return base64.b64decode(text + b"==")
+    except binascii.Error:
+        return b""
+
+
+def _for_header(name: str, value: str) -> bytes:
+    if _CONTROL.search(data := value.encode().strip(b"\r\n")):
+        raise EgressError(f"The sealed secret {name} has a line break or control character: no header can.")
+    return data
