@@ -1,0 +1,78 @@
+"""The Bash front end. Each mark becomes an expansion of a shell variable, quoted as its place needs."""
+
+import bisect
+
+import tree_sitter
+import tree_sitter_bash
+
+from sealrun.compiler.v1 import compiler_pb2 as pb
+from sealrun_compiler.marks import Mark, Placeholder
+from sealrun_compiler.shell.evaluation import Evaluation
+from sealrun_compiler.shell.parser import Parser
+from sealrun_compiler.shell.syntax import HOLE, Findings, Read, Unparsable
+from sealrun_compiler.unit import Unit
+
+_GRAMMAR = tree_sitter.Language(tree_sitter_bash.language())
+_SECOND_OPINION_CHARS = 64 * 1024  # On broken code, tree-sitter's time grows faster than the code.
+
+
+def translate(unit: Unit) -> None:
+    unit.runtime, unit.reaches_all_secrets = pb.RUNTIME_SHELL, True
+    known = {mark.start: mark for mark in unit.marks if unit.is_known(mark)}
+    found, evaluation = Findings(), Evaluation()
+    unread = len(unit.code)
+    try:
+        Parser(unit.code.replace(HOLE, "\1"), known, unit.prefix, found, evaluation).script()
+    except Unparsable as error:
+        unread = error.offset
+        _report_syntax(unit, found, error, [mark for mark in known.values() if mark.start >= unread])
+    except RecursionError:
+        if known:
+            raise
+        return
+
+    for source, origin in evaluation.finish():
+        is_named = isinstance(source, Read) and not source.name.startswith("@")
+        holder = f"${source.name}" if is_named and isinstance(source, Read) else "This"
+        message = (
+            f"{holder} may hold text from {unit.text(origin.mark)}, and here Bash evaluates it, which can "
+            "run commands. Check first that it is a number or a name."
+        )
+        unit.warn("VALUE_EVALUATED", message, source.offset)
+    for use in found.uses:
+        if use.misplaced:
+            unit.misplaced(use.mark, use.misplaced)
+        else:
+            expansion = use.quoting.value % unit.bind(use.mark, use.form)
+            unit.replace(use.mark.start, use.mark.end, use.lead + expansion)
+    for edit in found.edits:
+        unit.replace(*edit)
+    _report_unbound(unit, found, unread)
+
+
+def _report_syntax(unit: Unit, found: Findings, error: Unparsable, marks_after: list[Mark]) -> None:
+    """Bash reads a script only as far as it runs it, so what is in doubt is left for Bash to judge."""
+    is_certain = not found.may_stop_early and _tree_sitter_rejects(unit.code)
+    report = unit.error if is_certain or marks_after else unit.warn
+    report("SYNTAX_ERROR", error.message, error.offset)
+
+
+def _tree_sitter_rejects(code: str) -> bool:
+    if len(code) > _SECOND_OPINION_CHARS:
+        return False
+    return tree_sitter.Parser(_GRAMMAR).parse(code.encode()).root_node.has_error
+
+
+def _report_unbound(unit: Unit, found: Findings, unread: int) -> None:
+    comments, used = sorted(found.inert), {use.mark.start for use in found.uses}
+    for mark in unit.marks:
+        if not isinstance(mark, Placeholder) or mark.start in used:
+            continue
+        index = bisect.bisect_left(comments, (mark.start + 1,))
+        if index and mark.start < comments[index - 1][1]:
+            continue
+        unit.notice(mark)
+        if not unit.is_known(mark):
+            unit.unknown(mark, bare=False)
+        elif mark.start < unread:
+            unit.error("SYNTAX_ERROR", f"The code around {unit.text(mark)} isn't valid Bash.", mark.start)

@@ -1,0 +1,126 @@
+"""Which of their arguments Bash's own commands evaluate, and which variables they set."""
+
+import re
+from collections.abc import Callable
+
+from sealrun_compiler.shell.evaluation import Evaluation, split_assignment
+from sealrun_compiler.shell.syntax import Word
+
+_NUMERIC_TESTS = frozenset({"-eq", "-ne", "-lt", "-le", "-gt", "-ge"})
+_OPTIONS = re.compile(r"[-+][A-Za-z]")
+
+
+def conditional(evaluation: Evaluation, words: list[Word]) -> None:
+    """`[[ ... ]]`."""
+    for index, word in enumerate(words[1:-1], 1):
+        if word.shape in _NUMERIC_TESTS:
+            evaluation.arithmetic(words[index - 1])
+            evaluation.arithmetic(words[index + 1])
+        elif word.shape == "=~":
+            evaluation.assign("BASH_REMATCH", words[index - 1])
+    _test(evaluation, "[[", words)
+
+
+def command(evaluation: Evaluation, words: list[Word]) -> None:
+    first = 0
+    while first + 1 < len(words) and words[first].shape in ("builtin", "command", "-p", "--"):
+        first += 1
+    name, arguments = words[first].shape, words[first + 1 :]
+    evaluation.last_command = name
+    _BUILTINS.get(name, _call)(evaluation, name, arguments)
+
+
+def _options(arguments: list[Word], with_values: str = "") -> tuple[dict[str, Word], list[Word]]:
+    """Each option's letter with its value, and the other arguments."""
+    options, index = {}, 0
+    while index < len(arguments) and _OPTIONS.match((word := arguments[index]).shape):
+        index += 1
+        for at, letter in enumerate(word.shape[1:], 2):
+            options[letter if word.shape[0] == "-" else f"+{letter}"] = word
+            if letter in with_values:
+                is_apart = at == len(word.shape) and index < len(arguments)
+                options[letter] = arguments[index] if is_apart else word.cut(at)
+                index += is_apart
+                break
+    rest = arguments[index:]
+    return options, rest[1:] if rest and rest[0].shape == "--" else rest
+
+
+def _call(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
+    for word in arguments:
+        if word.holes:
+            evaluation.assign(evaluation.arguments(None if name == "set" else name), word)
+
+
+def _test(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
+    for index, word in enumerate(arguments[:-1]):
+        if word.shape == "-v" and not (index and arguments[index - 1].shape in ("=", "==", "!=")):
+            evaluation.variable(arguments[index + 1])
+
+
+def _let(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
+    for word in arguments:
+        evaluation.arithmetic(word)
+
+
+def _declare(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
+    options, words = _options(arguments)
+    if "f" in options or "F" in options:
+        return
+    sets_attributes = name not in ("export", "readonly")
+    letters = "".join(letter for letter in ("aAin" if sets_attributes else "aA") if letter in options)
+    is_local = sets_attributes and evaluation.in_function and "g" not in options
+    for word in words:
+        assignment = split_assignment(word)
+        variable = evaluation.variable(assignment.name if assignment else word)
+        if sets_attributes and "A" not in options and "p" not in options:
+            evaluation.unsettled.add(variable)
+        if name != "local" or evaluation.in_function:
+            evaluation.declare(variable, letters, is_local=is_local)
+        if assignment:
+            if assignment.subscript:  # As an argument, it is expanded once more than in an assignment.
+                evaluation.arithmetic(assignment.subscript)
+            declares = sets_attributes or "a" in options or "A" in options
+            evaluation.assignment(assignment, declares=declares, associative="A" in options)
+
+
+def _unset(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
+    options, words = _options(arguments)
+    for word in words if "f" not in options else ():
+        evaluation.variable(word)
+        evaluation.unsettled.add(word.shape)
+
+
+def _read(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
+    options, words = _options(arguments, "adinNptu" if name == "read" else "dnOsuCc")
+    words += [options["a"]] if "a" in options else []
+    variables = [evaluation.variable(word) for word in words]
+    if name != "read" or "a" in options:
+        for variable in variables:
+            evaluation.declare(variable, "a", is_local=False)
+    evaluation.readers += variables or ["REPLY" if name == "read" else "MAPFILE"]
+
+
+def _print_or_wait(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
+    letter = "v" if name == "printf" else "p"
+    options, words = _options(arguments, letter)
+    if letter in options:
+        variable = evaluation.variable(options[letter])
+        for word in words:
+            evaluation.assign(variable, word)
+
+
+def _getopts(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
+    for word in arguments[1:2]:
+        evaluation.variable(word)
+
+
+_BUILTINS: dict[str, Callable[[Evaluation, str, list[Word]], None]] = {
+    **dict.fromkeys(("declare", "typeset", "local", "export", "readonly"), _declare),
+    **dict.fromkeys(("read", "mapfile", "readarray"), _read),
+    **dict.fromkeys(("printf", "wait"), _print_or_wait),
+    **dict.fromkeys(("test", "["), _test),
+    "let": _let,
+    "unset": _unset,
+    "getopts": _getopts,
+}

@@ -1,0 +1,101 @@
+"""Reads heredocs. A quoted one with a mark in it becomes unquoted, with all its own text escaped."""
+
+import re
+from dataclasses import dataclass
+
+from sealrun_compiler.shell.syntax import Output, Quoting, Unparsable, Word
+from sealrun_compiler.shell.words import WordReader
+
+_LINE = re.compile(r"[^\n]*")
+_CONTINUED_LINE = re.compile(r"(?:[^\n\\]+|\\.?)*+", re.DOTALL)
+_DELIMITER = re.compile(
+    r"""(?:\$\([^()\n]*\)|\$?'[^']*'|\$?"(?:[^"\\]|\\.)*+"|\\.|[^ \t\n|&;()<>'"\\])++""", re.DOTALL
+)
+_QUOTED = re.compile(r"""\$?'([^']*)'|\$?"((?:[^"\\]|\\.)*)"|\\\n|\\(.)""", re.DOTALL)
+_ESCAPED_IN_DOUBLE_QUOTES = re.compile(r"""\\([\\$`"])""")
+_NO_MARK = re.compile(r"[^{<]+")
+_ESCAPES = str.maketrans({char: f"\\{char}" for char in "\\$`"})
+
+
+@dataclass(frozen=True, slots=True)
+class Heredoc:
+    start: int  # Of the delimiter as written.
+    end: int
+    delimiter: str
+    is_quoted: bool
+    strips_tabs: bool
+    content: Output  # Filled in once the body is read.
+
+
+def open_heredoc(reader: WordReader, *, strips_tabs: bool) -> Heredoc:
+    """Read the delimiter."""
+    start = reader.at
+    if not (written := reader.look(_DELIMITER)):
+        raise Unparsable("This heredoc has no delimiter.", reader.offset)
+    while reader.at < start + len(written):
+        if mark := reader.mark(in_string=True):
+            reader.use(mark, Quoting.BARE, Word(reader.offset)).misplaced = "a heredoc's delimiter"
+        else:
+            reader.at += 1
+    delimiter = _QUOTED.sub(
+        lambda part: part[1] or part[3] or _ESCAPED_IN_DOUBLE_QUOTES.sub(r"\1", part[2] or ""), written
+    )
+    content = Output([], reader.offsets[start])
+    reader.found.sources.append(content)
+    return Heredoc(
+        start, reader.at, delimiter, delimiter != written.replace("\\\n", ""), strips_tabs, content
+    )
+
+
+def read_body(reader: WordReader, heredoc: Heredoc, *, in_substitution: bool) -> None:
+    start, limit = reader.at, reader.end
+    body_end, closer_end = _find_end(reader, heredoc, in_substitution=in_substitution)
+    body = Word(reader.offsets[start])
+    reader.at, reader.end = start, body_end
+    try:
+        if heredoc.is_quoted:
+            _literal_body(reader, body)
+        else:
+            reader.expanding_text(body, "")
+    except Unparsable:
+        pass  # Bash only finds out if it runs the command.
+    finally:
+        reader.at, reader.end = closer_end, limit
+    heredoc.content.sources += body.sources
+    if heredoc.is_quoted and body.holes:
+        delimiter = f"{reader.prefix}END"
+        line_ends = reader.text.count("\n", heredoc.start, heredoc.end)
+        reader.edit(heredoc.start, heredoc.end, delimiter + "\\\n" * line_ends)
+        if body_end < limit:
+            reader.edit(body_end, closer_end, delimiter)
+    reader.skip("\n")
+
+
+def _find_end(reader: WordReader, heredoc: Heredoc, *, in_substitution: bool) -> tuple[int, int]:
+    """Where the closing delimiter starts and ends."""
+    while reader.peek():
+        start = reader.at
+        written = reader.take(_LINE if heredoc.is_quoted else _CONTINUED_LINE)
+        line = written.replace("\\\n", "")
+        text = line.lstrip("\t") if heredoc.strips_tabs else line
+        if heredoc.delimiter in (text, line):
+            return start, reader.at
+        if in_substitution and text.startswith(f"{heredoc.delimiter})"):  # Bash warns, and accepts it.
+            return start, start + len(line) - len(text) + len(heredoc.delimiter)
+        reader.skip("\n")
+    return reader.end, reader.end
+
+
+def _literal_body(reader: WordReader, body: Word) -> None:
+    stretches, start = [], reader.at
+    while reader.peek():
+        if mark := reader.mark(in_string=True):
+            stretches.append((start, reader.at))
+            reader.use(mark, Quoting.BARE, body)
+            start = reader.at
+        elif not reader.take(_NO_MARK):
+            reader.at += 1
+    for first, last in [*stretches, (start, reader.at)] if stretches else ():
+        text = reader.text[first:last]
+        if (escaped := text.translate(_ESCAPES)) != text:
+            reader.edit(first, last, escaped)

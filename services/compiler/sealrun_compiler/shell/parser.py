@@ -1,0 +1,325 @@
+"""Reads Bash's commands, by Bash's own grammar.
+
+tree-sitter's Bash grammar can't do this job: it misreads valid code (two heredocs on a line, nested
+backquotes), and a mark that is taken for the wrong kind of place could be evaluated.
+"""
+
+import contextlib
+import re
+
+from sealrun_compiler.marks import Placeholder
+from sealrun_compiler.shell import builtins, heredocs
+from sealrun_compiler.shell.evaluation import split_assignment
+from sealrun_compiler.shell.syntax import HOLE, Output, Source, Unparsable, Use, Word
+from sealrun_compiler.shell.words import WordReader
+
+_BLANKS = re.compile(r"(?:[ \t]+|\\\n)*+")
+_COMMENT = re.compile(r"#[^\n]*")
+_WORD_END = r"(?![^ \t\n|&;()<>])"
+_KEYWORD = re.compile(
+    r"(?:if|then|elif|else|fi|for|select|while|until|do|done|case|esac|in|function|coproc|\{|\}|\[\[|\]\])"
+    r"(?=(?:\\\n)*(?:[ \t\n|&;()<>]|\Z))"
+)
+_PIPELINE_PREFIX = re.compile(rf"(?:!|time(?:[ \t]+-p)?(?:[ \t]+--)?){_WORD_END}")
+_COPROCESS_NAME = re.compile(r"\w+[ \t]+(?=[{(]|(?:while|until|for|if|case)\s)")
+_REDIRECTION = re.compile(r"(?:[0-9]++|\{\w++\})?(?:<<<|<<-?|<[&>]|>[>&|]|[<>](?!\())|&>>?")
+_EMPTY_PARENS = re.compile(r"\([ \t]*\)")
+_CLAUSE_END = re.compile(r";;&?|;&")
+_TEST_OPERATOR = re.compile(r"&&|\|\||[()<>]")
+_TOKEN = re.compile(r";;|&&|\|\||\w{1,40}|.")
+_BACKQUOTED = re.compile(r"`(?:[^`\\]+|\\.)*+`", re.DOTALL)
+_CLOSERS = frozenset({"then", "elif", "else", "fi", "do", "done", "esac", "}"})
+
+
+class Parser(WordReader):
+    _heredocs: list[heredocs.Heredoc]  # Those whose bodies start on the next line.
+    _in_substitution = False
+
+    def script(self) -> None:
+        self._heredocs = []
+        self._commands(may_be_empty=True)
+        if self.peek():
+            raise self._unexpected()
+
+    def _unexpected(self) -> Unparsable:
+        token = self.look(_TOKEN)
+        return Unparsable(f"Unexpected {f'`{token}`' if token else 'end of line'}.", self.offset)
+
+    def _blanks(self) -> None:
+        self.take(_BLANKS)
+        start = self.offset
+        if self.take(_COMMENT):
+            self.found.inert.append((start, self.offset))
+
+    def _lines(self) -> None:
+        self._blanks()
+        while self.skip("\n"):
+            waiting, self._heredocs = self._heredocs, []
+            for heredoc in waiting:
+                heredocs.read_body(self, heredoc, in_substitution=self._in_substitution)
+            self._blanks()
+
+    def _keyword(self, keyword: str) -> bool:
+        return self.look(_KEYWORD) == keyword and self.skip(keyword)
+
+    def _expect(self, closer: str, start: int) -> None:
+        if not (self.skip(closer) if closer == ")" else self._keyword(closer)):
+            if self.peek():
+                raise self._unexpected()
+            raise Unparsable(f"The code ends before the `{closer}` that this needs.", self.offsets[start])
+
+    def _word(self, *, regex: bool = False) -> Word:
+        self._blanks()
+        if word := self.word(regex=regex):
+            self._blanks()
+            return word
+        raise self._unexpected()
+
+    def _commands(self, *, may_be_empty: bool = False) -> None:
+        with self.evaluation.block():
+            self._lines()
+            while self.peek() and not self.sees((")", ";;", ";&")) and self.look(_KEYWORD) not in _CLOSERS:
+                may_be_empty = True
+                self._chain()
+                self._lines()
+        if self.peek() and not may_be_empty:
+            raise self._unexpected()
+
+    def _chain(self) -> None:
+        self.evaluation.begin_statement()
+        is_certain = self._pipeline()
+        while self.skip("&&") or self.skip("||"):
+            self._lines()
+            self._pipeline()
+            is_certain = False
+        ends_here = self.peek() in "\n)" or self.sees((";;", ";&")) or self.look(_KEYWORD) in _CLOSERS
+        if self.skip("&"):
+            is_certain = False
+        elif not ends_here and not self.skip(";"):
+            raise self._unexpected()
+        self.evaluation.end_statement(is_certain=is_certain)
+
+    def _pipeline(self) -> bool:
+        """Whether it is a single command."""
+        while self.take(_PIPELINE_PREFIX):
+            self._blanks()
+            if self.peek() in "\n;":
+                return False
+        piped = self._stage([])
+        is_single = True
+        while not self.sees("||") and (self.skip("|&") or self.skip("|")):
+            self._lines()
+            piped, is_single = self._stage([Output(piped, self.offset)]), False
+        return is_single
+
+    def _stage(self, piped: list[Source]) -> list[Source]:
+        """One command of a pipeline. Returns what it may pass on."""
+        first, readers = len(self.found.sources), len(self.evaluation.readers)
+        inputs = self._command()
+        self.evaluation.feed(readers, Output(piped + inputs, self.offset))
+        return piped + self.found.sources[first:]
+
+    def _command(self) -> list[Source]:
+        """Returns what its redirections may give it."""
+        inputs: list[Source] = []
+        start, keyword = self.at, self.look(_KEYWORD)
+        if keyword in _CLOSERS:
+            raise self._unexpected()
+        self.at += len(keyword)
+        if keyword == "{":
+            self._commands()
+            self._expect("}", start)
+        elif keyword == "if":
+            self._if(start)
+        elif keyword in ("while", "until"):
+            self._commands()
+            self._body(start)
+        elif keyword in ("for", "select"):
+            self._for(start)
+        elif keyword == "case":
+            self._case(start)
+        elif keyword == "[[":
+            self._conditional(start)
+        elif keyword == "function":
+            self._function(self._word())
+        elif keyword == "coproc":
+            self._blanks()
+            self.take(_COPROCESS_NAME)
+            with self.evaluation.block():
+                self._command()
+        elif self.opens_arithmetic(start):
+            self.at += 2
+            self.evaluation.arithmetic(self.expression("))"))
+        elif not keyword and self.skip("("):
+            self._commands()
+            self._expect(")", start)
+        else:
+            self.at = start
+            self._simple_command(inputs)
+        self._blanks()
+        while self._redirection(inputs):
+            self._blanks()
+        return inputs
+
+    def _if(self, start: int) -> None:
+        while True:
+            self._commands()
+            self._expect("then", start)
+            self._commands()
+            if not self._keyword("elif"):
+                break
+        if self._keyword("else"):
+            self._commands()
+        self._expect("fi", start)
+
+    def _body(self, start: int) -> None:
+        closer = "}" if self._keyword("{") else "done"
+        if closer == "done":
+            self._expect("do", start)
+        self._commands()
+        self._expect(closer, start)
+
+    def _for(self, start: int) -> None:
+        self._blanks()
+        if self.skip("(("):
+            self.evaluation.arithmetic(self.expression("))"))
+            self._blanks()
+        else:
+            name = self._declared(self._word())
+            self._lines()
+            if self._keyword("in"):
+                self._blanks()
+                while self.peek() not in "\n;":
+                    self.evaluation.assign(name, self._word())
+            else:
+                self.evaluation.assign(name, Word(start, [HOLE], [[self.evaluation.read("@", self.offset)]]))
+        self.skip(";")
+        self._lines()
+        self._body(start)
+
+    def _case(self, start: int) -> None:
+        self._word()
+        self._lines()
+        self._expect("in", start)
+        self._lines()
+        while self.peek() and self.look(_KEYWORD) != "esac":
+            self.skip("(")
+            self._word()
+            while self.skip("|"):
+                self._word()
+            self._expect(")", start)
+            self._commands(may_be_empty=True)
+            if not self.take(_CLAUSE_END):
+                break
+            self._lines()
+        self._expect("esac", start)
+
+    def _conditional(self, start: int) -> None:
+        words: list[Word] = []
+        self._lines()
+        while self.peek() and self.look(_KEYWORD) != "]]":
+            is_regex = bool(words) and words[-1].shape == "=~"
+            if is_regex or self.bare_mark() or self.sees(("<(", ">(")) or not self.look(_TEST_OPERATOR):
+                words.append(self._word(regex=is_regex))
+            else:
+                words.append(Word(self.offset, [self.take(_TEST_OPERATOR)]))
+            self._lines()
+        self._expect("]]", start)
+        builtins.conditional(self.evaluation, words)
+
+    def _function(self, name: Word) -> None:
+        self.take(_EMPTY_PARENS)
+        self._lines()
+        with self.evaluation.function(self._declared(name)):
+            self._command()
+
+    @staticmethod
+    def _declared(name: Word) -> str:
+        for source in name.sources:
+            if isinstance(source, Use):
+                source.misplaced = "a declared name"
+        return name.shape
+
+    def _simple_command(self, inputs: list[Source]) -> None:
+        start = self.at
+        words: list[Word] = []
+        while True:
+            self._blanks()
+            if self._redirection(inputs):
+                continue
+            if not (word := self.word(assigning=not words)):
+                break
+            if not words and (assignment := split_assignment(word)):
+                self._declared(assignment.name)
+                self.evaluation.assignment(assignment)
+            else:
+                words.append(word)
+        if len(words) == 1 and self.look(_EMPTY_PARENS):
+            self._function(words[0])
+        elif words:
+            self.found.may_stop_early |= words[0].shape in ("exit", "exec", "alias")
+            builtins.command(self.evaluation, words)
+        elif self.at == start:
+            raise self._unexpected()
+
+    def _redirection(self, inputs: list[Source]) -> bool:
+        first = len(self.found.sources)
+        written = self.look(_REDIRECTION)
+        operator = written.lstrip("0123456789")
+        if not written or self._word_starts_with_reference(len(written) - len(operator)):
+            return False
+        self.at += len(written)
+        if operator.endswith(("<<", "<<-")) and not operator.endswith("<<<"):
+            self.take(_BLANKS)
+            self._heredocs.append(heredocs.open_heredoc(self, strips_tabs=operator.endswith("-")))
+        elif operator.endswith(">&"):  # Bash expands a second time what isn't a number.
+            self.evaluation.descriptor(self._word())
+        else:
+            self._word()
+        inputs += self.found.sources[first:]
+        return True
+
+    def _word_starts_with_reference(self, digits: int) -> bool:
+        mark = self.mark(digits) if digits else self.bare_mark()
+        return bool(mark) and not isinstance(mark, Placeholder)
+
+    def array(self) -> list[Word]:
+        start, elements = self.at - 1, []
+        self._lines()
+        while element := self.word(element=True):
+            elements.append(element)
+            self._lines()
+        self._expect(")", start)
+        return elements
+
+    def substitution(self, word: Word) -> None:
+        start, first = self.at - 2, len(self.found.sources)
+        outer = self._heredocs, self._in_substitution
+        self._heredocs, self._in_substitution = [], True
+        try:
+            self._commands(may_be_empty=True)
+            self._expect(")", start)
+        finally:
+            self._heredocs, self._in_substitution = outer
+        self._output(word, first, start)
+
+    def backquoted(self, word: Word, *, in_double_quotes: bool) -> None:
+        start, first = self.at, len(self.found.sources)
+        if not self.take(_BACKQUOTED):
+            raise self.unclosed("`", start)
+        escape = r"""\\([\\`$"])|.""" if in_double_quotes else r"\\([\\`$])|."
+        chars = list(re.compile(escape, re.DOTALL).finditer(self.text, start + 1, self.at - 1))
+        text = "".join(char[1] or char[0] for char in chars)
+        offsets = [*(self.offsets[char.start()] for char in chars), self.offsets[self.at - 1]]
+        inner = Parser(
+            text, self.marks, self.prefix, self.found, self.evaluation, offsets, self.backquotes + 1
+        )
+        with contextlib.suppress(Unparsable):  # Bash only finds out if it runs them.
+            inner.script()
+        self._output(word, first, start)
+
+    def _output(self, word: Word, first: int, start: int) -> None:
+        sources = self.found.sources[first:]
+        del self.found.sources[first:]
+        is_count = self.evaluation.last_command == "wc"
+        word.add_hole([] if is_count else [Output(sources, self.offsets[start])])
