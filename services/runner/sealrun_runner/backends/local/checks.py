@@ -6,17 +6,15 @@ import os
 import platform
 import shutil
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 from sealrun_common.errors import ServiceError
 from sealrun_common.jail.interpreters import find_node
 from sealrun_common.jail.seccomp import MACHINES
 from sealrun_runner.backends.local.template import JailHost
+from sealrun_runner.backends.trial import Run, trial_result
 from sealrun_runner.guest import paths
-from sealrun_runner.job import Check, Ending, Fault, Job, Limits, Runtime, Sink
-
-Run = Callable[[Job, Sink], Awaitable[Ending]]
+from sealrun_runner.job import Check, Limits, Runtime
 
 _NAMESPACES = ("user", "mnt", "pid", "ipc", "uts", "net")
 _PROBE = f"""
@@ -41,35 +39,6 @@ _SWITCHES = (
 )
 
 
-class _Answer:
-    """A sink that keeps only the result."""
-
-    def __init__(self) -> None:
-        self.text = b""
-
-    async def result(self, data: bytes) -> None:
-        self.text += data
-
-    async def stdout(self, data: bytes) -> None: ...
-
-    async def stderr(self, data: bytes) -> None: ...
-
-    async def result_file(self, chunks: AsyncIterator[bytes]) -> None: ...
-
-    async def file(self, name: str, size: int, chunks: AsyncIterator[bytes]) -> None: ...
-
-    def warn(self, warning: Fault) -> None: ...
-
-
-async def _ask(run: Run, runtime: Runtime, source: str, limits: Limits, inputs: bytes = b"{}") -> bytes:
-    answer = _Answer()
-    ending = await run(Job("", "", runtime, "function", source, source, limits, inputs=inputs), answer)
-    if ending.error or ending.stop or ending.exit_code:
-        problem = ending.error.message if ending.error else ending.stop or f"exit code {ending.exit_code}"
-        raise ServiceError("PROBE_FAILED", f"A trial step failed: {problem}")
-    return answer.text
-
-
 def _remedy(host: JailHost) -> str:
     if shutil.which(host.settings.bubblewrap) is None:
         return "Install bubblewrap 0.8 or later, as with `apt-get install bubblewrap`."
@@ -91,8 +60,8 @@ async def _jail(run: Run, host: JailHost, limits: Limits) -> Check:
     folder = host.settings.data_dir.resolve()
     inputs = json.dumps({"folder": "/none" if str(folder) in (paths.WORK, "/tmp") else str(folder)})
     try:
-        seen = json.loads(await _ask(run, Runtime.PYTHON, _PROBE, limits, inputs.encode()))
-        await _ask(run, Runtime.SHELL, ":", limits)
+        seen = json.loads(await trial_result(run, Runtime.PYTHON, _PROBE, limits, inputs.encode()))
+        await trial_result(run, Runtime.SHELL, ":", limits)
     except ServiceError as error:
         return Check("jail", False, _cause(error), _remedy(host))
     ours = {os.readlink(f"/proc/self/ns/{name}") for name in _NAMESPACES}
@@ -104,7 +73,7 @@ async def _jail(run: Run, host: JailHost, limits: Limits) -> Check:
 
 async def _isolate(run: Run, limits: Limits) -> Check:
     try:
-        await _ask(run, Runtime.ISOLATE, "return 1", limits)
+        await trial_result(run, Runtime.ISOLATE, "return 1", limits)
     except ServiceError as error:
         remedy = "Mend the jail first; then reinstall sealrun, which pins its V8."
         return Check("isolate", False, _cause(error), remedy)

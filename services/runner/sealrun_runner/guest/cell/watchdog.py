@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from . import walls
 from .orders import CellOrder
@@ -58,8 +58,8 @@ def _files(top: str) -> Iterator[os.stat_result]:
             continue
 
 
-def _deleted_files() -> Iterator[os.stat_result]:
-    for pid in _processes():
+def _deleted_files(pids: list[str]) -> Iterator[os.stat_result]:
+    for pid in pids:
         try:
             for name in os.listdir(f"/proc/{pid}/fd"):
                 found = os.stat(f"/proc/{pid}/fd/{name}")
@@ -70,10 +70,15 @@ def _deleted_files() -> Iterator[os.stat_result]:
 
 
 class Watchdog:
-    def __init__(self, order: CellOrder) -> None:
-        self._order = order
+    def __init__(
+        self,
+        order: CellOrder,
+        processes: Callable[[], list[str]] = _processes,
+        in_memory: Sequence[str] = walls.IN_MEMORY,
+    ) -> None:
+        self._order, self._processes, self._in_memory = order, processes, in_memory
         self._has_disk = order["runtime"] != "isolate"
-        self._baseline = _resident(1)  # What the step's process shares with the template.
+        self._baseline = _resident("self")  # What the step's process shares with the template.
         self._disk_due = self._memory_due = 0.0
         self._peak = 0
 
@@ -101,8 +106,8 @@ class Watchdog:
         return max(self._peak, largest_process - self._baseline, 0)
 
     def _over_memory(self) -> bool:
-        pids, limit = _processes(), self._order["memory_bytes"]
-        sizes = map(os.statvfs, walls.IN_MEMORY if self._has_disk else ())
+        pids, limit = self._processes(), self._order["memory_bytes"]
+        sizes = map(os.statvfs, self._in_memory if self._has_disk else ())
         files = sum((each.f_blocks - each.f_bfree) * each.f_frsize for each in sizes)
         # Each process's own share costs a walk of its pages; the plain sum is quick, and never less.
         if (
@@ -118,7 +123,7 @@ class Watchdog:
     def _over_disk(self, *, running: bool) -> bool:
         left, seen = self._order["disk_bytes"], set()
         try:
-            for files in (*map(_files, walls.ON_DISK), _deleted_files() if running else ()):
+            for files in (*map(_files, walls.ON_DISK), _deleted_files(self._processes()) if running else ()):
                 for found in files:
                     if found.st_ino not in seen:
                         seen.add(found.st_ino)

@@ -1,0 +1,1 @@
+"""What the runner and the builder both need of E2B and Daytona. Only `e2b` and `daytona` import an SDK."""

@@ -1,0 +1,1 @@
+"""Backends that run each step on a provider's machine."""

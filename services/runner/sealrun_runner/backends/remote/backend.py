@@ -1,0 +1,130 @@
+"""A backend on any provider: a machine for each step, or one for all of a session's."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+
+from sealrun_common.errors import FailedPrecondition
+from sealrun_common.providers.failures import ProviderFailure, Trouble
+from sealrun_common.providers.settings import TITLES
+from sealrun_common.settings import MIB
+from sealrun_runner.backends.remote.fleet import Fleet, Lease
+from sealrun_runner.backends.remote.image import MachineImage, machine_image
+from sealrun_runner.backends.remote.link import Link
+from sealrun_runner.backends.remote.network import plan_egress
+from sealrun_runner.backends.remote.provider import Provider, Shape
+from sealrun_runner.backends.remote.running import Running
+from sealrun_runner.backends.remote.settings import RemoteSettings
+from sealrun_runner.job import Check, Ending, Job, Runtime, Sink
+
+_SYSTEM_MEMORY_MIB = 256  # For the kernel, the provider's daemon and the launcher.
+_SYSTEM_DISK_MIB = 6144  # For the image, and the step's input on its way in.
+_MIN_MEMORY_MIB, _MEMORY_STEP_MIB = 512, 128
+_STOP_SECONDS = 30
+
+
+class RemoteBackend:
+    def __init__(self, provider: Provider, fleet: Fleet, settings: RemoteSettings) -> None:
+        self._provider, self._fleet, self._settings = provider, fleet, settings
+        self._sessions: dict[str, Lease] = {}
+        self._title = TITLES[provider.name]
+        self.name = provider.name
+        self.checks: Sequence[Check] = ()
+
+    def _image(self, job: Job) -> MachineImage:
+        return machine_image(job, self.name, self._settings.own_image(self.name))
+
+    def _shape(self, job: Job) -> Shape:
+        image, limits = self._image(job), job.limits
+        egress = plan_egress(
+            job.allow_hosts, job.deny_hosts, denies_addresses=self._provider.denies_addresses
+        )
+        if image.setup and not egress.is_open:
+            message = (
+                f"This step's packages are installed as it starts on {self._title}, which takes an open"
+                " network. Lift its network policy, or have its image built."
+            )
+            raise FailedPrecondition("NETWORK_POLICY_UNENFORCEABLE", message)
+        memory = math.ceil((limits.memory_bytes / MIB + _SYSTEM_MEMORY_MIB) / _MEMORY_STEP_MIB)
+        return Shape(
+            image.reference,
+            limits.cpus,
+            max(_MIN_MEMORY_MIB, memory * _MEMORY_STEP_MIB),
+            math.ceil(limits.disk_bytes / MIB) + _SYSTEM_DISK_MIB,
+            egress,
+        )
+
+    def admit(self, job: Job) -> None:
+        if job.runtime is Runtime.ISOLATE:
+            raise FailedPrecondition(
+                "RUNTIME_UNSUPPORTED", f"Isolates run on the runner, not on {self._title}."
+            )
+        if job.has_seals:
+            message = (
+                f"A sealed secret is put in by the runner, which steps on {self._title} don't go through."
+                " Leave it out with `secret_access`, or use the local backend."
+            )
+            raise FailedPrecondition("SEALS_UNSUPPORTED", message)
+        shape = self._shape(job)
+        if job.session is not None and (lease := self._sessions.get(job.session)):
+            self._admit_to_session(shape, lease)
+
+    def _admit_to_session(self, wanted: Shape, lease: Lease) -> None:
+        if lease.is_lost:
+            message = f"The session's machine at {self._title} is gone, with its files. Open another session."
+            raise FailedPrecondition("SESSION_LOST", message)
+        held = lease.shape
+        changes = {
+            "another network policy": wanted.egress != held.egress,
+            "more memory": wanted.memory_mib > held.memory_mib,
+            "more CPUs": wanted.cpus > held.cpus,
+            "more disk": wanted.disk_mib > held.disk_mib,
+        }
+        if asked := [name for name, changed in changes.items() if changed]:
+            message = (
+                f"On {self._title} a session's first step fixes its machine, and this step asks for"
+                f" {' and '.join(asked)}."
+            )
+            raise FailedPrecondition("SESSION_MACHINE_FIXED", message)
+
+    async def run(self, job: Job, sink: Sink) -> Ending:
+        self.admit(job)
+        try:
+            lease = await self._lease(job)
+        except ProviderFailure as failure:
+            raise failure.for_caller() from None
+        running = Running(Link(self.name, lease.machine, self._settings), job, self._image(job), sink)
+        try:
+            ending = await running.run()
+        except BaseException as error:
+            is_gone = isinstance(error, ProviderFailure) and error.trouble is Trouble.GONE
+            await self._halt(running, lease, keep=job.session is not None and not is_gone)
+            if isinstance(error, ProviderFailure):
+                raise error.for_caller(step_started=running.started) from None
+            raise
+        else:
+            if job.session is None:  # Its processes have ended, so nobody need wait for this.
+                self._fleet.release(lease)
+            return ending
+        finally:
+            await running.close()
+
+    async def _lease(self, job: Job) -> Lease:
+        if job.session is None:
+            return await self._fleet.acquire(self._shape(job), job.run_id)
+        if job.session not in self._sessions:
+            self._sessions[job.session] = await self._fleet.acquire(self._shape(job), job.run_id)
+        return self._sessions[job.session]
+
+    async def _halt(self, running: Running, lease: Lease, *, keep: bool) -> None:
+        stopped = False
+        try:
+            stopped = keep and await running.stop(_STOP_SECONDS)
+        finally:
+            deleting = None if stopped else self._fleet.release(lease)
+        if deleting is not None:
+            await asyncio.wait([deleting], timeout=_STOP_SECONDS)
+
+    async def end_session(self, session: str) -> None:
+        if lease := self._sessions.pop(session, None):
+            await asyncio.wait([self._fleet.release(lease)], timeout=_STOP_SECONDS)

@@ -1,0 +1,121 @@
+"""The adapter for Daytona's v2 API."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+
+from daytona import v2
+
+from sealrun_common.providers.daytona import calling, new_client
+from sealrun_common.providers.failures import CALL_SECONDS, ProviderFailure, Trouble
+from sealrun_common.secret import Secret
+from sealrun_runner.backends.remote.network import Egress
+from sealrun_runner.backends.remote.provider import Listed, Shape
+
+_START_SECONDS = CALL_SECONDS - 20
+_ENDED = ("destroying", "destroyed")
+
+
+def _network_policy(egress: Egress) -> v2.NetworkPolicyInput:
+    if egress.is_open:
+        return {}
+    # With no list of names, even an empty one, DNS queries would still get out.
+    return {"block_all": True, "allow_domains": list(egress.names), "allow_cidrs": list(egress.addresses)}
+
+
+def _ends_at(sandbox: v2.AsyncSandbox) -> datetime | None:
+    return sandbox.lifecycle_policy.timeout_at if sandbox.lifecycle_policy else None
+
+
+class DaytonaMachine:
+    def __init__(self, sandbox: v2.AsyncSandbox) -> None:
+        self._sandbox = sandbox
+        self.id = sandbox.id
+
+    async def write(self, path: str, content: bytes) -> None:
+        async with calling():
+            await self._sandbox.fs.write_bytes(path, content)
+
+    async def read(self, path: str, max_bytes: int) -> bytes | None:
+        async with calling():
+            try:
+                return await self._sandbox.fs.read_bytes(path, max_response_bytes=max_bytes)
+            except v2.NotFoundError as error:
+                if error.source != "DAYTONA_DAEMON":  # The machine itself wasn't found.
+                    raise
+        return None
+
+    async def run(
+        self, command: Sequence[str], stdout: Callable[[str], None], stderr: Callable[[str], None]
+    ) -> int:
+        async with calling():
+            handle = await self._sandbox.process.start(argv=command, cwd="/", user="root")
+        async with calling(None):
+            async for event in handle.stream_logs():
+                if isinstance(event, v2.StreamLogFrameEvent):
+                    (stderr if event.frame.channel == "stderr" else stdout)(event.frame.data)
+            code = (await handle.wait()).exit_code
+        return -1 if code is None else code
+
+    async def renew(self, lifetime: int) -> None:
+        async with calling():
+            await self._sandbox.update_lifecycle_policy(timeout_seconds=lifetime, on_timeout="delete")
+
+
+class Daytona:
+    name = "daytona"
+    denies_addresses = False
+
+    def __init__(self, key: Secret) -> None:
+        self._root = new_client(key)
+        self._client = self._root.v2
+
+    async def create(
+        self, key: str, shape: Shape, labels: Mapping[str, str], lifetime: int
+    ) -> DaytonaMachine:
+        async with calling():
+            sandbox = await self._client.create(
+                shape.image,
+                labels=labels,
+                # Only these cap a machine; the other fields reserve. A core is two CPUs.
+                resources=v2.Resources(
+                    cpu_max=shape.cpus / 2, memory_max_mib=shape.memory_mib, disk_mib=shape.disk_mib
+                ),
+                user="root",
+                persistent=False,
+                # The project's default might stop a session's machine between its steps.
+                lifecycle_policy={
+                    "timeout_seconds": lifetime,
+                    "on_timeout": "delete",
+                    "idle_expiry_seconds": v2.DISABLED,
+                },
+                network_policy=_network_policy(shape.egress),
+                idempotency_key=key,
+                wait_seconds=0,  # Or the SDK would retry too.
+                create_timeout_seconds=2 * CALL_SECONDS,
+            )
+            if sandbox.state != "started":
+                await sandbox.wait(timeout=_START_SECONDS)
+        if sandbox.state != "started":
+            raise ProviderFailure(self.name, Trouble.OUTAGE, f"the machine is still {sandbox.state}")
+        return DaytonaMachine(sandbox)
+
+    async def delete(self, machine_id: str) -> None:
+        async with calling():
+            with contextlib.suppress(v2.NotFoundError):
+                await self._client.delete(machine_id)
+
+    async def find(self, labels: Mapping[str, str]) -> list[Listed]:
+        async with calling():
+            return [
+                Listed(each.id, each.labels or {}, _ends_at(each))
+                async for each in self._client.search_iter(labels=labels)
+                if each.state not in _ENDED
+            ]
+
+    async def ends_at(self, machine_id: str) -> datetime | None:
+        async with calling():
+            return _ends_at(await self._client.get(machine_id))
+
+    async def close(self) -> None:
+        await self._root.close()

@@ -1,0 +1,119 @@
+"""The adapter for E2B."""
+
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+
+import e2b
+
+from sealrun_common.providers.e2b import api_options, calling
+from sealrun_common.providers.failures import ProviderFailure, Trouble
+from sealrun_common.secret import Secret
+from sealrun_runner.backends.remote.network import Egress
+from sealrun_runner.backends.remote.provider import Listed, Shape
+
+_PRIVATE_RANGES = ("10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16")
+
+
+def _network(egress: Egress) -> e2b.SandboxNetworkOpts:
+    denied = [*_PRIVATE_RANGES, *egress.denied_addresses] if egress.is_open else [e2b.ALL_TRAFFIC]
+    network: e2b.SandboxNetworkOpts = {"allow_public_traffic": False, "deny_out": denied}
+    if egress.names or egress.addresses:
+        network["allow_out"] = [*egress.names, *egress.addresses]
+    return network
+
+
+class E2BMachine:
+    def __init__(self, sandbox: e2b.AsyncSandbox) -> None:
+        self._sandbox = sandbox
+        self.id = sandbox.sandbox_id
+
+    async def write(self, path: str, content: bytes) -> None:
+        async with calling():
+            await self._sandbox.files.write(path, content, user="root")
+
+    async def read(self, path: str, max_bytes: int) -> bytes | None:
+        content = bytearray()
+        async with calling():
+            try:
+                chunks = await self._sandbox.files.read(path, format="stream", user="root")
+            except e2b.FileNotFoundException:
+                return None
+            async with chunks:
+                async for chunk in chunks:
+                    content += chunk
+                    if len(content) > max_bytes:
+                        raise ProviderFailure("e2b", Trouble.GONE, "it sent a file that is too large")
+        return bytes(content)
+
+    async def run(
+        self, command: Sequence[str], stdout: Callable[[str], None], stderr: Callable[[str], None]
+    ) -> int:
+        async with calling():
+            handle = await self._sandbox.commands.run(
+                f"exec {shlex.join(command)}",
+                background=True,
+                user="root",
+                cwd="/",
+                on_stdout=stdout,
+                on_stderr=stderr,
+                timeout=0,  # The SDK's timer fires late, or cancels the wrong task.
+                retain_output=False,
+            )
+        try:
+            async with calling(None):
+                try:
+                    return (await handle.wait()).exit_code
+                except e2b.CommandExitException as ending:
+                    return ending.exit_code
+        finally:
+            await handle.disconnect()
+
+    async def renew(self, lifetime: int) -> None:
+        async with calling():
+            await self._sandbox.set_timeout(lifetime)
+
+
+class E2B:
+    name = "e2b"
+    denies_addresses = True
+
+    def __init__(self, key: Secret) -> None:
+        self._key = key
+
+    async def create(self, key: str, shape: Shape, labels: Mapping[str, str], lifetime: int) -> E2BMachine:
+        async with calling():
+            sandbox = await e2b.AsyncSandbox.create(
+                shape.image,
+                timeout=lifetime,
+                metadata=dict(labels),
+                network=_network(shape.egress),
+                lifecycle={"on_timeout": "kill"},
+                idempotency_key=key,
+                cpu_count=shape.cpus,
+                memory_mb=shape.memory_mib,
+                **api_options(self._key),
+            )
+        return E2BMachine(sandbox)
+
+    async def delete(self, machine_id: str) -> None:
+        async with calling():
+            await e2b.AsyncSandbox.kill(machine_id, **api_options(self._key))
+
+    async def find(self, labels: Mapping[str, str]) -> list[Listed]:
+        found = []
+        async with calling():
+            pages = e2b.AsyncSandbox.list(e2b.SandboxQuery(metadata=dict(labels)), **api_options(self._key))
+            while pages.has_next:
+                found += [
+                    Listed(each.sandbox_id, each.metadata, each.end_at) for each in await pages.next_items()
+                ]
+        return found
+
+    async def ends_at(self, machine_id: str) -> datetime | None:
+        async with calling():
+            info: e2b.SandboxInfo = await e2b.AsyncSandbox.get_info(machine_id, **api_options(self._key))
+        return info.end_at
+
+    async def close(self) -> None:
+        """The SDK's connections belong to the process."""

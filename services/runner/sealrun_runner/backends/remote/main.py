@@ -1,0 +1,84 @@
+"""Opens a remote backend, and checks one for `sealrun doctor`."""
+
+import contextlib
+import secrets
+from collections.abc import AsyncIterator, Sequence
+
+from sealrun_common.errors import ServiceError, StartupError
+from sealrun_common.providers.failures import ProviderFailure, Trouble, retrying
+from sealrun_common.providers.settings import TITLES, provider_key
+from sealrun_common.settings import MIB
+from sealrun_common.tasks import every, in_background
+from sealrun_runner.backends.remote.backend import RemoteBackend
+from sealrun_runner.backends.remote.fleet import OURS, Fleet
+from sealrun_runner.backends.remote.provider import Provider
+from sealrun_runner.backends.remote.settings import RemoteSettings
+from sealrun_runner.backends.trial import trial_result
+from sealrun_runner.job import Backend, Check, Limits, Runtime
+
+__all__ = ["RemoteSettings", "open_remote_backend", "provider_checks"]
+
+# They come to the size of E2B's own `base` template, which has no other.
+_TRIAL_LIMITS = Limits(60, 256 * MIB, 2, 64, 64 * MIB, MIB, 20, 1, MIB)
+_TRIAL_RETRY_SECONDS = 5
+
+
+def _connect(name: str, settings: RemoteSettings) -> Provider:
+    key = provider_key(name, settings)
+    if name == "e2b":
+        from sealrun_runner.backends.remote.e2b import E2B
+
+        return E2B(key)
+    from sealrun_runner.backends.remote.daytona import Daytona
+
+    return Daytona(key)
+
+
+@contextlib.asynccontextmanager
+async def _open(name: str, settings: RemoteSettings, runner_id: str) -> AsyncIterator[tuple[Provider, Fleet]]:
+    async with contextlib.AsyncExitStack() as stack:
+        provider = _connect(name, settings)
+        stack.push_async_callback(provider.close)
+        fleet = Fleet(provider, settings, runner_id)
+        stack.push_async_callback(fleet.close)
+        await stack.enter_async_context(in_background(fleet.keep_alive()))
+        yield provider, fleet
+
+
+@contextlib.asynccontextmanager
+async def open_remote_backend(name: str, settings: RemoteSettings, runner_id: str) -> AsyncIterator[Backend]:
+    """No two live runners may share an id. It opens even while the provider is down."""
+    async with (
+        _open(name, settings, runner_id) as (provider, fleet),
+        in_background(every(settings.provider_sweep_seconds, fleet.sweep)),
+    ):
+        yield RemoteBackend(provider, fleet, settings)
+
+
+async def provider_checks(name: str, settings: RemoteSettings) -> Sequence[Check]:
+    """Whether the provider takes the key, and runs a step. This makes one machine."""
+    patience = min(_TRIAL_RETRY_SECONDS, settings.provider_retry_seconds)
+    settings = settings.model_copy(update={"provider_retry_seconds": patience})
+    try:
+        async with _open(name, settings, f"doctor-{secrets.token_hex(6)}") as (provider, fleet):
+            await retrying(patience, lambda: provider.find(OURS))
+            accepted = Check(f"{name} key", True, f"{TITLES[name]} accepts the key.")
+            return [accepted, await _trial_step(RemoteBackend(provider, fleet, settings))]
+    except StartupError as error:
+        return [Check(f"{name} key", False, str(error))]
+    except ProviderFailure as failure:
+        is_key = failure.trouble is Trouble.BAD_KEY
+        remedy = f"Set SEALRUN_{name.upper()}_API_KEY to a valid key." if is_key else "Try again later."
+        return [Check(f"{name} key", False, str(failure), remedy)]
+
+
+async def _trial_step(backend: RemoteBackend) -> Check:
+    name, source = f"{backend.name} step", "__sim_result__ = 6 * 7"
+    remedy = "Check the account's limits, and that its image has Python 3.11 or later."
+    try:
+        result = await trial_result(backend.run, Runtime.PYTHON, source, _TRIAL_LIMITS)
+    except ServiceError as error:
+        return Check(name, False, error.message, remedy)
+    if result != b"42":
+        return Check(name, False, "A trial step gave the wrong result.", remedy)
+    return Check(name, True, f"A trial step ran on {TITLES[backend.name]}.")

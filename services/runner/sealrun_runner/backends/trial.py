@@ -1,0 +1,39 @@
+"""Runs a small step of our own, to see whether a backend works."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from sealrun_common.errors import ServiceError
+from sealrun_runner.job import Ending, Fault, Job, Limits, Runtime, Sink
+
+Run = Callable[[Job, Sink], Awaitable[Ending]]
+
+
+class _Answer:
+    """A sink that keeps only the result."""
+
+    def __init__(self) -> None:
+        self.text = b""
+
+    async def result(self, data: bytes) -> None:
+        self.text += data
+
+    async def stdout(self, data: bytes) -> None: ...
+
+    async def stderr(self, data: bytes) -> None: ...
+
+    async def result_file(self, chunks: AsyncIterator[bytes]) -> None: ...
+
+    async def file(self, name: str, size: int, chunks: AsyncIterator[bytes]) -> None: ...
+
+    def warn(self, warning: Fault) -> None: ...
+
+
+async def trial_result(
+    run: Run, runtime: Runtime, source: str, limits: Limits, inputs: bytes = b"{}"
+) -> bytes:
+    answer = _Answer()
+    ending = await run(Job("", "", runtime, "function", source, source, limits, inputs=inputs), answer)
+    if ending.error or ending.stop or ending.exit_code:
+        problem = ending.error.message if ending.error else ending.stop or f"exit code {ending.exit_code}"
+        raise ServiceError("PROBE_FAILED", f"A trial step failed: {problem}")
+    return answer.text

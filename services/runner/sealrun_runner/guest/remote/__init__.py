@@ -1,0 +1,1 @@
+"""The inside of a provider's machine: a launcher that runs one step and reports through files."""

@@ -1,0 +1,68 @@
+"""The step's processes. The launcher adopts orphans, so they are exactly its descendants."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import time
+
+_PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 4, 36, 38
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _turn_on(option: int) -> None:
+    if _libc.prctl(option, *map(ctypes.c_ulong, (1, 0, 0, 0))) != 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def adopt_orphans() -> None:
+    _turn_on(_PR_SET_CHILD_SUBREAPER)
+
+
+def become(uid: int) -> None:
+    """For good: images often give their users `sudo`."""
+    if os.geteuid() != uid:
+        os.setgroups([])
+        os.setresgid(uid, uid, uid)
+        os.setresuid(uid, uid, uid)
+        _turn_on(_PR_SET_DUMPABLE)  # Or /proc/self, and so /dev/stdout, would stay root's.
+    _turn_on(_PR_SET_NO_NEW_PRIVS)
+
+
+def descendants() -> list[str]:
+    children: dict[str, list[str]] = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            children.setdefault(file.read().rpartition(b")")[2].split()[1].decode(), []).append(pid)
+    found = [str(os.getpid())]
+    for pid in found:
+        found += children.pop(pid, ())
+    return found[1:]
+
+
+def reap(step: int) -> tuple[int | None, bool]:
+    """Collect ended children. Returns the step's wait status if it was one, and whether any is left."""
+    status = None
+    try:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            status = ended[1] if ended[0] == step else status
+    except ChildProcessError:
+        return status, False
+    return status, True
+
+
+def kill_all(step: int) -> int | None:
+    """Returns the step's wait status, unless it had been collected."""
+    status, any_left = reap(step)
+    while any_left:
+        # None is collected until no new one appears, so the process limit ends any race with a fork.
+        killed: set[str] = set()
+        while fresh := set(descendants()) - killed:
+            for pid in fresh:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(pid), signal.SIGKILL)
+            killed |= fresh
+        time.sleep(0.002)
+        found, any_left = reap(step)
+        status = status if found is None else found
+    return status

@@ -1,0 +1,211 @@
+"""Starts the step's process, holds it to its limits, carries its output and says how it ended."""
+
+import contextlib
+import json
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import time
+from typing import Any, NoReturn
+
+from .. import outputs, paths, runtimes
+from ..cell import kernel, walls
+from ..cell.orders import CellOrder
+from ..cell.watchdog import Watchdog
+from . import family, machine, post
+from .mailbox import Mailbox
+
+_READ_BYTES = 1024 * 1024
+_PAUSE_SECONDS = 0.02
+
+
+def main(folder: str) -> None:
+    mailbox = Mailbox(folder)
+    mailbox.flush()
+    try:
+        plan = _prepare(folder, mailbox)
+    except machine.Unfit as unfit:
+        mailbox.put_json(post.UNFIT, dict(zip(("reason", "message"), unfit.args, strict=True)))
+    except OSError as error:
+        message = f"The provider's machine couldn't be prepared: {error.strerror} ({error.filename})."
+        mailbox.put_json(post.UNFIT, {"reason": "IMAGE_UNFIT", "message": message})
+    else:
+        _report(plan, mailbox, _Step(plan, mailbox).run())
+    mailbox.remove_incoming()
+    mailbox.flush()
+
+
+def _prepare(folder: str, mailbox: Mailbox) -> post.Plan:
+    frame = mailbox.take()
+    if frame is None:
+        sys.exit("the step's upload is incomplete")
+    plan: post.Plan = json.loads(frame[1])
+    family.adopt_orphans()
+    machine.prepare(folder)
+    machine.install(plan, mailbox)
+    machine.check(plan)
+    machine.place_inputs(mailbox)
+    runtimes.warm()
+    return plan
+
+
+def _cell_order(plan: post.Plan) -> CellOrder:
+    return {
+        "runtime": plan["runtime"],
+        "folder": "",
+        "workspace": "",
+        "memory_bytes": plan["memory_bytes"],
+        "cpus": plan["cpus"],
+        "processes": plan["processes"],
+        "disk_bytes": plan["disk_bytes"],
+        "watch_memory": True,
+        "pin_cpus": True,
+    }
+
+
+def _kills_for_memory() -> int:
+    """By the machine's kernel, which can be quicker than the watchdog."""
+    with contextlib.suppress(OSError), open("/proc/vmstat") as lines:
+        return sum(int(line.split()[1]) for line in lines if line.startswith("oom_kill "))
+    return 0
+
+
+def _become_step(plan: post.Plan, channel: int, stdout: int, stderr: int) -> NoReturn:
+    try:
+        for fd, number in ((os.open(os.devnull, os.O_RDONLY), 0), (stdout, 1), (stderr, 2)):
+            os.dup2(fd, number)
+        os.closerange(3, channel)
+        os.closerange(channel + 1, 1024)
+        os.setsid()
+        for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM):  # A provider may have ignored them.
+            signal.signal(number, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        machine.enter_environment(plan)
+        os.chdir(paths.WORK)
+        family.become(machine.step_uid())
+        seccomp = kernel.Filter(bytes.fromhex(plan["seccomp"][os.uname().machine]))
+        walls.confine(_cell_order(plan), [], seccomp)
+        runtimes.serve(plan["runtime"], channel, plan["memory_bytes"], plan["cpus"])
+    except OSError as error:
+        os.write(2, f"The step couldn't be confined, so it didn't start: {error.strerror}.\n".encode())
+    finally:
+        os._exit(125)
+
+
+class _Step:
+    def __init__(self, plan: post.Plan, mailbox: Mailbox) -> None:
+        self._plan, self._mailbox = plan, mailbox
+        self._unsent = memoryview(b"")
+        self._kills_before = _kills_for_memory()
+        self._watchdog = Watchdog(_cell_order(plan), family.descendants, [walls.SHARED_MEMORY])
+        ours, theirs = (each.detach() for each in socket.socketpair())
+        (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe()
+        if os.geteuid() == 0:  # Or the step couldn't open /dev/stdout.
+            for fd in (their_stdout, their_stderr):
+                os.fchown(fd, machine.step_uid(), -1)
+        self._started = time.monotonic()
+        self._pid = os.fork()
+        if self._pid == 0:
+            _become_step(plan, theirs, their_stdout, their_stderr)
+        for fd in (theirs, their_stdout, their_stderr):
+            os.close(fd)
+        self._channel = ours
+        self._open = {stdout: post.STDOUT, stderr: post.STDERR, ours: post.CHANNEL}
+        for fd in self._open:
+            os.set_blocking(fd, False)
+
+    def run(self) -> dict[str, Any]:
+        status, breach = None, ""
+        try:
+            while status is None and not breach:
+                self._carry()
+                self._mailbox.tend()
+                if (status := family.reap(self._pid)[0]) is None:
+                    breach = self._breach(time.monotonic())
+        finally:
+            last = family.kill_all(self._pid)
+        seconds, status = time.monotonic() - self._started, last if status is None else status
+        while self._open:  # Every writer has gone, so each ends.
+            self._mailbox.wait_for_room()
+            if not self._read(next(iter(self._open))):
+                self._open.pop(next(iter(self._open)))
+        code = os.waitstatus_to_exitcode(signal.SIGKILL if status is None else status)
+        if not breach and code in (-9, 137) and _kills_for_memory() > self._kills_before:
+            breach = "memory"
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return {
+            "code": code,
+            "signal": next((each.name for each in signal.Signals if each == -code), ""),
+            "breach": breach or self._watchdog.final_breach(),
+            "wall_seconds": seconds,
+            "cpu_seconds": usage.ru_utime + usage.ru_stime,
+            "peak_memory_bytes": self._watchdog.peak(usage.ru_maxrss * 1024),
+        }
+
+    def _breach(self, now: float) -> str:
+        if self._mailbox.stopped:
+            return "stopped"
+        return "time" if now - self._started > self._plan["timeout"] else self._watchdog.breach(now)
+
+    def _carry(self) -> None:
+        if not self._unsent and self._channel in self._open and (frame := self._mailbox.take()):
+            self._unsent = memoryview(frame[1])
+        sources = list(self._open) if self._mailbox.has_room else []
+        # Once all are closed the step is about to end, or has closed them itself.
+        pause = _PAUSE_SECONDS if self._open else _PAUSE_SECONDS / 4
+        readable, writable, _ = select.select(sources, [self._channel] if self._unsent else [], [], pause)
+        for fd in readable:
+            if not self._read(fd):
+                del self._open[fd]
+        if writable:
+            try:
+                self._unsent = self._unsent[os.write(self._channel, self._unsent) :]
+            except ConnectionError:
+                self._unsent = memoryview(b"")
+
+    def _read(self, fd: int) -> bool:
+        try:
+            data = os.read(fd, _READ_BYTES)
+        except (ConnectionError, BlockingIOError):
+            return False
+        if data:
+            self._mailbox.put(self._open[fd], data)
+        return bool(data)
+
+
+def _gather(plan: post.Plan) -> outputs.Outputs:
+    found = outputs.Outputs(plan["output_files"], plan["output_bytes"])
+    found.gather()
+    if plan["collect_path"] is not None:
+        own = os.geteuid()
+        os.seteuid(machine.step_uid())  # The path gets no further than the step itself could.
+        try:
+            found.add_path(plan["collect_path"])
+        finally:
+            os.seteuid(own)
+    return found
+
+
+def _report(plan: post.Plan, mailbox: Mailbox, ending: dict[str, Any]) -> None:
+    files: list[outputs.Output] = []
+    if not ending["breach"]:
+        try:
+            found = _gather(plan)
+            files, ending["warnings"] = found.files, found.warnings
+        except outputs.Refused as refusal:
+            ending["refusal"] = refusal.fault
+        except OSError as error:
+            message = f"$STEP_OUT can't be read: {error.strerror}."
+            ending["refusal"] = {"reason": "OUTPUT_NOT_FOUND", "message": message}
+    ending["files"] = [{"name": each.name, "size": each.size, "is_result": each.is_result} for each in files]
+    machine.clear()  # The outputs are open, and the next step may come as soon as the last is read.
+    mailbox.remove_incoming()
+    mailbox.put_json(post.ENDING, ending)
+    for file in files:
+        for offset in range(0, file.size, _READ_BYTES):
+            mailbox.wait_for_room()
+            mailbox.put(post.DATA, os.pread(file.fd, min(_READ_BYTES, file.size - offset), offset))
