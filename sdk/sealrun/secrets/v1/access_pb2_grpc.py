@@ -143,8 +143,8 @@ class AccessServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteTenant(self, request, context):
-        """Destroys a tenant's tokens, secrets, connections, keys and audit trail at once, and marks it
-        `deleting` until its other data is purged. For the platform. The tenant `default` can't be deleted.
+        """Destroys a tenant's tokens, secrets, connections and keys at once, and marks it `deleting` until
+        its other data, audit trail included, is purged. For the platform. `default` can't be deleted.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

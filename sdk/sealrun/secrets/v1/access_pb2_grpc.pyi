@@ -50,8 +50,8 @@ class AccessServiceStub:
     UpdateTenant: _grpc.UnaryUnaryMultiCallable[_access_pb2.UpdateTenantRequest, _access_pb2.Tenant]
     """Changes a tenant. Needs the scope `admin`; most settings are for the platform alone."""
     DeleteTenant: _grpc.UnaryUnaryMultiCallable[_access_pb2.DeleteTenantRequest, _access_pb2.Tenant]
-    """Destroys a tenant's tokens, secrets, connections, keys and audit trail at once, and marks it
-    `deleting` until its other data is purged. For the platform. The tenant `default` can't be deleted.
+    """Destroys a tenant's tokens, secrets, connections and keys at once, and marks it `deleting` until
+    its other data, audit trail included, is purged. For the platform. `default` can't be deleted.
     """
     ConfirmTenantPurge: _grpc.UnaryUnaryMultiCallable[_access_pb2.ConfirmTenantPurgeRequest, _empty_pb2.Empty]
     """Says that the calling runner or builder has purged a `deleting` tenant's data. Once both have, the
@@ -89,8 +89,8 @@ class AccessServiceAsyncStub(AccessServiceStub):
     UpdateTenant: _aio.UnaryUnaryMultiCallable[_access_pb2.UpdateTenantRequest, _access_pb2.Tenant]  # type: ignore[assignment]
     """Changes a tenant. Needs the scope `admin`; most settings are for the platform alone."""
     DeleteTenant: _aio.UnaryUnaryMultiCallable[_access_pb2.DeleteTenantRequest, _access_pb2.Tenant]  # type: ignore[assignment]
-    """Destroys a tenant's tokens, secrets, connections, keys and audit trail at once, and marks it
-    `deleting` until its other data is purged. For the platform. The tenant `default` can't be deleted.
+    """Destroys a tenant's tokens, secrets, connections and keys at once, and marks it `deleting` until
+    its other data, audit trail included, is purged. For the platform. `default` can't be deleted.
     """
     ConfirmTenantPurge: _aio.UnaryUnaryMultiCallable[_access_pb2.ConfirmTenantPurgeRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     """Says that the calling runner or builder has purged a `deleting` tenant's data. Once both have, the
@@ -161,8 +161,8 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.DeleteTenantRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.Tenant, _abc.Awaitable[_access_pb2.Tenant]]:
-        """Destroys a tenant's tokens, secrets, connections, keys and audit trail at once, and marks it
-        `deleting` until its other data is purged. For the platform. The tenant `default` can't be deleted.
+        """Destroys a tenant's tokens, secrets, connections and keys at once, and marks it `deleting` until
+        its other data, audit trail included, is purged. For the platform. `default` can't be deleted.
         """
 
     @_abc_1.abstractmethod

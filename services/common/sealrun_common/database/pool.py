@@ -103,9 +103,17 @@ async def _prepare(url: Secret, schema: str, scripts: list[str], settings: Datab
 
 @contextlib.asynccontextmanager
 async def open_database(
-    url: Secret, schema: str, migrations: Path, settings: DatabaseSettings | None = None
+    url: Secret,
+    schema: str,
+    migrations: Path,
+    settings: DatabaseSettings | None = None,
+    *,
+    plan_once: bool = False,
 ) -> AsyncIterator[Database]:
-    """Create or migrate `schema`, and yield a pool whose unqualified names are in it."""
+    """Create or migrate `schema`, and yield a pool whose unqualified names are in it.
+
+    `plan_once` suits look-ups by key, which PostgreSQL may otherwise plan anew at every call.
+    """
     if not _SCHEMA_NAME.fullmatch(schema):
         raise ValueError(f"{schema!r} isn't a schema name")
     settings = settings or DatabaseSettings()
@@ -121,6 +129,8 @@ async def open_database(
             "search_path": f'"{schema}"',
             "application_name": f"sealrun {schema}",
             "default_transaction_isolation": "read committed",
+            "jit": "off",  # Compiling takes longer than any of our queries.
+            "plan_cache_mode": "force_generic_plan" if plan_once else "auto",
         },
     )
     try:

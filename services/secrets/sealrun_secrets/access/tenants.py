@@ -1,0 +1,147 @@
+"""Tenants, from their creation until every service has purged their data."""
+
+from asyncpg import Record
+
+from sealrun.secrets.v1 import access_pb2
+from sealrun_common.database import Connection, Database
+from sealrun_common.errors import AlreadyExists, FailedPrecondition, invalid_field
+from sealrun_common.identity import DEFAULT_TENANT, SERVICE_SCOPES, TENANT_NAME, Call
+from sealrun_secrets import audit
+from sealrun_secrets.access import tenant_settings
+from sealrun_secrets.keys.tenant import TenantKeys, lock_tenant, no_such_tenant
+from sealrun_secrets.paging import Page
+
+# Each before those that it refers to. Secrets take their versions along.
+_OWNED_TABLES = ("tokens", "secrets", "connections", "tenant_keys")
+# By its creation time too, as a purged tenant's name can go to a new one at any moment.
+_SAME_TENANT = "name = $1 AND create_time = $2"
+
+
+def _checked(name: str) -> str:
+    if not TENANT_NAME.fullmatch(name):
+        raise invalid_field(
+            "name",
+            "a tenant's name has 1 to 63 lower-case letters, digits, `_` and `-`, and starts with no sign",
+        )
+    return name
+
+
+def _meant(call: Call, name: str) -> str:
+    """The tenant that a request names, or else the call's. A tenant's token can name only its own."""
+    if call.principal.tenant is None and name:
+        return _checked(name)
+    return call.principal.acting_tenant(name or call.tenant or None)
+
+
+def _tenant(row: Record) -> access_pb2.Tenant:
+    return access_pb2.Tenant(
+        **{name: row[name] for name in ("name", "pending_purges", "create_time", "update_time")},
+        settings=tenant_settings.from_json(row["settings"]),
+        deleting=row["pending_purges"] is not None,
+    )
+
+
+class Tenants:
+    def __init__(self, database: Database, keys: TenantKeys) -> None:
+        self._database, self._keys = database, keys
+
+    async def insert(self, connection: Connection, name: str, settings: str = "{}") -> Record | None:
+        """None if the name is taken."""
+        row = await connection.fetchrow(
+            "INSERT INTO tenants (name, settings) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING *",
+            *(name, settings),
+        )
+        if row is not None:
+            await self._keys.create(connection, name)
+        return row
+
+    async def create(self, call: Call, request: access_pb2.CreateTenantRequest) -> access_pb2.Tenant:
+        name = _checked(request.name)
+        tenant_settings.normalize(request.settings)
+        async with self._database.transaction() as connection:
+            row = await self.insert(connection, name, tenant_settings.to_json(request.settings))
+            if row is None:
+                if await connection.fetchval("SELECT pending_purges FROM tenants WHERE name = $1", name):
+                    raise AlreadyExists("TENANT_DELETING", f"The tenant `{name}` is still being deleted.")
+                raise AlreadyExists("TENANT_EXISTS", f"The tenant `{name}` exists already.")
+            await audit.record(connection, call, "tenant.create", name, tenant="")
+        return _tenant(row)
+
+    async def get(self, call: Call, name: str) -> access_pb2.Tenant:
+        name = _meant(call, name)
+        row = await self._database.fetchrow("SELECT * FROM tenants WHERE name = $1", name)
+        if row is None:
+            raise no_such_tenant(name)
+        return _tenant(row)
+
+    async def list(self, request: access_pb2.ListTenantsRequest) -> access_pb2.ListTenantsResponse:
+        page = Page(request, "tenants")
+        rows = await self._database.fetch(
+            "SELECT * FROM tenants WHERE name > $1 AND (NOT $2 OR pending_purges IS NOT NULL)"
+            " ORDER BY name LIMIT $3",
+            *(page.after, request.deleting, page.limit),
+        )
+        tenants, token = page.cut(rows, "name", _tenant)
+        return access_pb2.ListTenantsResponse(tenants=tenants, next_page_token=token)
+
+    async def update(self, call: Call, request: access_pb2.UpdateTenantRequest) -> access_pb2.Tenant:
+        name = _meant(call, request.tenant.name)
+        async with self._database.transaction() as connection:
+            row = await lock_tenant(connection, name)
+            settings, changed = tenant_settings.apply_update(_tenant(row).settings, request, call.principal)
+            if changed:
+                [row] = await connection.fetch(
+                    "UPDATE tenants SET settings = $2, update_time = now() WHERE name = $1 RETURNING *",
+                    *(name, tenant_settings.to_json(settings)),
+                )
+                await audit.record(connection, call, "tenant.update", name, ", ".join(changed), tenant=name)
+        return _tenant(row)
+
+    async def delete(self, call: Call, name: str) -> access_pb2.Tenant:
+        if _checked(name) == DEFAULT_TENANT:
+            raise FailedPrecondition("DEFAULT_TENANT", f"The tenant `{name}` can't be deleted.")
+        async with self._database.transaction() as connection:
+            row = await connection.fetchrow("SELECT * FROM tenants WHERE name = $1 FOR NO KEY UPDATE", name)
+            if row is None:
+                raise no_such_tenant(name)
+            if row["pending_purges"] is None:
+                for table in _OWNED_TABLES:
+                    await connection.execute(f"DELETE FROM {table} WHERE tenant = $1", name)
+                [row] = await connection.fetch(
+                    "UPDATE tenants SET pending_purges = $2, update_time = now() WHERE name = $1 RETURNING *",
+                    *(name, sorted(SERVICE_SCOPES)),
+                )
+                await audit.record(connection, call, "tenant.delete", name, tenant="")
+        return _tenant(row)
+
+    async def confirm_purge(self, call: Call, name: str) -> None:
+        async with self._database.acquire() as connection:
+            row = await connection.fetchrow("SELECT * FROM tenants WHERE name = $1", _checked(name))
+            if row is None:
+                return
+            if row["pending_purges"] is None:
+                raise FailedPrecondition("TENANT_NOT_DELETING", f"The tenant `{name}` wasn't deleted.")
+            identity = name, row["create_time"]
+            await _purge_audit_trail(connection, identity)
+            async with connection.transaction():
+                [service] = call.principal.scopes & SERVICE_SCOPES
+                left = await connection.fetchval(
+                    "UPDATE tenants SET pending_purges = array_remove(pending_purges, $3)"
+                    f" WHERE {_SAME_TENANT} RETURNING pending_purges",
+                    *(*identity, service),
+                )
+                if left == []:
+                    await connection.execute("DELETE FROM tenants WHERE name = $1", name)
+                    await audit.record(connection, call, "tenant.purge", name, tenant="")
+
+
+async def _purge_audit_trail(connection: Connection, identity: tuple[str, object]) -> None:
+    """In batches that each commit, so that a trail of any length goes, if over several calls."""
+    removed = None
+    while removed != "DELETE 0":
+        removed = await connection.execute(
+            "DELETE FROM audit_events WHERE tenant = $1"
+            f" AND EXISTS (SELECT FROM tenants WHERE {_SAME_TENANT})"
+            " AND id IN (SELECT id FROM audit_events WHERE tenant = $1 LIMIT 5000)",
+            *identity,
+        )

@@ -1,0 +1,76 @@
+"""The audit trail. A change and its event are one transaction, so neither exists without the other."""
+
+import json
+
+from asyncpg import Record
+
+from sealrun.secrets.v1 import access_pb2
+from sealrun_common.database import Connection, Database
+from sealrun_common.identity import Call
+from sealrun_secrets import fields
+from sealrun_secrets.keys.tenant import no_such_tenant
+from sealrun_secrets.paging import Page
+
+_PRUNE_BATCH = 5000
+
+
+async def record(
+    connection: Connection, call: Call, action: str, subject: str, detail: str = "", tenant: str | None = None
+) -> None:
+    """In the call's tenant, unless another is given; the empty one is the platform."""
+    await connection.execute(
+        "INSERT INTO audit_events (tenant, actor_token_id, action, subject, detail)"
+        " VALUES ($1, $2, $3, $4, $5)",
+        *(call.tenant if tenant is None else tenant, call.principal.token_id, action, subject, detail),
+    )
+
+
+def _event(row: Record) -> access_pb2.AuditEvent:
+    return access_pb2.AuditEvent(**dict(row) | {"secrets": json.loads(row["secrets"] or "{}")})
+
+
+class AuditTrail:
+    def __init__(self, database: Database, retention: float) -> None:
+        self._database, self._retention = database, retention
+
+    async def record_for_peer(self, tenant: str, request: access_pb2.RecordAuditEventRequest) -> None:
+        recorded = await self._database.fetchval(
+            "INSERT INTO audit_events (tenant, actor_token_id, action, subject)"
+            " SELECT name, $2, $3, $4 FROM tenants WHERE name = $1 AND pending_purges IS NULL RETURNING true",
+            tenant,
+            fields.text(request.actor_token_id, "actor_token_id", fields.MAX_ID, required=True),
+            fields.text(request.action, "action", fields.MAX_ID, required=True),
+            fields.text(request.subject, "subject", fields.MAX_DESCRIPTION),
+        )
+        if not recorded:
+            raise no_such_tenant(tenant)
+
+    async def list(
+        self, tenant: str, request: access_pb2.ListAuditEventsRequest
+    ) -> access_pb2.ListAuditEventsResponse:
+        page = Page(request, "events")
+        rows = await self._database.fetch(
+            """SELECT * FROM audit_events
+            WHERE tenant = $1 AND id < coalesce($2, 9223372036854775807)
+              AND $3 IN ('', action) AND $4 IN ('', actor_token_id) AND create_time >= $5
+              AND ($6 IN ('', subject) OR secrets ? $6 OR $6 = ANY(masked_secrets) OR $6 = ANY(connections))
+            ORDER BY id DESC LIMIT $7""",
+            tenant,
+            page.after_number(),
+            fields.text(request.action, "action", fields.MAX_ID),
+            fields.text(request.actor_token_id, "actor_token_id", fields.MAX_ID),
+            fields.moment(request.start_time, "start_time"),
+            fields.text(request.subject, "subject", fields.MAX_DESCRIPTION),
+            page.limit,
+        )
+        events, token = page.cut(rows, "id", _event)
+        return access_pb2.ListAuditEventsResponse(events=events, next_page_token=token)
+
+    async def prune(self) -> None:
+        removed = None
+        while removed != "DELETE 0":
+            removed = await self._database.execute(
+                "DELETE FROM audit_events WHERE (tenant, id) IN (SELECT tenant, id FROM audit_events"
+                " WHERE create_time < now() - make_interval(secs => $1) LIMIT $2 FOR UPDATE SKIP LOCKED)",
+                *(self._retention, _PRUNE_BATCH),
+            )

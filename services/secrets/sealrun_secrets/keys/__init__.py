@@ -1,0 +1,1 @@
+"""Envelope encryption: a root key wraps the tenant keys, and those encrypt the values."""

@@ -1,0 +1,75 @@
+"""Wires the secrets service together."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sealrun_common.database import open_database
+from sealrun_common.identity import DEFAULT_TENANT, Authenticator
+from sealrun_common.rpc.servicer import Servicer
+from sealrun_common.secret import Secret
+from sealrun_common.tasks import every, in_background
+from sealrun_secrets.access.first_tokens import admit_first_tokens
+from sealrun_secrets.access.tenants import Tenants
+from sealrun_secrets.access.tokens import Tokens
+from sealrun_secrets.audit import AuditTrail
+from sealrun_secrets.keys.root import RootKeys
+from sealrun_secrets.keys.rotation import Rotation
+from sealrun_secrets.keys.run_data import RunData
+from sealrun_secrets.keys.tenant import TenantKeys
+from sealrun_secrets.private_files import source_of
+from sealrun_secrets.servicers.access import AccessServicer
+from sealrun_secrets.servicers.keys import KeyServicer
+from sealrun_secrets.servicers.secrets import SecretsServicer
+from sealrun_secrets.settings import SecretsSettings
+from sealrun_secrets.vault.binding import Binder
+from sealrun_secrets.vault.connections import Connections
+from sealrun_secrets.vault.secrets import Secrets
+
+__all__ = ["SecretsService", "SecretsSettings", "open_secrets"]
+
+_MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+@dataclass(frozen=True, slots=True)
+class SecretsService:
+    servicers: list[Servicer]
+    authenticate: Authenticator
+    admin_token: Secret
+    platform_token: Secret
+    runner_token: Secret
+    builder_token: Secret
+
+
+@contextlib.asynccontextmanager
+async def open_secrets(settings: SecretsSettings, database_url: Secret) -> AsyncIterator[SecretsService]:
+    roots = RootKeys(source_of(settings, "root_key"))
+    keys = TenantKeys(roots)
+    async with open_database(database_url, "secrets", _MIGRATIONS, settings, plan_once=True) as database:
+        tenants, tokens = Tenants(database, keys), Tokens(database, settings)
+        async with database.transaction() as connection:
+            # Replicas that start together take turns, with the files too.
+            await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended('sealrun secrets', 0))")
+            await roots.adopt(connection)
+            await tenants.insert(connection, DEFAULT_TENANT)
+            first_tokens = await admit_first_tokens(connection, settings)
+
+        trail = AuditTrail(database, settings.audit_retention)
+        rotation = Rotation(database, roots, keys, settings)
+        servicers = [
+            SecretsServicer(
+                Secrets(database, keys, settings),
+                Connections(database, keys, settings),
+                Binder(database, keys, settings.max_bind_bytes),
+                RunData(database, keys),
+            ),
+            AccessServicer(tenants, tokens, trail),
+            KeyServicer(rotation),
+        ]
+        async with (
+            in_background(rotation.keep_up()),
+            in_background(every(settings.secrets_upkeep_interval, trail.prune)),
+            in_background(every(settings.secrets_upkeep_interval, tokens.prune)),
+        ):
+            yield SecretsService(servicers, tokens.authenticate, **first_tokens)

@@ -1,0 +1,1 @@
+"""Secrets and connections, and binding them to a run."""

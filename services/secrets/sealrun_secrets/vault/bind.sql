@@ -1,0 +1,73 @@
+-- A bind in one statement, and so on one snapshot: check, read and record.
+-- It gives a row for each secret and connection, or else one row with a refusal.
+WITH request AS NOT MATERIALIZED (
+    SELECT $1::text AS tenant, $2::text AS run_id, $3::text AS token_id, $4::text[] AS names,
+        $5::boolean AS whole_scope, $6::text[] AS scope, $7::text[] AS mask_names,
+        $8::text[] AS connections, $9::boolean AS check_only, $10::bigint AS max_bytes
+), caller AS (
+    SELECT k.secrets AS allowed, (t.settings ->> 'connections_governed')::boolean AS governed
+    FROM request r
+    JOIN tenants t ON t.name = r.tenant AND t.pending_purges IS NULL
+    JOIN tokens k ON k.id = r.token_id AND coalesce(k.tenant = r.tenant, true)
+    WHERE k.revoke_time IS NULL AND coalesce(k.expire_time > now(), true)
+        AND NOT k.scopes && '{runner,builder}'
+), wanted AS (
+    SELECT unnest(names || mask_names) AS name FROM request
+    UNION
+    SELECT s.name FROM request r JOIN secrets s USING (tenant) WHERE r.whole_scope
+), candidates AS (
+    SELECT s.*, coalesce(s.expire_time <= now(), false) AS expired,
+        s.name = ANY(r.names) AS named, s.name = ANY(r.mask_names) AS masked,
+        (r.whole_scope OR s.name = ANY(r.names)) AND coalesce(s.name = ANY(r.scope), true) AS reached
+    FROM request r, caller c, wanted w, LATERAL (
+        -- OFFSET keeps this a look-up by key, whatever the planner believes about the tenant's size.
+        SELECT name, version, allowed_hosts, allow_in_url, key_id, ciphertext, expire_time
+        FROM secrets JOIN secret_versions USING (tenant, name, version)
+        WHERE tenant = r.tenant AND name = w.name OFFSET 0
+    ) s
+    WHERE coalesce(w.name = ANY(c.allowed), true)
+), items AS (
+    SELECT CASE WHEN reached AND NOT expired THEN 'secret' ELSE 'masked' END AS kind,
+        name, version, key_id, ciphertext, allowed_hosts, allow_in_url,
+        NULL::text AS settings, NULL::text AS token_key, NULL::text AS token_scheme,
+        CASE WHEN reached AND expired AND named THEN 'SECRET_EXPIRED' END AS refusal
+    FROM candidates WHERE masked OR reached AND (named OR NOT expired)
+    UNION ALL
+    SELECT 'connection', w.name, n.version, n.key_id, n.ciphertext, NULL, NULL,
+        n.settings::text, n.token_key, n.token_scheme,
+        CASE
+            WHEN 'connections/' || w.name <> ALL(c.allowed) THEN 'CONNECTION_NOT_ALLOWED'
+            WHEN n.name IS NULL THEN 'CONNECTION_NOT_FOUND'
+            WHEN n.private THEN 'CONNECTION_PRIVATE'
+            WHEN n.sandbox_disabled THEN 'CONNECTION_SANDBOX_DISABLED'
+            WHEN n.governed THEN 'CONNECTION_GOVERNED'
+            WHEN c.governed THEN 'TENANT_GOVERNED'
+        END
+    FROM request r CROSS JOIN caller c CROSS JOIN unnest(r.connections) AS w (name)
+    LEFT JOIN LATERAL (SELECT * FROM connections WHERE tenant = r.tenant AND name = w.name OFFSET 0) n ON true
+), refused AS (
+    SELECT refusal, name FROM items WHERE refusal IS NOT NULL
+    UNION ALL
+    SELECT 'BIND_TOO_LARGE', '' FROM items
+    HAVING sum(octet_length(ciphertext) + coalesce(octet_length(settings), 0)) > (SELECT max_bytes FROM request)
+    UNION ALL
+    SELECT CASE WHEN EXISTS (SELECT FROM tenants WHERE name = r.tenant AND pending_purges IS NULL)
+        THEN 'CALLER_TOKEN_INVALID' ELSE 'TENANT_NOT_FOUND' END, r.tenant
+    FROM request r WHERE NOT EXISTS (SELECT FROM caller)
+    LIMIT 1
+), recorded AS (
+    INSERT INTO audit_events (tenant, actor_token_id, action, subject, detail, secrets, masked_secrets, connections)
+    SELECT r.tenant, r.token_id, 'bind', r.run_id, '', bound.* FROM request r, (
+        SELECT jsonb_object_agg(name, version) FILTER (WHERE kind = 'secret'),
+            array_agg(name) FILTER (WHERE kind = 'masked'), array_agg(name) FILTER (WHERE kind = 'connection')
+        FROM items HAVING count(*) > 0
+    ) bound WHERE NOT r.check_only AND NOT EXISTS (SELECT FROM refused)
+    UNION ALL
+    SELECT r.tenant, r.token_id, 'bind.refuse', r.run_id, trim(refusal || ' ' || name), NULL, NULL, NULL
+    FROM request r, refused WHERE NOT r.check_only AND refusal <> 'TENANT_NOT_FOUND'
+)
+SELECT i.*, k.root_key_id, k.wrapped
+FROM items i, LATERAL (SELECT root_key_id, wrapped FROM tenant_keys WHERE id = i.key_id OFFSET 0) k
+WHERE NOT EXISTS (SELECT FROM refused)
+UNION ALL
+SELECT NULL, name, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, refusal, NULL, NULL FROM refused
