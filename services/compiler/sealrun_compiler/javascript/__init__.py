@@ -18,7 +18,8 @@ from sealrun_compiler.unit import Unit
 
 def translate(unit: Unit) -> None:
     is_typed = unit.language == code_pb2.LANGUAGE_TYPESCRIPT
-    unit.reaches_all_secrets = names.reaches_secrets(unit.code, is_typed)
+    is_tool = unit.dialect == code_pb2.DIALECT_TOOL
+    unit.reaches_all_secrets = names.mentions_secrets(unit.code)  # Stands if the code has errors.
     draft = Draft(unit.code)
     if unit.code.startswith("#!"):
         draft = draft.revised([(0, 2, "//")])
@@ -27,9 +28,11 @@ def translate(unit: Unit) -> None:
     if unit.failed:
         return
     try:
+        if is_typed and is_tool:
+            draft = typescript.enclose_nameless_function(draft)
         if is_typed:
             draft = typescript.strip_types(draft)
-        body = make_body(draft.text, calls_function=unit.dialect == code_pb2.DIALECT_TOOL)
+        body = make_body(draft.text, calls_function=is_tool)
         unit.imports = body.imports
         unit.runtime = pb.RUNTIME_NODE if body.needs_node else pb.RUNTIME_ISOLATE
         draft = draft.revised(body.changes)
@@ -38,7 +41,8 @@ def translate(unit: Unit) -> None:
         message = re.sub(
             rf"{unit.prefix}\d+_", lambda name: binder.written.get(name[0], name[0]), fault.message
         )
-        unit.error(fault.reason, message, draft.written_offset(fault.offset))
+        unit.error(fault.reason, message, min(draft.written_offset(fault.offset), len(unit.code.rstrip())))
         return
+    unit.reaches_all_secrets = names.reaches_secrets(draft.text)
     unit.transpiled = draft.text + binder.helpers()
     unit.transpiled_edits = draft.edits()

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 
 from sealrun_compiler.javascript.drafts import Change
 from sealrun_compiler.javascript.names import require_calls
-from sealrun_compiler.javascript.tree import FUNCTION_VALUES, Place, Tree
+from sealrun_compiler.javascript.tree import Place, Tree
 
 _MODULE_WORDS = re.compile(r"\b(?:import|export|require)\b")
 _IMPORT = re.compile(r"\bimport\b")
 _ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|u\{0*([0-9a-fA-F]{1,5})\}|\n|(.))")
+_NAMELESS = ("function_expression", "generator_function", "class")
 # By way of `then`, so that a stack trace has no frame for the call.
 _CALL = ";return(async()=>args)().then("
 
@@ -135,8 +136,11 @@ class _Rewriter:
             return
         is_value = exported.fills("value") and not is_called
         self._replace(statement.start, exported.start, ";0," if is_value else ";")
-        if is_value and (exported.type in FUNCTION_VALUES or exported.type == "class"):
-            self._replace(statement.end, statement.end, ";")
+        # A nameless function or class is a declaration here, so the next line doesn't continue it.
+        while exported.nodes and exported.type not in _NAMELESS:
+            exported = exported.child(0)
+        if is_value and exported.nodes:
+            self._replace(exported.code_end, exported.code_end, ";")
 
     def _call(self, statement: Place) -> bool:
         """If the statement is a function, call it."""
@@ -147,12 +151,13 @@ class _Rewriter:
             return False
         if place.type == "function_declaration" or _is_function(place):
             self._replace(place.start, place.start, _CALL)
-            self._replace(place.end, place.end, ");")
+            self._replace(place.code_end, place.code_end, ");")
             return True
         if place.type in ("lexical_declaration", "variable_declaration"):
             declarators = list(place.parts())
             if len(declarators) == 1 and _is_function(declarators[0].field("value")):
-                self._replace(place.end, place.end, f"{_CALL}{self._source(declarators[0].child(0))});")
+                name = self._source(declarators[0].child(0))
+                self._replace(place.code_end, place.code_end, f"{_CALL}{name});")
                 return True
         return False
 

@@ -54,5 +54,4 @@ def check_syntax(body: str) -> None:
     brace = body.rfind("}", 0, fault.offset)
     if brace >= 0 and not _fault_in(body[:brace]) and _fault_in(body[: brace + 1]):
         raise CodeFault("Unexpected token '}'", brace)
-    fault.offset = min(fault.offset, len(body.rstrip()))
     raise fault

@@ -40,10 +40,15 @@ def is_declared(place: Place) -> bool:
     return field is None or place.fills(field)
 
 
-def reaches_secrets(code: str, is_typed: bool) -> bool:
-    if not _WAYS_TO_SECRETS.search(code):
+def mentions_secrets(code: str) -> bool:
+    return bool(_WAYS_TO_SECRETS.search(code))
+
+
+def reaches_secrets(code: str) -> bool:
+    """Whether a mention is more than text. In doubt, it is."""
+    if not mentions_secrets(code):
         return False
-    tree = Tree(code, is_typed)
+    tree = Tree(code)
     if tree.root.node.has_error:
         return True
     places = (tree.at(match.start()) for match in _WAYS_TO_SECRETS.finditer(code))

@@ -27,13 +27,13 @@ _KEYWORDS = frozenset(
         "yield",
     ]
 )
-_ENDS_OPERAND = frozenset({"]", "++", "--", ".", "?.", '"', "'", "`"})
+_ENDS_OPERAND = frozenset({"]", ".", "?.", '"', "'", "`"})
 _HEADED = ("if_statement", "while_statement", "do_statement", "with_statement")
 _WORD_BEFORE = re.compile(r"([\w$]+|\])[ \t]*\Z")
 # No value is followed by one of these, but a comparison, a cast and a list of type parameters are.
 _OPERAND = re.compile(r"""[ \t]*+(?!(?:in|instanceof|as|satisfies)(?![\w$]))(?:[\w$({"'`~]|!\w)""")
 _REST_OF_SHIFT = re.compile(r">|=(?!=)")
-_MEMBER = re.compile(r"\s*+\??\.(?!\d)")
+_AFTER_VALUE = re.compile(r"\[|\s*+(?:\.(?!\d)|[?&|*%^]|!=|==)|\s++[=<>]")
 
 
 def _is_syntax(text: str, mark: Reference) -> bool:
@@ -55,6 +55,9 @@ def _expression_can_follow(token: Place) -> bool:
     if token.type == "}":
         is_block = owner.type in ("statement_block", "class_body", "switch_body")
         return is_block and owner.parent.type not in ("function_expression", "generator_function", "class")
+    if token.type in ("++", "--"):
+        before = token.token_before()
+        return before is None or (before.type not in ("++", "--") and _expression_can_follow(before))
     if token.type in _KEYWORDS:
         return True
     return not (token.type[0].isalpha() or token.type in _ENDS_OPERAND or owner.type == "regex")
@@ -70,7 +73,7 @@ def _is_value(text: str, mark: Reference, tree: Tree) -> bool:
     if token is None or _expression_can_follow(token):
         return True
     # A statement may start a line with no semicolon before it.
-    return text.find("\n", token.end, mark.start) >= 0 and bool(_MEMBER.match(text, mark.end))
+    return text.find("\n", token.end, mark.start) >= 0 and bool(_AFTER_VALUE.match(text, mark.end))
 
 
 def _with_stand_ins(text: str, marks: Sequence[Mark], syntax: Collection[int], is_typed: bool) -> str:

@@ -73,6 +73,18 @@ class Place:
     def fills(self, *fields: str) -> bool:
         return any(self.parent.node.child_by_field_name(name) == self.node for name in fields)
 
+    @property
+    def code_end(self) -> int:
+        """The end of the last token: a node that may take a semicolon also takes the comments before it."""
+        place = self
+        while indexes := [
+            index
+            for index, node in enumerate(place.nodes)
+            if node.type not in COMMENTS and node.end_byte > node.start_byte
+        ]:
+            place = place.child(indexes[-1])
+        return place.end
+
     def token_before(self) -> "Place | None":
         place, index = self.parent, self.index
         while True:

@@ -60,6 +60,15 @@ def _offsets(text: str) -> Callable[[int, int], int]:
     return offset
 
 
+def enclose_nameless_function(draft: Draft) -> Draft:
+    """A tool may be one function with no name, which is no statement to sucrase."""
+    for statement in Tree(draft.text, is_typed=True).root.parts():
+        if statement.type == "expression_statement" and statement.nodes[0].type == "function_expression":
+            start, end = statement.start, statement.child(0).code_end
+            return draft.revised([(start, start, ";("), (end, end, ")")])
+    return draft
+
+
 def strip_types(draft: Draft) -> Draft:
     _refuse_namespaces(draft.text)
     result = json.loads(str(_sucrase().eval(f"stripTypes({json.dumps(draft.text)})")))
@@ -74,10 +83,10 @@ def strip_types(draft: Draft) -> Draft:
     stretches = []
     done = old_done = 0
     for start, old_start in sorted(anchors.items()):
-        if start - done != old_start - old_done and old_start >= old_done:
+        if old_start < old_done:  # Moved code, such as a parameter property's assignment.
+            continue
+        if start - done != old_start - old_done:
             kept = min(start - done, old_start - old_done)
             stretches.append(Stretch(done + kept, start, old_done + kept, old_start))
-            done, old_done = start, old_start
-        elif old_start >= old_done:
-            done, old_done = start, old_start
+        done, old_done = start, old_start
     return Draft(code, draft, stretches)
