@@ -1,0 +1,1 @@
+"""The client's workings. Its public names are those that `sealrun` exports."""

@@ -1,0 +1,92 @@
+"""Python values, handles and earlier outcomes, turned into the `Value`s of a step."""
+
+import base64
+import dataclasses
+import datetime
+import json
+import math
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from sealrun._client.arguments import invalid
+from sealrun._client.jsontext import Json
+from sealrun._client.outcome import Outcome
+from sealrun.runner.v1.value_pb2 import File, StoredValue, Table, Value
+
+_HANDLE_FIELDS: dict[type, str] = {File: "file", StoredValue: "stored", Table: "table"}
+
+
+def _dumps(item: Any) -> str:
+    return json.dumps(item, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+
+
+def _well_formed(text: str) -> str:
+    """UTF-8 can't hold half of a surrogate pair, but a JSON escape can."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+class Encoder:
+    """Encodes the values of one step, and notes the secrets that earlier results bring along."""
+
+    def __init__(self) -> None:
+        self.secrets: set[str] = set()
+
+    def encode(self, item: Any, field: str) -> Value:
+        if (whole := self._as_value(item)) is not None:
+            return whole
+        try:
+            return Value(json=_well_formed(_dumps(item)))  # The usual case, at the speed of C.
+        except (TypeError, ValueError, RecursionError):
+            pass
+        nested: dict[str, Value] = {}
+        try:
+            return Value(json=_well_formed(self._text(item, field, "", nested)), nested=nested)
+        except RecursionError:
+            raise invalid(field, "is nested too deeply, or holds itself") from None
+
+    def _as_value(self, item: Any) -> Value | None:
+        if isinstance(item, Outcome):
+            self.secrets.update(item.raise_for_status().secrets_in_result)
+            return item.proto.result
+        if isinstance(item, Json):
+            return Value(json=_well_formed(item.text))
+        if name := _HANDLE_FIELDS.get(type(item)):
+            return Value(**{name: item})
+        return item if isinstance(item, Value) else None
+
+    def _text(self, item: Any, field: str, pointer: str, nested: dict[str, Value]) -> str:
+        if (value := self._as_value(item)) is not None:
+            if value.WhichOneof("kind") == "json" and not isinstance(item, Json | Value):
+                nested.update({pointer + inner: each for inner, each in value.nested.items()})
+                return value.json
+            # Beside the text, where the server checks it alone: bad JSON can't reshape what is around it.
+            nested[pointer] = value
+            return "null"
+        if item is None or isinstance(item, str | bool):
+            return _dumps(item)
+        if isinstance(item, int):
+            return str(Decimal(item))  # `str` refuses over 4,300 digits.
+        if isinstance(item, float | Decimal):
+            if not (item.is_finite() if isinstance(item, Decimal) else math.isfinite(item)):
+                raise invalid(field + pointer, f"JSON has no {item}")
+            return str(item) if isinstance(item, Decimal) else _dumps(item)
+        if isinstance(item, datetime.date | datetime.time):
+            return _dumps(item.isoformat())
+        if isinstance(item, bytes | bytearray):
+            return _dumps(base64.b64encode(item).decode())
+        if dataclasses.is_dataclass(item) and not isinstance(item, type):
+            item = {each.name: getattr(item, each.name) for each in dataclasses.fields(item)}
+        if isinstance(item, Mapping):
+            members = []
+            for key, member in item.items():
+                if not isinstance(key, str | int | float | None):
+                    raise invalid(field + pointer, f"a key of type {type(key).__name__} has no JSON form")
+                name = key if isinstance(key, str) else self._text(key, field, pointer, nested)
+                below = f"{pointer}/{name.replace('~', '~0').replace('/', '~1')}"
+                members.append(f"{_dumps(name)}:{self._text(member, field, below, nested)}")
+            return "{" + ",".join(members) + "}"
+        if isinstance(item, list | tuple | set | frozenset):
+            items = [self._text(each, field, f"{pointer}/{index}", nested) for index, each in enumerate(item)]
+            return "[" + ",".join(items) + "]"
+        raise invalid(field + pointer, f"a value of type {type(item).__name__} has no JSON form")

@@ -1,0 +1,141 @@
+"""Which server to call, and as whom: from arguments, then the environment, then the data folder."""
+
+import ipaddress
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from sealrun.errors import ConfigurationError
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    host: str
+    port: int
+    tls: bool | None  # None if the text had no scheme.
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        try:
+            parts = urlsplit(text if "://" in text else f"//{text}")
+            port = parts.port or {"https": 443, "http": 80}[parts.scheme]
+            tls = {"https": True, "http": False, "": None}[parts.scheme]
+            if parts.hostname and not (parts.path.strip("/") or parts.query or "@" in parts.netloc):
+                return cls(parts.hostname, port, tls)
+        except (ValueError, KeyError):
+            pass
+        # Not quoted: it may be a token in the wrong variable, or hold a password.
+        raise ConfigurationError(
+            "The server's address must be HOST:PORT, https://HOST:PORT or http://HOST:PORT.",
+            reason="ADDRESS_INVALID",
+        )
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    def is_same_listener(self, other: "Address") -> bool:
+        hosts = {self.host, other.host}
+        return self.port == other.port and (len(hosts) == 1 or hosts == {"localhost", "127.0.0.1"})
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    address: Address
+    token: str = field(repr=False)
+    tenant: str
+    tls: bool
+    ca_certificates: bytes | None = field(repr=False)
+
+    def __post_init__(self) -> None:
+        for name, text in (("token", self.token), ("tenant", self.tenant)):
+            if not (text.isascii() and text.isprintable()):
+                raise ConfigurationError(
+                    f"The {name} must be printable ASCII.", reason=f"{name.upper()}_INVALID"
+                )
+
+
+def _setting(name: str) -> str:
+    return os.environ.get(f"SEALRUN_{name}", "").strip()
+
+
+def find_data_dir(given: PathLike | None = None) -> Path:
+    if chosen := given or _setting("DATA_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share", "sealrun")
+
+
+def _read_note(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+    except OSError as error:
+        raise ConfigurationError(f"Can't read {path}: {error.strerror}.", reason="DATA_DIR_CLOSED") from None
+
+
+def local_address(data_dir: Path) -> Address | None:
+    """Where the server on this folder said that it listens."""
+    text = _read_note(data_dir / "address")
+    return Address.parse(text) if text else None
+
+
+def admin_token(data_dir: Path) -> str:
+    return _read_note(data_dir / "admin-token")
+
+
+def _read_certificates(path: PathLike) -> bytes:
+    try:
+        content = Path(path).read_bytes()
+    except OSError as error:
+        raise ConfigurationError(
+            f"Can't read the CA file {path}: {error.strerror}.", reason="CA_FILE_INVALID"
+        ) from None
+    if b"-----BEGIN CERTIFICATE-----" not in content:
+        raise ConfigurationError(f"The CA file {path} holds no PEM certificate.", reason="CA_FILE_INVALID")
+    return content
+
+
+def named_address(address: str | None, data_dir: PathLike | None) -> str:
+    """Empty if the data folder decides. As an argument, a folder too goes before the environment."""
+    return (address or ("" if data_dir else _setting("ADDRESS"))).strip()
+
+
+def find_endpoint(
+    address: str | None = None,
+    token: str | None = None,
+    tenant: str | None = None,
+    ca_file: PathLike | None = None,
+    data_dir: PathLike | None = None,
+) -> Endpoint:
+    folder = find_data_dir(data_dir)
+    named = named_address(address, data_dir)
+    found = Address.parse(named) if named else local_address(folder)
+    if found is None:
+        raise ConfigurationError(
+            f"No server runs on {folder}. Start one with `sealrun serve`, or set SEALRUN_ADDRESS.",
+            reason="ADDRESS_MISSING",
+        )
+    passed_over = not named and _setting("ADDRESS")  # Then SEALRUN_TOKEN is for that other server.
+    token = (token or ("" if passed_over else _setting("TOKEN"))).strip()
+    # The folder's admin token goes to the folder's own server and to no other.
+    if not token and (local := local_address(folder)) and local.is_same_listener(found):
+        token = admin_token(folder)
+    if not token:
+        raise ConfigurationError(
+            f"There is no token for the server at {found}. Set SEALRUN_TOKEN.", reason="TOKEN_MISSING"
+        )
+    tenant = (tenant or _setting("TENANT")).strip()
+    ca_file = ca_file or _setting("TLS_CA_FILE")
+    # A token leaves this machine in the clear only if the address says `http://`.
+    tls = (bool(ca_file) or not found.is_loopback) if found.tls is None else found.tls
+    return Endpoint(found, token, tenant, tls, _read_certificates(ca_file) if tls and ca_file else None)

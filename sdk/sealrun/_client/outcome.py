@@ -1,0 +1,125 @@
+"""What a step came to, and what happened on the way."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeAlias, cast
+
+from sealrun._client import jsontext
+from sealrun.errors import StepFailed
+from sealrun.runner.v1 import outcome_pb2 as pb
+from sealrun.runner.v1.value_pb2 import File, StoredValue, Table, Value
+
+Status = Literal["succeeded", "failed", "timed_out", "out_of_memory", "cancelled", "unknown"]
+Handle: TypeAlias = File | StoredValue | Table
+
+_STATUSES = {number: name.removeprefix("STATUS_").lower() for name, number in pb.Status.items() if number}
+
+
+def _put(root: Any, pointer: str, item: Any) -> Any:
+    if not pointer:
+        return item
+    keys = [key.replace("~1", "/").replace("~0", "~") for key in pointer.split("/")[1:]]
+    holder = root
+    for key in keys[:-1]:
+        holder = holder[int(key) if isinstance(holder, list) else key]
+    holder[int(keys[-1]) if isinstance(holder, list) else keys[-1]] = item
+    return root
+
+
+def decode(value: Value) -> Any:
+    """Plain Python for JSON, and the handle for what the server holds."""
+    kind = value.WhichOneof("kind")
+    if kind != "json":
+        return None if kind is None else getattr(value, kind)
+    found = jsontext.parse(value.json)
+    for pointer, nested in value.nested.items():
+        found = _put(found, pointer, decode(nested))
+    return found
+
+
+class Outcome:
+    """How a step ended. Pass it as a later step's block or input, and its secrets stay masked there."""
+
+    def __init__(self, proto: pb.Outcome, stdout: str = "", stderr: str = "") -> None:
+        self.proto = proto  # With a result that came in chunks put back in.
+        self.stdout, self.stderr = stdout, stderr
+
+    @property
+    def status(self) -> Status:
+        return cast(Status, _STATUSES.get(self.proto.status, "unknown"))
+
+    @property
+    def ok(self) -> bool:
+        return self.proto.status == pb.STATUS_SUCCEEDED
+
+    @functools.cached_property
+    def result(self) -> Any:
+        """Plain Python, or a File, StoredValue or Table; None unless `ok`. It may hold secrets."""
+        return decode(self.proto.result)
+
+    @functools.cached_property
+    def masked_result(self) -> Any:
+        """The result for a model or a log."""
+        return decode(self.proto.masked_result) if self.proto.HasField("masked_result") else self.result
+
+    @property
+    def error(self) -> pb.StepError | None:
+        return self.proto.error if self.proto.HasField("error") else None
+
+    @property
+    def warnings(self) -> list[pb.StepWarning]:
+        return list(self.proto.warnings)
+
+    @property
+    def exit_code(self) -> int:
+        return self.proto.exit_code
+
+    @property
+    def secrets_in_result(self) -> list[str]:
+        return list(self.proto.secrets_in_result)
+
+    @property
+    def files(self) -> dict[str, File]:
+        """By their paths below `$STEP_OUT`."""
+        return {each.name: each.value.file for each in self.proto.files}
+
+    @property
+    def run_id(self) -> str:
+        return self.proto.run_id
+
+    @property
+    def usage(self) -> pb.Usage:
+        return self.proto.usage
+
+    def raise_for_status(self) -> Self:
+        """Raise StepFailed unless the step succeeded."""
+        if not self.ok:
+            raise StepFailed(self)
+        return self
+
+    def __repr__(self) -> str:  # Never the result, which may hold secrets.
+        error = f", error={self.proto.error.message[:200]!r}" if self.error else ""
+        return f"Outcome(status={self.status!r}, run_id={self.run_id!r}{error})"
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    run_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Log:
+    """The next part of a step's output, masked. It may end within a line."""
+
+    stream: Literal["stdout", "stderr"]
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class BuildProgress:
+    """News of the build that a step is waiting for."""
+
+    text: str
+
+
+Event: TypeAlias = Started | Log | BuildProgress | Outcome

@@ -1,0 +1,37 @@
+"""Every name that `sealrun` exports."""
+
+from sealrun._client.arguments import Dialect, Language
+from sealrun._client.client import AsyncClient, Client
+from sealrun._client.jsontext import Json
+from sealrun._client.modes import Async, Sync
+from sealrun._client.outcome import BuildProgress, Event, Log, Outcome, Started
+from sealrun._client.retry import RetryPolicy
+from sealrun._client.step import StepOptions
+from sealrun._client.steps import Session as _Session
+from sealrun.errors import SealrunError, StepFailed
+from sealrun.runner.v1.value_pb2 import File, StoredValue, Table
+
+Session = _Session[Sync]
+AsyncSession = _Session[Async]
+
+__all__ = [
+    "AsyncClient",
+    "AsyncSession",
+    "BuildProgress",
+    "Client",
+    "Dialect",
+    "Event",
+    "File",
+    "Json",
+    "Language",
+    "Log",
+    "Outcome",
+    "RetryPolicy",
+    "SealrunError",
+    "Session",
+    "Started",
+    "StepFailed",
+    "StepOptions",
+    "StoredValue",
+    "Table",
+]

@@ -1,0 +1,33 @@
+"""The one table from gRPC statuses to exceptions."""
+
+from typing import Any
+
+from sealrun import errors
+
+_KINDS = {
+    kind.code: kind for kind in errors.SealrunError.__subclasses__() if kind.code != errors.SealrunError.code
+}
+
+
+def from_rpc_error(error: Any, address: str) -> errors.SealrunError:
+    """`error` is the `grpc.RpcError` of a blocking or an asyncio call."""
+    from google.rpc import error_details_pb2, status_pb2
+
+    kind = _KINDS.get(error.code().name, errors.SealrunError)
+    trailers = {key: value for key, value in error.trailing_metadata() or ()}  # noqa: C416 (aio's is no dict)
+    packed = trailers.get("grpc-status-details-bin")
+    if packed is None:  # From gRPC itself or a proxy, not from a service.
+        lead = "No answer from" if kind is errors.Unavailable else f"{error.code().name} from"
+        return kind(f"{lead} the server at {address}: {error.details()}")
+    status = status_pb2.Status.FromString(packed)
+    info, bad = error_details_pb2.ErrorInfo(), error_details_pb2.BadRequest()
+    retry = error_details_pb2.RetryInfo()
+    for detail in status.details:
+        any(detail.Unpack(target) for target in (info, bad, retry))
+    return kind(
+        status.message,
+        reason=info.reason,
+        violations=[errors.Violation(each.field, each.description) for each in bad.field_violations],
+        metadata=info.metadata,
+        retry_after=retry.retry_delay.ToMilliseconds() / 1000 if retry.HasField("retry_delay") else None,
+    )

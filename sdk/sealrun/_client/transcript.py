@@ -1,0 +1,44 @@
+"""A run's messages, gathered into events and an outcome, over one attempt or several."""
+
+from collections import Counter
+
+from sealrun._client.outcome import BuildProgress, Event, Log, Outcome, Started
+from sealrun.runner.v1 import runner_pb2 as pb
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self._logs: dict[str, list[str]] = {"stdout": [], "stderr": []}
+        self._told: Counter[str] = Counter()  # Characters passed on, by kind of event.
+        self.restart()
+
+    def restart(self) -> None:
+        """A retry gets the run's events from the first; those already passed on are not passed on again."""
+        self._heard: Counter[str] = Counter()
+        self._chunks = {"result_chunk": bytearray(), "masked_result_chunk": bytearray()}
+
+    def _unheard(self, kind: str, text: str) -> str:
+        fresh = text[self._told[kind] - self._heard[kind] :]
+        self._heard[kind] += len(text)
+        self._told[kind] += len(fresh)
+        return fresh
+
+    def add(self, message: pb.ExecuteResponse) -> Event | None:
+        match kind := message.WhichOneof("event"):
+            case "started" if self._unheard(kind, message.started.run_id):
+                return Started(message.started.run_id)
+            case "stdout" | "stderr" if text := self._unheard(kind, getattr(message, kind)):
+                self._logs[kind].append(text)
+                return Log(kind, text)
+            case "build_progress" if text := self._unheard(kind, message.build_progress):
+                return BuildProgress(text)
+            case "result_chunk" | "masked_result_chunk":
+                self._chunks[kind] += getattr(message, kind)
+            case "outcome":
+                outcome = message.outcome
+                if whole := self._chunks.pop("result_chunk"):
+                    outcome.result.json = whole.decode()
+                if whole := self._chunks.pop("masked_result_chunk"):
+                    outcome.masked_result.json = whole.decode()
+                return Outcome(outcome, "".join(self._logs["stdout"]), "".join(self._logs["stderr"]))
+        return None  # A heartbeat, or a kind of event that is newer than this client.

@@ -1,0 +1,207 @@
+"""gRPC calls, blocking or on asyncio, behind one interface. Nothing else in the client knows which."""
+
+import asyncio
+import contextlib
+import copy
+import dataclasses
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable, Iterator
+from types import ModuleType
+from typing import Any, ClassVar, Self, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from sealrun._client.endpoint import Endpoint
+from sealrun._client.modes import drain
+from sealrun._client.retry import Retries, RetryPolicy
+from sealrun._client.status import from_rpc_error
+from sealrun.errors import ConfigurationError
+
+Reply = TypeVar("Reply", bound=Message)
+T = TypeVar("T")
+
+# A stream's deadline is only a backstop: the server bounds the work, and pings find a dead server.
+STREAM_SECONDS = 7 * 24 * 3600.0
+
+
+def _serialize(message: Message) -> bytes:
+    return message.SerializeToString()
+
+
+class _Line:
+    """A channel that is opened on first use, since an asyncio one belongs to the loop that made it."""
+
+    def __init__(self, endpoint: Endpoint, api: ModuleType) -> None:
+        self._endpoint, self._api = endpoint, api
+        self._lock = threading.Lock()
+        self._channel: Any = None
+        self._closed = False
+
+    def channel(self) -> Any:
+        with self._lock:
+            if self._closed:
+                raise ConfigurationError("This client is closed.", reason="CLIENT_CLOSED")
+            self._channel = self._channel or self._open()
+            return self._channel
+
+    def release(self) -> Any:
+        """The channel to close, if one was opened."""
+        with self._lock:
+            self._closed = True
+            return self._channel
+
+    def _open(self) -> Any:
+        endpoint = self._endpoint
+        options = [
+            ("grpc.max_receive_message_length", 64 * 1024 * 1024),
+            ("grpc.initial_reconnect_backoff_ms", 100),
+            ("grpc.max_reconnect_backoff_ms", 1000),
+            ("grpc.keepalive_time_ms", 30_000),
+            ("grpc.keepalive_timeout_ms", 20_000),
+            ("grpc.http2.max_pings_without_data", 0),
+            # A proxy would read the token of a call without TLS, and can't reach this host's loopback.
+            ("grpc.enable_http_proxy", int(endpoint.tls and not endpoint.address.is_loopback)),
+            ("grpc.lb_policy_name", "round_robin"),
+        ]
+        target = f"dns:///{endpoint.address}"
+        if not endpoint.tls:
+            return self._api.insecure_channel(target, options)
+        return self._api.secure_channel(
+            target, grpc.ssl_channel_credentials(endpoint.ca_certificates), options
+        )
+
+
+class Transport(ABC):
+    blocking: ClassVar[bool]
+
+    def __init__(self, endpoint: Endpoint, timeout: float, policy: RetryPolicy) -> None:
+        self.endpoint, self.timeout, self._policy = endpoint, timeout, policy
+        self._line = _Line(endpoint, grpc if self.blocking else grpc.aio)
+
+    def for_tenant(self, tenant: str) -> Self:
+        """Another view of the same channel."""
+        other = copy.copy(self)
+        other.endpoint = dataclasses.replace(self.endpoint, tenant=tenant)
+        return other
+
+    def _start(self, shape: str, path: str, request: Any, reply: type[Message], timeout: float) -> Any:
+        tenant = [("sealrun-tenant", self.endpoint.tenant)] if self.endpoint.tenant else []
+        metadata = (("authorization", f"Bearer {self.endpoint.token}"), *tenant)
+        method = getattr(self._line.channel(), shape)(path, _serialize, reply.FromString)
+        return method(request, metadata=metadata, timeout=timeout)
+
+    @contextlib.contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as error:
+            raise from_rpc_error(error, str(self.endpoint.address)) from None
+
+    def retries(self, repeatable: bool) -> Retries:
+        return Retries(self._policy, self.sleep, repeatable)
+
+    async def upload(self, path: str, parts: AsyncGenerator[Message, None], reply: type[Reply]) -> Reply:
+        # gRPC would log and swallow an error in `parts`. Ending early makes the server drop the upload.
+        failures: list[Exception] = []
+
+        async def guarded() -> AsyncGenerator[Message, None]:
+            try:
+                async for part in parts:
+                    yield part
+            except Exception as error:
+                failures.append(error)
+
+        try:
+            return await self._upload(path, guarded(), reply)
+        finally:
+            if failures:
+                raise failures[0] from None
+
+    @abstractmethod
+    async def _upload(self, path: str, parts: AsyncGenerator[Message, None], reply: type[Reply]) -> Reply: ...
+
+    @abstractmethod
+    async def call(self, path: str, request: Message, reply: type[Reply], timeout: float) -> Reply: ...
+
+    @abstractmethod
+    def stream(self, path: str, request: Message, reply: type[Reply]) -> AsyncGenerator[Reply, None]:
+        """Closing the generator cancels the call."""
+
+    @abstractmethod
+    async def sleep(self, seconds: float) -> None: ...
+
+    @abstractmethod
+    async def offload(self, work: Callable[..., T], *args: Any) -> T:
+        """Do what blocks, such as reading a file, without holding up an event loop."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+class BlockingTransport(Transport):
+    blocking = True
+
+    async def call(self, path: str, request: Message, reply: type[Reply], timeout: float) -> Reply:
+        with self._translating():
+            answer: Reply = self._start("unary_unary", path, request, reply, timeout)
+        return answer
+
+    async def _upload(self, path: str, parts: AsyncGenerator[Message, None], reply: type[Reply]) -> Reply:
+        with self._translating():
+            answer: Reply = self._start("stream_unary", path, drain(parts), reply, STREAM_SECONDS)
+        return answer
+
+    async def stream(self, path: str, request: Message, reply: type[Reply]) -> AsyncGenerator[Reply, None]:
+        replies = self._start("unary_stream", path, request, reply, STREAM_SECONDS)
+        try:
+            with self._translating():
+                for message in replies:
+                    yield message
+        finally:
+            replies.cancel()
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def offload(self, work: Callable[..., T], *args: Any) -> T:
+        return work(*args)
+
+    async def close(self) -> None:
+        if channel := self._line.release():
+            channel.close()
+
+
+class AsyncioTransport(Transport):
+    blocking = False
+
+    async def call(self, path: str, request: Message, reply: type[Reply], timeout: float) -> Reply:
+        with self._translating():
+            answer: Reply = await self._start("unary_unary", path, request, reply, timeout)
+        return answer
+
+    async def _upload(self, path: str, parts: AsyncGenerator[Message, None], reply: type[Reply]) -> Reply:
+        with self._translating():
+            answer: Reply = await self._start("stream_unary", path, parts, reply, STREAM_SECONDS)
+        return answer
+
+    async def stream(self, path: str, request: Message, reply: type[Reply]) -> AsyncGenerator[Reply, None]:
+        replies = self._start("unary_stream", path, request, reply, STREAM_SECONDS)
+        try:
+            with self._translating():
+                while (message := await replies.read()) is not grpc.aio.EOF:
+                    yield message
+        finally:
+            replies.cancel()
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def offload(self, work: Callable[..., T], *args: Any) -> T:
+        return await asyncio.to_thread(work, *args)
+
+    async def close(self) -> None:
+        if channel := self._line.release():
+            await channel.close()
