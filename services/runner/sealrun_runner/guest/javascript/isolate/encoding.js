@@ -63,7 +63,7 @@ const invalid = () => new DOMException("Invalid character", "InvalidCharacterErr
 function btoa(value) {
   const text = `${value}`;
   const bytes = new Uint8Array(text.length);
-  for (let i = 0; i < text.length; i++) if ((bytes[i] = text.charCodeAt(i)) !== text.charCodeAt(i)) throw invalid();
+  for (let i = 0; i < text.length; i++) if ((bytes[i] = text.charCodeAt(i)) > 0xff) throw invalid();
   return bytes.toBase64();
 }
 

@@ -2,7 +2,7 @@
 const { defineProperty } = require("../shared/builtins.js");
 
 const FILES = {
-  "../vendor/url.js": ["URL", "URLSearchParams"],
+  "./url.js": ["URL", "URLSearchParams"],
   "./encoding.js": ["TextEncoder", "TextDecoder", "atob", "btoa"],
   "./exception.js": ["DOMException"],
   "./events.js": ["Event", "EventTarget", "AbortController", "AbortSignal"],

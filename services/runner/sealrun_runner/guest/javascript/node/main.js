@@ -13,7 +13,7 @@ const { createLoaders } = require("./modules.js");
 const FOLDER = process.cwd();
 const FILE = `${FOLDER}/${errors.STEP_FILE}`;
 const { exit, stderr, stdout } = process;
-const { setImmediate } = globalThis;
+const { setImmediate, setTimeout } = globalThis;
 
 const platform = {
   send: channel.send,
@@ -66,7 +66,16 @@ function run(header) {
 }
 
 builtins.platform.util = require("node:util");
-errors.install((file) => file.includes("/node_modules/") || file.includes(`${FOLDER}/`));
+// A module loader of ours has the step's file name, in whichever folder it loads from.
+const isLoader = (file) => file.endsWith(`/${errors.STEP_FILE}`) && !file.includes("/node_modules/");
+errors.install((file) => !isLoader(file) && (file.includes("/node_modules/") || file.includes(`${FOLDER}/`)));
+// Node's own timer doesn't count as pending, so a step that waits for the signal would seem stuck.
+const { timeout } = AbortSignal;
+AbortSignal.timeout = (delay) => {
+  const signal = timeout(delay);
+  setTimeout(() => signal, delay);
+  return signal;
+};
 Error.stackTraceLimit = errors.TRACE_LENGTH;
 // Or output that is still queued would be lost on exit, and a kill would lose more.
 for (const stream of [stdout, stderr]) stream._handle?.setBlocking(true);

@@ -52,6 +52,7 @@ function prepareStackTrace(error, sites) {
       const name = site.getFunctionName();
       const place = `${STEP_FILE}:${line}:${column}`;
       frames += name && indexOf(name, "__sealrun_") < 0 ? `\n    at ${asWritten(name)} (${place})` : `\n    at ${place}`;
+      if (name && indexOf(name, "__sealrun_load") === 0) break; // Below a hoisted import is only its call.
     } else if (file && showsFile(file)) frames += `\n    at ${site}`;
   }
   weakSet(positions, error, { position, frames });
@@ -91,11 +92,21 @@ function blame(error, origin) {
 const isError = (value) => typeof value === "object" && isPrototypeOf(ErrorPrototype, value);
 const cut = (text) => (text.length > LONGEST_TEXT ? `${slice(text, 0, LONGEST_TEXT)}…` : text);
 
-// V8 counts UTF-16 units.
+// V8 counts UTF-16 units, and ends a line at more than a line feed.
 function inCodePoints({ line, column }) {
-  const text = program.source.split(/\r\n|[\n\r\u2028\u2029]/, line)[line - 1];
-  if (text === undefined) return { line: 0, column: 0 };
-  return { line, column: [...slice(text, 0, column - 1)].length + 1 };
+  const { source } = program;
+  const place = { line: 1, column: 1 };
+  for (let at = 0; line > 1 || column > 1; at++) {
+    if (at === source.length) return line > 1 ? { line: 0, column: 0 } : place;
+    const c = source[at];
+    if (line === 1) column--;
+    else if (c === "\n" || c === "\u2028" || c === "\u2029" || (c === "\r" && source[at + 1] !== "\n")) line--;
+    if (c === "\n") {
+      place.line++;
+      place.column = 1;
+    } else if (c < "\udc00" || c > "\udfff") place.column++;
+  }
+  return place;
 }
 
 function showThrown(value) {
@@ -136,10 +147,7 @@ function describe(reason, thrown, position) {
     // Node's fetch keeps what went wrong, such as the host that was refused, in its cause.
     if (fault.message === "fetch failed" && causes[0]?.message) fault.message = cut(`fetch failed: ${causes[0].message}`);
     fault.stack = cut(stack);
-    if (position) {
-      fault.line = position.line;
-      ({ line: fault.line, column: fault.column } = inCodePoints(position));
-    }
+    if (position) ({ line: fault.line, column: fault.column } = inCodePoints(position));
   } catch {
     // A getter of the step's has thrown. What was found so far stands.
   }

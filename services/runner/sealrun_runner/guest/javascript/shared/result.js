@@ -35,6 +35,12 @@ function measurePlain(value, depth, room) {
   return room;
 }
 
+// Other typed arrays, such as a Float32Array, are lists of numbers.
+function holdsBytes(view) {
+  const name = builtins.typedName(view);
+  return name === undefined || name === "Uint8Array" || name === "Uint8ClampedArray";
+}
+
 function bytesOf(value) {
   if (!builtins.isView(value)) return new Uint8Array(value);
   const parts = builtins.typedName(value) ? builtins.typedParts : builtins.viewParts;
@@ -138,7 +144,8 @@ class Writer {
       const text = stringify(value);
       if (indexOf(text, "\\ud") < 0) return this.#put(text); // Else it may hold half of a pair.
     }
-    if (builtins.isView(value)) return this.#bytes(value);
+    const isNumbers = builtins.isView(value) && !holdsBytes(value);
+    if (builtins.isView(value) && !isNumbers) return this.#bytes(value);
     const tag = builtins.tagOf(value);
     if (tag === "[object Date]" && accepts(builtins.getTime, value)) {
       const time = builtins.getTime(value);
@@ -150,7 +157,7 @@ class Writer {
     if (typeof toJSON === "function" && !converted && (!isPatch || hasOwn(value, "toJSON"))) {
       return this.#value(builtins.apply(toJSON, value, [`${place.key}`]), place, true);
     }
-    if (isArray(value)) {
+    if (isArray(value) || isNumbers) {
       return this.#container(value, place, "[]", (add) => {
         for (let i = 0, count = value.length; i < count; i++) add(i, value[i]);
       });
