@@ -22,9 +22,12 @@ class Settings(BaseSettings):
         env_prefix="SEALRUN_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
     )
 
-    data_dir: Path = Field(default_factory=default_data_dir)
+    data_dir: Path = Field(
+        default_factory=default_data_dir, description="The data folder; by default `~/.local/share/sealrun`."
+    )
 
 
 class CodeLimits(Settings):
-    max_code_bytes: PositiveInt = MIB
-    max_placeholders: PositiveInt = 10_000
+    max_request_bytes: PositiveInt = Field(default=16 * MIB, description="One request.")
+    max_code_bytes: PositiveInt = Field(default=MIB, description="A step's code.")
+    max_placeholders: PositiveInt = Field(default=10_000, description="A step's placeholders and references.")

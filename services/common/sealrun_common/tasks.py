@@ -20,13 +20,17 @@ def log_failure(what: str, error: BaseException) -> None:
         _log.error("%s failed with %s\n%s", what, type(error).__qualname__, frames)
 
 
+def _name(work: object) -> str:
+    return getattr(getattr(work, "func", work), "__qualname__", "Background work")
+
+
 @contextlib.asynccontextmanager
 async def in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
     """Run `work` for the length of the block."""
 
     def report(task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()):
-            log_failure(getattr(work, "__qualname__", "Background work"), error)
+            log_failure(_name(work), error)
 
     task = asyncio.create_task(work)
     task.add_done_callback(report)
@@ -43,5 +47,5 @@ async def every(seconds: float, work: Callable[[], Awaitable[object]]) -> None:
         try:
             await work()
         except Exception as error:
-            log_failure(work.__qualname__, error)
+            log_failure(_name(work), error)
         await asyncio.sleep(seconds)

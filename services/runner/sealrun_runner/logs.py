@@ -9,6 +9,7 @@ from sealrun_runner.masking.masker import Masker, MaskingStream
 
 Stream = Literal["stdout", "stderr"]
 
+_TAIL_CHARACTERS = 2000
 _SLICE_BYTES = 64 * 1024  # Labels and U+FFFD are longer than what they replace; this keeps an event small.
 
 
@@ -17,6 +18,7 @@ class Logs:
         self._emit, self._masker, self._left = emit, masker, limit
         self._streams: dict[Stream, tuple[MaskingStream, codecs.IncrementalDecoder]] = {}
         self.truncated = False
+        self.tails: dict[Stream, str] = {"stdout": "", "stderr": ""}
 
     async def write(self, stream: Stream, data: bytes) -> None:
         for start in range(0, len(data), _SLICE_BYTES):
@@ -40,6 +42,7 @@ class Logs:
         self.truncated = len(data) > self._left
         data, self._left = data[: self._left], max(0, self._left - len(data))
         if text := decoder.decode(data, last and not self.truncated):
+            self.tails[stream] = (self.tails[stream] + text[-_TAIL_CHARACTERS:])[-_TAIL_CHARACTERS:]
             await self._emit(
                 ExecuteResponse(stdout=text) if stream == "stdout" else ExecuteResponse(stderr=text)
             )

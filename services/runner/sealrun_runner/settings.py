@@ -1,7 +1,7 @@
 """The runner's limits."""
 
 import os
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -12,6 +12,10 @@ _CPUS = os.cpu_count() or 1
 
 
 class RunnerSettings(CodeLimits):
+    backend: Literal["local", "e2b", "daytona"] = Field(
+        default="local",
+        description="Where steps run that need a process, unless their tenant says otherwise.",
+    )
     timeout_seconds: PositiveFloat = Field(
         default=300, description="A step's time limit, unless it sets one."
     )
@@ -69,6 +73,27 @@ class RunnerSettings(CodeLimits):
     max_stall_seconds: PositiveFloat = Field(
         default=300, description="How long a client may leave its stream unread."
     )
+
+    max_tenant_steps: NonNegativeInt = Field(
+        default=0, description="One tenant's steps that run at once on a runner; 0 for no cap of its own."
+    )
+    max_steps_per_minute: NonNegativeInt = Field(
+        default=0, description="The steps that one tenant may start on a runner; 0 for no limit."
+    )
+    max_storage_bytes: NonNegativeInt = Field(
+        default=0, description="One tenant's stored values, files and tables together; 0 for no limit."
+    )
+    monthly_run_seconds: NonNegativeInt = Field(
+        default=0, description="One tenant's running time in a calendar month; 0 for no limit."
+    )
+
+    run_retention_seconds: PositiveFloat = Field(
+        default=7 * _DAY, description="How long run records are kept."
+    )
+    request_retention_seconds: PositiveFloat = Field(
+        default=3600, le=_DAY, description="How long a retry with the same `request_id` gets the outcome."
+    )
+    sweep_seconds: PositiveFloat = Field(default=60, description="How often what has expired is deleted.")
 
     max_sessions: PositiveInt = Field(default=16, description="A tenant's open sessions.")
     session_wait_seconds: PositiveFloat = Field(

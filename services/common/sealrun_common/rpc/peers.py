@@ -24,17 +24,23 @@ IDENTITY_TTL_SECONDS = 2.0  # The longest that a revoked token goes on working.
 _MAX_IDENTITIES = 10_000
 
 
-def open_channel(address: str) -> grpc.aio.Channel:
-    return grpc.aio.insecure_channel(
-        address,
-        options=[
-            ("grpc.max_receive_message_length", 64 * MIB),
-            ("grpc.initial_reconnect_backoff_ms", 100),
-            ("grpc.max_reconnect_backoff_ms", 1000),
-            # A proxy meant for the outside world must not see bound secrets.
-            ("grpc.enable_http_proxy", 0),
-        ],
-    )
+def open_channel(
+    address: str, credentials: grpc.ChannelCredentials | None = None, server_name: str = ""
+) -> grpc.aio.Channel:
+    options: list[tuple[str, str | int]] = [
+        ("grpc.max_receive_message_length", 64 * MIB),
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.max_reconnect_backoff_ms", 1000),
+        # A name may stand for several replicas; by default the first would get every call.
+        ("grpc.lb_policy_name", "round_robin"),
+        # A proxy meant for the outside world must not see bound secrets.
+        ("grpc.enable_http_proxy", 0),
+    ]
+    if credentials is None:
+        return grpc.aio.insecure_channel(address, options)
+    if server_name:
+        options.append(("grpc.ssl_target_name_override", server_name))
+    return grpc.aio.secure_channel(address, credentials, options)
 
 
 class RemotePeer:

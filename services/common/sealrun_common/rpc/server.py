@@ -98,19 +98,22 @@ class RpcServer:
             [*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
         )
 
-    async def start(self, host: str, port: int) -> int:
-        """Listen, and return the port, which the system picks if `port` is 0."""
+    def listen(self, host: str, port: int, credentials: grpc.ServerCredentials | None = None) -> int:
+        """Returns the port, which the system picks if `port` is 0."""
         address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         try:
-            port = self._server.add_insecure_port(address)
+            if credentials is None:
+                return self._server.add_insecure_port(address)
+            return self._server.add_secure_port(address, credentials)
         except RuntimeError:
             raise StartupError(
                 f"Can't listen on {address}. Is another server using it? Try --port."
             ) from None
+
+    async def start(self) -> None:
         for name in ("", *self._names):
             await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
         await self._server.start()
-        return port
 
     async def begin_drain(self) -> None:
         """Report NOT_SERVING, so that balancers send their calls elsewhere."""
@@ -124,7 +127,8 @@ class RpcServer:
 async def serving(servicers: Sequence[Servicer], authenticate: Authenticator) -> AsyncIterator[str]:
     """Serve on a free loopback port, and yield the address."""
     server = RpcServer(servicers, authenticate)
-    port = await server.start("127.0.0.1", 0)
+    port = server.listen("127.0.0.1", 0)
+    await server.start()
     try:
         yield f"127.0.0.1:{port}"
     finally:

@@ -25,9 +25,13 @@ _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|[^
 _SKIPPER = json.JSONDecoder(parse_int=len, parse_float=len, object_pairs_hook=len)
 
 
+def upper_snake_case(name: str) -> str:
+    return "_".join(filter(None, _WORD_BREAK.split(name))).upper()
+
+
 def variable_name(name: str) -> str:
     """`batchDate`, `batch-date` and `batch_date` all give `INPUT_BATCH_DATE`."""
-    return "INPUT_" + "_".join(filter(None, _WORD_BREAK.split(name))).upper()
+    return f"INPUT_{upper_snake_case(name)}"
 
 
 def _members(text: str) -> Iterator[tuple[str, str, bool]]:

@@ -1,0 +1,1 @@
+"""`sealrun serve`: the one place that wires the services together."""

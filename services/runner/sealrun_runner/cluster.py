@@ -1,0 +1,52 @@
+"""This runner among the others that share its database."""
+
+import contextlib
+import uuid
+from collections.abc import Callable
+
+from google.protobuf.descriptor import ServiceDescriptor
+
+from sealrun_common.database import Database
+from sealrun_common.errors import ServiceError
+from sealrun_common.identity import Call
+from sealrun_common.peers import Peer
+from sealrun_common.secret import Secret
+
+HEARTBEAT_SECONDS = 3  # A fifth of the silence after which the view `live_runners` takes a runner for dead.
+FORWARDED_SECONDS = 86_400  # For a call with no deadline; the step's own limits end it sooner.
+
+# A service at another runner's address, called with a token.
+Dial = Callable[[str, ServiceDescriptor, Secret], Peer]
+
+
+class Cluster:
+    def __init__(self, database: Database, dial: Dial) -> None:
+        self._database, self._dial = database, dial
+        self.runner_id = uuid.uuid4().hex
+        self._address = ""
+
+    async def join(self, address: str) -> None:
+        self._address = address
+        await self.beat()
+
+    async def beat(self) -> None:
+        """Taking over an address shows at once that the runner which had it is gone."""
+        if self._address:
+            await self._database.execute(
+                "INSERT INTO runners (id, address) VALUES ($1, $2)"
+                " ON CONFLICT (address) DO UPDATE SET id = $1, seen_time = now()",
+                *(self.runner_id, self._address),
+            )
+
+    async def leave(self) -> None:
+        self._address = ""
+        with contextlib.suppress(ServiceError):  # Its silence will say the same.
+            query = "DELETE FROM runners WHERE id = $1 OR seen_time < now() - interval '1 day'"
+            await self._database.execute(query, self.runner_id)
+
+    async def peer(self, runner_id: str, service: ServiceDescriptor, call: Call) -> Peer | None:
+        """Another runner, called as our own caller. None if it is gone."""
+        address = await self._database.fetchval("SELECT address FROM live_runners WHERE id = $1", runner_id)
+        if address in (None, self._address) or call.token is None:
+            return None
+        return self._dial(address, service, call.token)

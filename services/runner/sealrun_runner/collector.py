@@ -1,0 +1,65 @@
+"""Takes all that a step puts out: its logs go on to the client, its files to the store."""
+
+from collections.abc import AsyncIterator
+
+from sealrun.runner.v1.outcome_pb2 import OutputFile
+from sealrun.runner.v1.value_pb2 import File
+from sealrun_runner.job import Fault, Job, Runtime, StepFailed
+from sealrun_runner.logs import Logs
+from sealrun_runner.masking.masker import Masker
+from sealrun_runner.result_lines import LastLine, MarkerLine, ResultLine
+from sealrun_runner.spool import Spool, Spools
+from sealrun_runner.values.store import ValueStore
+
+MAX_WARNINGS = 100
+
+
+def result_too_large(limit: int) -> StepFailed:
+    message = f"The result is over the limit of {limit:,} bytes. Write it to a file under $STEP_OUT instead."
+    return StepFailed(Fault("RESULT_TOO_LARGE", message))
+
+
+class Collector:
+    def __init__(self, job: Job, logs: Logs, masker: Masker, spools: Spools, store: ValueStore) -> None:
+        self._job, self._logs, self._masker, self._spools, self._store = job, logs, masker, spools, store
+        self.from_channel = spools.new()
+        self.from_file: Spool | None = None
+        self.from_line: ResultLine | None = None
+        if job.runtime is Runtime.SHELL:
+            reader = LastLine if job.dialect == "script" else MarkerLine
+            self.from_line = reader(spools.new(), job.limits.result_bytes)
+        self.files: list[OutputFile] = []
+        self.warnings: list[Fault] = []
+
+    async def stdout(self, data: bytes) -> None:
+        await self._logs.write("stdout", self.from_line.feed(data) if self.from_line else data)
+
+    async def stderr(self, data: bytes) -> None:
+        await self._logs.write("stderr", data)
+
+    async def finish(self) -> None:
+        if self.from_line:
+            await self._logs.write("stdout", self.from_line.feed(b"", last=True))
+        await self._logs.finish()
+
+    def _add(self, spool: Spool, data: bytes) -> None:
+        if spool.size + len(data) > self._job.limits.result_bytes:
+            raise result_too_large(self._job.limits.result_bytes)
+        spool.write(data)
+
+    async def result(self, data: bytes) -> None:
+        self._add(self.from_channel, data)
+
+    async def result_file(self, chunks: AsyncIterator[bytes]) -> None:
+        spool = self.from_file = self._spools.new()
+        async for chunk in chunks:
+            self._add(spool, chunk if spool.size else chunk.removeprefix(b"\xef\xbb\xbf"))
+
+    async def file(self, name: str, size: int, chunks: AsyncIterator[bytes]) -> None:
+        name = self._masker.text(name)  # Unlike its content, a name is kept in records.
+        stored = await self._store.put(self._job.tenant, chunks, File(name=name.rpartition("/")[2]))
+        self.files.append(OutputFile(name=name, size_bytes=stored.size_bytes, value=stored.as_value()))
+
+    def warn(self, warning: Fault) -> None:
+        if len(self.warnings) < MAX_WARNINGS:
+            self.warnings.append(warning)

@@ -1,0 +1,95 @@
+"""Gives a step's result to its caller: in the outcome, as chunks, or as a stored value, file or table."""
+
+import os
+from collections.abc import AsyncIterator
+
+from sealrun.runner.v1.outcome_pb2 import Outcome
+from sealrun.runner.v1.runner_pb2 import ExecuteResponse
+from sealrun.runner.v1.value_pb2 import File
+from sealrun_common.settings import MIB
+from sealrun_runner.events import Emit
+from sealrun_runner.job import Fault, StepFailed
+from sealrun_runner.masking.masker import Masker
+from sealrun_runner.masking.results import mask_json
+from sealrun_runner.settings import RunnerSettings
+from sealrun_runner.spool import Spool, Spools, off_loop_if_large
+from sealrun_runner.step import Step
+from sealrun_runner.values.formats import WrongShape
+from sealrun_runner.values.store import ValueStore
+from sealrun_runner.values.tables import Tables
+from sealrun_runner.values.transformer import Transformer
+from sealrun_runner.values.transforms import TooLarge, Transform
+
+_INLINE_BYTES = MIB
+
+
+class Delivery:
+    def __init__(
+        self, store: ValueStore, tables: Tables, transformer: Transformer, settings: RunnerSettings
+    ) -> None:
+        self._store, self._tables, self._transformer, self._settings = store, tables, transformer, settings
+
+    async def deliver(
+        self,
+        tenant: str,
+        step: Step,
+        result: Spool,
+        masker: Masker,
+        spools: Spools,
+        outcome: Outcome,
+        emit: Emit,
+    ) -> None:
+        masked: Spool | None = None
+        if masker:
+            copy, found = spools.new(), set[str]()
+            await off_loop_if_large(
+                result.size, lambda: copy.write_all(mask_json(result.chunks(), masker, found))
+            )
+            if found and step.is_script:
+                result = copy
+            elif found:
+                masked = copy
+                outcome.secrets_in_result.extend(sorted(found - {""}))
+        message = step.message
+        if message.output_path or message.output_table:
+            await self._write_out(tenant, step, result, spools, outcome)
+        elif message.store_result:
+            outcome.result.CopyFrom((await self._store.put(tenant, result.stream())).as_value())
+            if masked is not None:
+                outcome.masked_result.CopyFrom((await self._store.put(tenant, masked.stream())).as_value())
+        elif result.size + (masked.size if masked else 0) <= _INLINE_BYTES:
+            outcome.result.json = result.read().decode()
+            if masked is not None:
+                outcome.masked_result.json = masked.read().decode()
+        else:
+            for chunk in result.chunks():
+                await emit(ExecuteResponse(result_chunk=chunk))
+            for chunk in masked.chunks() if masked else ():
+                await emit(ExecuteResponse(masked_result_chunk=chunk))
+
+    async def _write_out(
+        self, tenant: str, step: Step, result: Spool, spools: Spools, outcome: Outcome
+    ) -> None:
+        """Both forms are made before either is stored, and the table goes last: a failure leaves it."""
+        path, table = step.message.output_path, step.message.output_table
+        as_file = Transform("file", extension=os.path.splitext(path)[1].lower())
+        content = await self._converted(result, as_file, spools, "output_path") if path else None
+        rows = await self._converted(result, Transform("rows"), spools, "output_table") if table else None
+        if content is not None:
+            outcome.result.CopyFrom((await self._store.put(tenant, content, File(name=path))).as_value())
+        if rows is not None:
+            replaced = await self._tables.replace(tenant, table, rows)
+            if content is None:
+                outcome.result.table.CopyFrom(replaced)
+
+    async def _converted(
+        self, result: Spool, how: Transform, spools: Spools, field: str
+    ) -> AsyncIterator[bytes]:
+        target, limit = spools.new(), self._settings.max_stored_bytes
+        try:
+            await self._transformer.apply(result, [how], target, limit)
+        except WrongShape as error:
+            raise StepFailed(Fault("WRONG_RESULT_SHAPE", f"For `{field}`, the result {error}.")) from None
+        except TooLarge:
+            raise StepFailed(Fault("RESULT_TOO_LARGE", f"The result is too large for `{field}`.")) from None
+        return target.stream()

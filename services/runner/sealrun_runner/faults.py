@@ -1,0 +1,107 @@
+"""Makes errors and warnings fit to show: masked, bounded, and in terms of the code as written."""
+
+import re
+from collections.abc import Iterable
+
+from sealrun.compiler.v1 import compiler_pb2
+from sealrun.runner.v1 import outcome_pb2 as pb
+from sealrun_common.columns import written_column
+from sealrun_common.settings import KIB, MIB
+from sealrun_runner.guest.shell.main import SCRIPT
+from sealrun_runner.job import Ending, Fault, Job, Runtime, Stop
+from sealrun_runner.masking.masker import Masker
+
+_GENERATED = re.compile(r"__sr[0-9]*_[0-9]+_(?:[vsfp][0-9]+__)?")
+_BINDING = re.compile(r"__sr[0-9]*_[0-9]+_")
+_REASON = re.compile(r"[A-Z][A-Z_]{0,62}")
+_BASH_COMPLAINT = re.compile(
+    rf"^{re.escape(SCRIPT)}: line ([0-9]{{1,8}}): (.*)\n(?:{re.escape(SCRIPT)}: .*\n)?\Z", re.M
+)
+# What makes a process exit with another code than 0, which `allow_nonzero_exit` forgives.
+EXIT_REASONS = frozenset({"NONZERO_EXIT", "UNCAUGHT_EXCEPTION", "UNHANDLED_REJECTION"})
+
+
+def _cut(text: str, size: int) -> str:
+    encoded = text.encode()
+    return text if len(encoded) <= size else encoded[: size - 3].decode(errors="ignore") + "..."
+
+
+def from_diagnostics(
+    diagnostics: Iterable[compiler_pb2.Diagnostic], severity: compiler_pb2.Severity.ValueType
+) -> list[Fault]:
+    return [
+        Fault(
+            each.reason, each.message, "SyntaxError" * (each.reason == "SYNTAX_ERROR"), each.line, each.column
+        )
+        for each in diagnostics
+        if each.severity == severity
+    ]
+
+
+class Cleaner:
+    """Without a `program`, places are taken to count in the code as written already."""
+
+    def __init__(self, masker: Masker, program: compiler_pb2.Program | None = None) -> None:
+        self._masker, self._program = masker, program
+
+    def _text(self, text: str, size: int) -> str:
+        text = self._masker.text(text)  # Before any other change, which could hide a secret from it.
+        if self._program is not None and "__sr" in text:
+            written = {each.identifier: each.written for each in self._program.bindings}
+            text = _GENERATED.sub(lambda found: written.get(_BINDING.findall(found[0])[0], found[0]), text)
+        return _cut(text, size)
+
+    def _reason(self, fault: Fault) -> str:
+        """A step can write to its own channel, so even this may be its text."""
+        is_constant = _REASON.fullmatch(fault.reason) and self._masker.text(fault.reason) == fault.reason
+        return fault.reason if is_constant else "STEP_ERROR"
+
+    def _column(self, fault: Fault) -> int:
+        if self._program is None or not fault.column:
+            return fault.column
+        return written_column(self._program.edits, fault.line, fault.column)
+
+    def error(self, fault: Fault) -> pb.StepError:
+        return pb.StepError(
+            type=self._text(fault.type, 200),
+            reason=self._reason(fault),
+            message=self._text(fault.message, 16 * KIB),
+            line=fault.line,
+            column=self._column(fault),
+            stack=self._text(fault.stack, 16 * KIB),
+        )
+
+    def warnings(self, faults: Iterable[Fault]) -> list[pb.StepWarning]:
+        return [
+            pb.StepWarning(
+                reason=self._reason(fault),
+                message=self._text(fault.message, 2 * KIB),
+                line=fault.line,
+                column=self._column(fault),
+            )
+            for fault in faults
+        ]
+
+
+def _exit_fault(ending: Ending, job: Job, stderr_tail: str) -> Fault:
+    if ending.signal:
+        return Fault("KILLED_BY_SIGNAL", f"The step was ended by {ending.signal}.")
+    message = f"The step exited with code {ending.exit_code}."
+    if job.runtime is Runtime.SHELL and (complaint := _BASH_COMPLAINT.search(stderr_tail)):
+        return Fault("NONZERO_EXIT", f"{message} Bash said: {complaint[2]}", line=int(complaint[1]))
+    return Fault("NONZERO_EXIT", message)
+
+
+def judge(ending: Ending, job: Job, stderr_tail: str) -> tuple[pb.Status.ValueType, Fault | None]:
+    if ending.stop is Stop.TIMED_OUT:
+        return pb.STATUS_TIMED_OUT, Fault(
+            "TIMED_OUT", f"The step ran past its limit of {job.limits.timeout:g} s."
+        )
+    too_much = f"The step passed its memory limit of {job.limits.memory_bytes / MIB:g} MiB."
+    if ending.stop is Stop.OUT_OF_MEMORY:
+        return pb.STATUS_OUT_OF_MEMORY, Fault("OUT_OF_MEMORY", too_much)
+    if ending.error is not None and ending.error.reason == "OUT_OF_MEMORY":
+        return pb.STATUS_OUT_OF_MEMORY, Fault("OUT_OF_MEMORY", too_much, ending.error.type, ending.error.line)
+    if ending.error is not None or ending.exit_code:
+        return pb.STATUS_FAILED, ending.error or _exit_fault(ending, job, stderr_tail)
+    return pb.STATUS_SUCCEEDED, None

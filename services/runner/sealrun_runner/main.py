@@ -1,0 +1,163 @@
+"""Wires the runner together."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from sealrun.runner.v1.step_pb2 import Limits
+from sealrun_common.blobs import BlobStore
+from sealrun_common.database import open_database
+from sealrun_common.errors import ServiceError
+from sealrun_common.images.cache import ImageCacheSettings, open_image_cache
+from sealrun_common.peers import Peer
+from sealrun_common.rpc.servicer import Servicer
+from sealrun_common.scratch import own_folder
+from sealrun_common.secret import Secret
+from sealrun_common.tasks import every, in_background
+from sealrun_runner import purging
+from sealrun_runner.admission import Admission
+from sealrun_runner.allowances import Allowances
+from sealrun_runner.backends.local.backend import LocalBackend, LocalSettings, open_local_backend
+from sealrun_runner.backends.local.template import Furnishing
+from sealrun_runner.backends.remote.main import RemoteSettings, open_remote_backend
+from sealrun_runner.backends.routing import Backends
+from sealrun_runner.cluster import HEARTBEAT_SECONDS, Cluster, Dial
+from sealrun_runner.delivery import Delivery
+from sealrun_runner.egress.main import EgressSettings, open_egress
+from sealrun_runner.images import Images
+from sealrun_runner.pipeline import Pipeline
+from sealrun_runner.programs import Programs
+from sealrun_runner.runs.active import ActiveRuns
+from sealrun_runner.runs.history import History
+from sealrun_runner.runs.requests import Requests
+from sealrun_runner.runs.servicer import RunServicer
+from sealrun_runner.servicer import RunnerServicer
+from sealrun_runner.sessions import Sessions
+from sealrun_runner.settings import RunnerSettings
+from sealrun_runner.step import limits_of
+from sealrun_runner.tenants import Tenants
+from sealrun_runner.values.servicer import ValueServicer
+from sealrun_runner.values.store import ValueStore
+from sealrun_runner.values.tables import Tables
+from sealrun_runner.values.transformer import Transformer
+from sealrun_runner.vault import Vault
+
+__all__ = ["RunnerPeers", "RunnerSettings", "open_runner", "open_sandboxes"]
+
+_MIGRATIONS = Path(__file__).with_name("migrations")
+_STOP_SECONDS = 5  # For cancelled steps to report, and for their outcomes to be kept.
+
+
+@dataclass(frozen=True, slots=True)
+class RunnerPeers:
+    compiler: Peer
+    builder: Peer
+    secrets: Peer
+    access: Peer
+    dial: Dial
+
+
+@dataclass(frozen=True, slots=True)
+class Runner:
+    servicers: list[Servicer]
+    pipeline: Pipeline
+    cluster: Cluster
+    requests: Requests
+
+    async def drain(self, grace: float) -> None:
+        """Refuse new steps, give the others `grace` seconds, and then cancel them."""
+        if not await self.pipeline.admission.drain(grace):
+            self.pipeline.runs.cancel_all("The server shut down before the step had ended.")
+            await self.pipeline.admission.drain(_STOP_SECONDS)
+        await self.requests.close(_STOP_SECONDS)
+
+
+def open_sandboxes(
+    settings: RunnerSettings, folder: Path, furnishing: Furnishing | None = None
+) -> AbstractAsyncContextManager[LocalBackend]:
+    process, isolate = (limits_of(Limits(), settings, in_isolate=each) for each in (False, True))
+    return open_local_backend(LocalSettings(data_dir=settings.data_dir), folder, process, isolate, furnishing)
+
+
+async def _last_flush(history: History) -> None:
+    with contextlib.suppress(ServiceError, TimeoutError):
+        await asyncio.wait_for(history.flush(), _STOP_SECONDS)
+
+
+@contextlib.asynccontextmanager
+async def open_runner(
+    settings: RunnerSettings,
+    egress_settings: EgressSettings,
+    database_url: Secret,
+    blobs: BlobStore,
+    peers: RunnerPeers,
+) -> AsyncIterator[Runner]:
+    async with contextlib.AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        folder = stack.enter_context(own_folder(settings.data_dir.absolute() / "scratch"))
+        database = await enter(open_database(database_url, "runner", _MIGRATIONS))
+        egress = await enter(open_egress(egress_settings, folder))
+        cache = await enter(open_image_cache(ImageCacheSettings(data_dir=settings.data_dir), blobs))
+        local = await enter(open_sandboxes(settings, folder, egress.furnishing))
+
+        cluster, tenants = Cluster(database, peers.dial), Tenants(peers.access)
+        stack.push_async_callback(cluster.leave)
+        remote = RemoteSettings(data_dir=settings.data_dir)
+        backends = Backends(
+            local, settings.backend, lambda name: open_remote_backend(name, remote, cluster.runner_id)
+        )
+        stack.push_async_callback(backends.close)
+        await backends.open(settings.backend)
+        history = History(database, cluster.runner_id, settings.run_retention_seconds)
+        stack.push_async_callback(_last_flush, history)
+        runs, images, transformer = ActiveRuns(history), Images(peers.builder, cache), Transformer()
+        store = ValueStore(database, blobs, tenants, settings)
+        tables, allowances = Tables(database, store), Allowances(history, settings)
+        sessions = Sessions(database, cluster, tenants, backends, images, runs, settings)
+        stack.push_async_callback(sessions.end_all)
+        pipeline = Pipeline(
+            settings=settings,
+            folder=folder,
+            tenants=tenants,
+            allowances=allowances,
+            admission=Admission(
+                settings.max_running_steps, settings.max_queued_steps, settings.max_queue_seconds
+            ),
+            runs=runs,
+            sessions=sessions,
+            programs=Programs(peers.compiler),
+            vault=Vault(peers.secrets),
+            images=images,
+            backends=backends,
+            egress=egress,
+            store=store,
+            tables=tables,
+            transformer=transformer,
+            delivery=Delivery(store, tables, transformer, settings),
+        )
+        requests = Requests(
+            pipeline.run, database, cluster, peers.secrets, folder, settings.request_retention_seconds
+        )
+        stack.push_async_callback(requests.close, 0)
+
+        stops: list[purging.Purge] = [runs.stop_tenant, sessions.end_all, allowances.forget]
+        purges: list[purging.Purge] = [requests.purge, sessions.purge, history.purge, store.purge]
+        await enter(in_background(history.keep_writing()))
+        await enter(in_background(every(HEARTBEAT_SECONDS, cluster.beat)))
+        await enter(in_background(every(1, sessions.expire)))
+        purge = functools.partial(purging.purge_deleted_tenants, tenants, stops, purges)
+        await enter(in_background(every(purging.POLL_SECONDS, purge)))
+        for sweep in (store.sweep, requests.sweep, sessions.sweep, history.sweep):
+            await enter(in_background(every(settings.sweep_seconds, sweep)))
+        await enter(in_background(every(86_400, blobs.remove_abandoned_uploads)))
+
+        servicers = [
+            RunnerServicer(pipeline, requests),
+            ValueServicer(store, tables, settings),
+            RunServicer(history, runs, cluster, tenants, allowances, store),
+        ]
+        yield Runner(servicers, pipeline, cluster, requests)

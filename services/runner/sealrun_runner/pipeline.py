@@ -1,0 +1,318 @@
+"""The way of a step: admit it, compile it, bind its values, run it and report."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sealrun.builder.v1.builder_pb2 import ResolveRequest
+from sealrun.compiler.v1 import compiler_pb2
+from sealrun.compiler.v1.compiler_pb2 import CompileRequest, CompileResponse
+from sealrun.runner.v1 import outcome_pb2 as pb
+from sealrun.runner.v1.run_service_pb2 import RunRecord
+from sealrun.runner.v1.runner_pb2 import ExecuteResponse, Started
+from sealrun.secrets.v1.access_pb2 import TenantSettings
+from sealrun_common.errors import invalid_field
+from sealrun_common.identity import Call
+from sealrun_common.languages import normalize_code
+from sealrun_runner.admission import Admission
+from sealrun_runner.allowances import Allowances
+from sealrun_runner.backends.routing import Backends
+from sealrun_runner.bindings import bind_values
+from sealrun_runner.collector import MAX_WARNINGS, Collector
+from sealrun_runner.delivery import Delivery
+from sealrun_runner.egress.main import Egress, RunNetwork, TenantPolicy
+from sealrun_runner.events import Emit
+from sealrun_runner.faults import EXIT_REASONS, Cleaner, from_diagnostics, judge
+from sealrun_runner.images import HeldImage, Images
+from sealrun_runner.job import Backend, Ending, Job, Runtime, StepFailed
+from sealrun_runner.logs import Logs
+from sealrun_runner.masking.masker import Hidden, Masker
+from sealrun_runner.programs import Programs
+from sealrun_runner.results import choose_result, size_of_candidates
+from sealrun_runner.runs.active import ActiveRun, ActiveRuns
+from sealrun_runner.sessions import Session, Sessions
+from sealrun_runner.settings import RunnerSettings
+from sealrun_runner.spool import Spools, off_loop_if_large
+from sealrun_runner.step import Step, limits_of
+from sealrun_runner.tenants import Tenants
+from sealrun_runner.values.reads import Reads
+from sealrun_runner.values.store import Stored, ValueStore
+from sealrun_runner.values.supply import Supply
+from sealrun_runner.values.tables import Tables
+from sealrun_runner.values.transformer import Transformer
+from sealrun_runner.values.tree import Trees
+from sealrun_runner.vault import RunSecrets, Vault, labelled
+
+CodeBegan = Callable[[], None]
+
+_TEST_RESULT = '{"test_run":true,"message":"This step was checked, but not run."}'
+_LAZILY_MASKED_CHARACTERS = 2000  # Preparing to mask more would hold up the other steps.
+_RUNTIMES = {
+    compiler_pb2.RUNTIME_ISOLATE: Runtime.ISOLATE,
+    compiler_pb2.RUNTIME_NODE: Runtime.NODE,
+    compiler_pb2.RUNTIME_PYTHON: Runtime.PYTHON,
+    compiler_pb2.RUNTIME_SHELL: Runtime.SHELL,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Pipeline:
+    settings: RunnerSettings
+    folder: Path
+    tenants: Tenants
+    allowances: Allowances
+    admission: Admission
+    runs: ActiveRuns
+    sessions: Sessions
+    programs: Programs
+    vault: Vault
+    images: Images
+    backends: Backends
+    egress: Egress
+    store: ValueStore
+    tables: Tables
+    transformer: Transformer
+    delivery: Delivery
+
+    async def run(self, call: Call, step: Step, emit: Emit, code_began: CodeBegan | None = None) -> None:
+        """Emit all of a run's events, the outcome last, or raise a ServiceError."""
+        tenant = await self.tenants.settings(call.tenant)
+        await self.allowances.check(call.tenant, tenant, step)
+        with self.admission.place(call.tenant), self.runs.begin(call, step) as run:
+            outcome = await _Attempt(self, call, step, tenant, run, emit, code_began).outcome()
+        await emit(ExecuteResponse(outcome=outcome))
+
+
+class _Attempt:
+    """One run's way through the pipeline."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        call: Call,
+        step: Step,
+        tenant: TenantSettings,
+        run: ActiveRun,
+        emit: Emit,
+        code_began: CodeBegan | None,
+    ) -> None:
+        self._with, self._call, self._step, self._tenant = pipeline, call, step, tenant
+        self._run, self._emit, self._code_began = run, emit, code_began
+        self._stack = contextlib.AsyncExitStack()
+        self._spools = Spools(pipeline.folder)
+        self._trees = Trees(pipeline.store, pipeline.tables, call.tenant, pipeline.settings.max_json_depth)
+        self._outcome = pb.Outcome(run_id=run.id, status=pb.STATUS_SUCCEEDED)
+        self._masker = Masker()
+        self._session: Session | None = None
+
+    async def outcome(self) -> pb.Outcome:
+        run, outcome = self._run, self._outcome
+        try:
+            async with self._stack, asyncio.timeout(None) as run.scope:
+                try:
+                    await self._go()
+                finally:
+                    run.scope = None
+        except StepFailed as failure:
+            self._fail(pb.STATUS_FAILED, Cleaner(self._masker).error(failure.fault))
+        except TimeoutError:
+            if not run.cancel_reason:
+                raise
+            self._fail(pb.STATUS_CANCELLED, pb.StepError(reason="CANCELLED", message=run.cancel_reason))
+        finally:
+            self._spools.close()
+        del outcome.warnings[MAX_WARNINGS:]
+        self._record()
+        return outcome
+
+    def _fail(self, status: pb.Status.ValueType, error: pb.StepError) -> None:
+        self._outcome.status = status
+        self._outcome.error.CopyFrom(error)
+
+    def _record(self) -> None:
+        record = self._run.record
+        record.state = RunRecord.STATE_ENDED
+        kept = pb.Outcome()  # A copy made in the record itself would hold on to the result's memory.
+        kept.CopyFrom(self._outcome)
+        kept.ClearField("result")
+        kept.ClearField("masked_result")
+        record.outcome.CopyFrom(kept)
+
+    async def _go(self) -> None:
+        step, message = self._step, self._step.message
+        blocks, inputs = await self._trees.grow({"blocks": message.blocks, "inputs": message.inputs})
+        await self._emit(ExecuteResponse(started=Started(run_id=self._run.id)))
+        if message.session:
+            self._session = await self._stack.enter_async_context(self._with.sessions.use(self._call, step))
+        compiled, secrets = await self._compile_and_bind()
+        network = self._network(secrets)
+        await self._prepare_masking(secrets, network)
+        if compiled.diagnostics or secrets.warnings:
+            warnings = (
+                from_diagnostics(compiled.diagnostics, compiler_pb2.SEVERITY_WARNING) + secrets.warnings
+            )
+            self._outcome.warnings.extend(Cleaner(self._masker).warnings(warnings))
+        if not compiled.HasField("program"):
+            raise StepFailed(from_diagnostics(compiled.diagnostics, compiler_pb2.SEVERITY_ERROR)[0])
+        runtime = _RUNTIMES[compiled.program.runtime]
+        if runtime is Runtime.ISOLATE and message.output_sandbox_path:
+            raise invalid_field("step.output_sandbox_path", "JavaScript that imports nothing has no files")
+        if message.test_run:
+            self._outcome.test_run, self._outcome.result.json = True, _TEST_RESULT
+            return
+
+        backend, image = await self._place(runtime, compiled)
+        settings = self._with.settings
+        supply = Supply(
+            *(self._with.store, self._with.transformer, self._spools, settings.max_stored_bytes),
+            on_disk=runtime is not Runtime.ISOLATE,
+        )
+        visible = secrets.values | dict(network.stand_ins)
+        limits = limits_of(message.limits, settings, in_isolate=runtime is Runtime.ISOLATE)
+        reads = Reads(self._with.store, self._trees.stored.values(), settings.max_read_bytes)
+        job = Job(
+            run_id=self._run.id,
+            tenant=self._call.tenant,
+            runtime=runtime,
+            dialect=step.dialect_name,
+            source=compiled.program.source,
+            written=normalize_code(message.code),
+            limits=replace(limits, timeout=min(limits.timeout, self._session.seconds_left))
+            if self._session
+            else limits,
+            values=await bind_values(compiled.program, visible, blocks, inputs, supply),
+            inputs=supply.as_json(inputs),
+            secrets=visible if compiled.reaches_all_secrets else {},
+            environment=secrets.environment,
+            time_zone=message.time_zone or "UTC",
+            image=image.layout,
+            files=supply.files,
+            file_inputs=[name for name, node in inputs.items() if isinstance(node, Stored)],
+            # In a session, a package that an earlier step installed must win over the image's.
+            preload=[]
+            if self._session
+            else [name for name in image.layout.preload if name in compiled.imports],
+            session=self._session.id if self._session else None,
+            collect_path=message.output_sandbox_path or None,
+            host_calls={"fetch": network.fetch, **reads.host_calls()},
+            network=network,
+            allow_hosts=network.allowed,
+            deny_hosts=self._tenant.network.deny_hosts,
+            has_seals=bool(secrets.seals),
+            remote_image=image.remote,
+        )
+        backend.admit(job)
+        await self._execute(backend, job, network, Cleaner(self._masker, compiled.program))
+
+    async def _compile_and_bind(self) -> tuple[CompileResponse, RunSecrets]:
+        """The first pass says which names to ask for, so the list of secrets is never needed or cached."""
+        step, message = self._step, self._step.message
+        nameable = message.inputs if step.placeholder_inputs is None else step.placeholder_inputs
+        request = CompileRequest(
+            language=step.language,
+            dialect=step.dialect,
+            code=message.code,
+            block_names=sorted(message.blocks),
+            input_names=sorted(name for name in nameable if name in message.inputs),
+        )
+        compiled = await self._with.programs.compile(self._call, request)
+        secrets = await self._with.vault.bind(self._call, self._run.id, step, compiled)
+        if named := [name for name in compiled.placeholders if name in secrets.values]:
+            request.secret_names.extend(named)
+            compiled = await self._with.programs.compile(self._call, request)
+        return compiled, secrets
+
+    def _network(self, secrets: RunSecrets) -> RunNetwork:
+        message, rules = self._step.message, self._tenant.network
+        policy = TenantPolicy(tuple(rules.allow_hosts) if rules.restricted else None, tuple(rules.deny_hosts))
+        allowed = message.network.allow_hosts if message.HasField("network") else None
+        network = self._with.egress.for_run(self._call.tenant, policy, allowed, secrets.seals)
+        self._stack.push_async_callback(network.close)
+        return network
+
+    async def _prepare_masking(self, secrets: RunSecrets, network: RunNetwork) -> None:
+        hidden = secrets.hidden + [
+            labelled(Hidden(name, "", stand_in), self._step) for name, stand_in in network.stand_ins.items()
+        ]
+        if self._session is not None:
+            self._session.hidden.update({(each.name, each.value.reveal()): each for each in secrets.hidden})
+            hidden += [labelled(each, self._step) for each in self._session.hidden.values()]
+        if hidden:
+            self._masker = Masker(hidden)
+            if sum(len(each.value.reveal()) for each in hidden) > _LAZILY_MASKED_CHARACTERS:
+                await asyncio.to_thread(self._masker.prepare)
+
+    async def _place(self, runtime: Runtime, compiled: CompileResponse) -> tuple[Backend, HeldImage]:
+        if runtime is Runtime.ISOLATE:
+            return self._with.backends.local, HeldImage()
+        if self._session is not None:
+            return self._session.backend, self._session.image
+        message = self._step.message
+        backend = await self._with.backends.for_processes(self._tenant.backend)
+        wanted = ResolveRequest(
+            language=self._step.language,
+            sandbox=message.sandbox,
+            dependencies=message.dependencies,
+            imports=compiled.imports,
+            wait=message.wait_for_sandbox,
+        )
+        holding = self._with.images.use(self._call, wanted, backend, self._emit)
+        return backend, await self._stack.enter_async_context(holding)
+
+    async def _execute(self, backend: Backend, job: Job, network: RunNetwork, cleaner: Cleaner) -> None:
+        outcome, settings = self._outcome, self._with.settings
+        logs = Logs(self._emit, self._masker, settings.max_log_bytes)
+        collector = Collector(job, logs, self._masker, self._spools, self._with.store)
+        try:
+            ending = await self._run_job(backend, job, collector)
+            await collector.finish()
+            outcome.exit_code, outcome.signal = ending.exit_code, ending.signal
+            status, fault = judge(ending, job, logs.tails["stderr"])
+            forgiving = self._step.message.allow_nonzero_exit and ending.exit_code
+            if fault is not None and forgiving and fault.reason in EXIT_REASONS:
+                collector.warn(replace(fault, message=f"{fault.type}: {fault.message}".removeprefix(": ")))
+            elif fault is not None:
+                self._fail(status, cleaner.error(fault))
+                return
+            result = await off_loop_if_large(
+                size_of_candidates(collector), lambda: choose_result(collector, job.limits, self._spools)
+            )
+            await self._with.delivery.deliver(
+                job.tenant, self._step, result, self._masker, self._spools, outcome, self._emit
+            )
+        finally:
+            if logs.truncated:
+                message = f"The logs were cut at {settings.max_log_bytes:,} bytes; the step went on."
+                outcome.warnings.insert(0, pb.StepWarning(reason="LOGS_TRUNCATED", message=message))
+            outcome.warnings.extend(cleaner.warnings(collector.warnings))
+            outcome.files.extend(collector.files)
+            for each in network.contacts:
+                host, refusal = self._masker.text(each.host), self._masker.text(each.refusal)
+                outcome.hosts.add(host=host, port=each.port, refusal=refusal)
+            self._run.record.stdout_tail, self._run.record.stderr_tail = logs.tails.values()
+
+    async def _run_job(self, backend: Backend, job: Job, collector: Collector) -> Ending:
+        cap = self._tenant.max_concurrent_steps or self._with.settings.max_tenant_steps
+        async with self._with.admission.turn(job.tenant, cap):
+            self._run.code_began, started, ending = True, time.monotonic(), None
+            if self._code_began is not None:
+                self._code_began()
+            try:
+                ending = await backend.run(job, collector)
+            except StepFailed as failure:
+                ending = Ending(error=failure.fault, wall_seconds=time.monotonic() - started)
+            finally:  # A run that was cancelled used its time too.
+                self._count(ending or Ending(wall_seconds=time.monotonic() - started))
+            return ending
+
+    def _count(self, ending: Ending) -> None:
+        usage = self._outcome.usage
+        usage.wall_time.FromMicroseconds(round(ending.wall_seconds * 1e6))
+        usage.cpu_time.FromMicroseconds(round(ending.cpu_seconds * 1e6))
+        usage.peak_memory_bytes = ending.peak_memory_bytes
+        self._run.record.outcome.usage.CopyFrom(usage)
+        if self._session is not None:
+            self._session.seconds_left -= ending.wall_seconds

@@ -1,0 +1,84 @@
+"""The runs that this runner is working on."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator
+
+from sealrun.runner.v1.outcome_pb2 import STATUS_CANCELLED, StepError
+from sealrun.runner.v1.run_service_pb2 import RunRecord
+from sealrun_common.errors import ServiceError
+from sealrun_common.identity import Call
+from sealrun_runner.runs.history import History
+from sealrun_runner.step import Step
+
+
+class ActiveRun:
+    def __init__(self, call: Call, step: Step) -> None:
+        now = time.time_ns()
+        # Ids that rise with time keep the history's index quick to add to.
+        self.id, self.tenant = f"{now // 1_000_000:012x}{os.urandom(10).hex()}", call.tenant
+        self.record = RunRecord(
+            run_id=self.id,
+            state=RunRecord.STATE_RUNNING,
+            language=step.language,
+            dialect=step.dialect,
+            token_id=call.principal.token_id,
+            request_id=step.request_id,
+            session=step.message.session,
+        )
+        self.record.create_time.FromNanoseconds(now // 1000 * 1000)
+        self.code_began = False
+        self.cancel_reason = ""
+        self.scope: asyncio.Timeout | None = None  # Set while cancelling can still stop something.
+
+    def cancel(self, reason: str) -> None:
+        if self.scope is not None and not self.cancel_reason:
+            self.cancel_reason = reason
+            self.scope.reschedule(0)
+
+
+class ActiveRuns:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._runs: dict[str, ActiveRun] = {}
+
+    @contextlib.contextmanager
+    def begin(self, call: Call, step: Step) -> Iterator[ActiveRun]:
+        """However the block ends, the run's record says so."""
+        run = ActiveRun(call, step)
+        record, self._runs[run.id] = run.record, run
+        self._history.note(run.tenant, record)
+        try:
+            yield run
+        except BaseException as error:
+            if record.state == RunRecord.STATE_RUNNING:
+                _record_failure(run, error)
+            raise
+        finally:
+            del self._runs[run.id]
+            record.end_time.FromNanoseconds(time.time_ns())
+            self._history.note(run.tenant, record)
+
+    def find(self, tenant: str, id: str) -> ActiveRun | None:
+        run = self._runs.get(id)
+        return run if run is not None and run.tenant == tenant else None
+
+    def cancel_all(self, reason: str, which: Callable[[ActiveRun], bool] = lambda _: True) -> None:
+        for run in filter(which, self._runs.values()):
+            run.cancel(reason)
+
+    async def stop_tenant(self, tenant: str) -> None:
+        self.cancel_all("Its tenant was deleted.", lambda run: run.tenant == tenant)
+
+
+def _record_failure(run: ActiveRun, error: BaseException) -> None:
+    record = run.record
+    if isinstance(error, asyncio.CancelledError):
+        record.state, record.outcome.status = RunRecord.STATE_ENDED, STATUS_CANCELLED
+        record.outcome.error.CopyFrom(StepError(reason="CANCELLED", message="Its client went away."))
+        return
+    record.state = RunRecord.STATE_OUTCOME_UNKNOWN if run.code_began else RunRecord.STATE_REFUSED
+    # Only the reason: the message may quote the request.
+    record.outcome.error.reason = error.reason if isinstance(error, ServiceError) else "INTERNAL"

@@ -1,0 +1,175 @@
+"""Run records and monthly usage. They are written in batches, behind the steps, which never wait for them."""
+
+import asyncio
+import itertools
+import logging
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sealrun.runner.v1.outcome_pb2 import Status
+from sealrun.runner.v1.run_service_pb2 import MonthlyUsage, RunRecord
+from sealrun_common.database import Database
+from sealrun_common.errors import NotFound, invalid_field
+from sealrun_common.settings import MIB
+from sealrun_common.tasks import log_failure
+
+FLUSH_SECONDS = 0.2
+_RETRY_SECONDS = 1
+_BATCH = 2000
+_MAX_UNWRITTEN = 50_000
+_PAGE_BYTES = 2 * MIB
+_ID = re.compile(r"[0-9a-f]{32}")
+_PAGE_TOKEN = re.compile(r"([0-9]{1,17})-([0-9a-f]{32})")
+_MONTH = re.compile(r"[0-9]{4}-(0[1-9]|1[0-2])")
+_log = logging.getLogger(__name__)
+
+# An ended record never changes, so a batch that is sent twice is still counted once.
+_WRITE = """
+WITH batch AS (
+    SELECT *, timestamptz 'epoch' + micros * interval '1 microsecond' AS create_time
+    FROM unnest($2::text[], $3::text[], $4::bigint[], $5::smallint[], $6::bytea[], $7::bigint[],
+                $8::bigint[], $9::bigint[]) AS each (id, tenant, micros, status, record, wall, cpu, memory)
+), written AS (
+    INSERT INTO runs (id, tenant, runner_id, create_time, status, record)
+    SELECT id, tenant, $1, create_time, status, record FROM batch
+    ON CONFLICT (id) DO UPDATE SET status = excluded.status, record = excluded.record
+    WHERE runs.status IS NULL
+    RETURNING id
+)
+INSERT INTO monthly_usage AS old
+SELECT tenant, to_char(create_time AT TIME ZONE 'UTC', 'YYYY-MM'), count(*), sum(wall), sum(cpu), max(memory)
+FROM batch JOIN written USING (id) WHERE wall IS NOT NULL GROUP BY 1, 2 ORDER BY 1, 2
+ON CONFLICT (tenant, month) DO UPDATE SET
+    run_count = old.run_count + excluded.run_count,
+    wall_microseconds = old.wall_microseconds + excluded.wall_microseconds,
+    cpu_microseconds = old.cpu_microseconds + excluded.cpu_microseconds,
+    peak_memory_bytes = greatest(old.peak_memory_bytes, excluded.peak_memory_bytes)
+"""
+_IS_LIVE = "runner_id IN (SELECT id FROM live_runners)"
+_SELECT = f"SELECT record, runner_id, {_IS_LIVE} AS is_live FROM runs WHERE tenant = $1"
+
+
+def _row(tenant: str, record: RunRecord) -> tuple[object, ...]:
+    ended = record.HasField("end_time")
+    usage, ran = record.outcome.usage, ended and record.outcome.HasField("usage")
+    return (
+        *(record.run_id, tenant, record.create_time.ToMicroseconds()),
+        *(record.outcome.status if ended else None, record.SerializeToString()),
+        *(usage.wall_time.ToMicroseconds() if ran else None, usage.cpu_time.ToMicroseconds()),
+        usage.peak_memory_bytes,
+    )
+
+
+def _record(row: Any) -> RunRecord:
+    record = RunRecord.FromString(row["record"])
+    if record.state == RunRecord.STATE_RUNNING and not row["is_live"]:
+        record.state = RunRecord.STATE_OUTCOME_UNKNOWN
+    return record
+
+
+class History:
+    def __init__(self, database: Database, runner_id: str, retention: float) -> None:
+        self._database, self._runner_id, self._retention = database, runner_id, timedelta(seconds=retention)
+        self._unwritten: dict[str, tuple[str, RunRecord]] = {}
+        self._has_news = asyncio.Event()
+        self._writing = asyncio.Lock()
+        self._dropped = 0
+
+    def note(self, tenant: str, record: RunRecord) -> None:
+        """The record is written as it is at the next flush."""
+        if len(self._unwritten) < _MAX_UNWRITTEN:
+            self._unwritten[record.run_id] = (tenant, record)
+        else:
+            self._dropped += 1
+        self._has_news.set()
+
+    async def flush(self) -> None:
+        async with self._writing:
+            for _ in range(0, len(self._unwritten), _BATCH):
+                batch = {
+                    id: self._unwritten.pop(id) for id in list(itertools.islice(self._unwritten, _BATCH))
+                }
+                try:
+                    columns = zip(*itertools.starmap(_row, batch.values()), strict=True)
+                    await self._database.execute(_WRITE, self._runner_id, *columns)
+                except BaseException:
+                    self._unwritten = batch | self._unwritten
+                    self._has_news.set()
+                    raise
+
+    async def keep_writing(self) -> None:
+        while True:
+            await self._has_news.wait()
+            await asyncio.sleep(FLUSH_SECONDS)
+            self._has_news.clear()
+            try:
+                await self.flush()
+            except Exception as error:
+                log_failure("Writing run records", error)
+                await asyncio.sleep(_RETRY_SECONDS)
+            if self._dropped:
+                _log.error("%d run records were dropped, as too many awaited the database.", self._dropped)
+                self._dropped = 0
+
+    async def get(self, tenant: str, id: str) -> tuple[RunRecord, str]:
+        """The record, and its runner's id."""
+        await self.flush()
+        # Another runner may be about to write it.
+        for wait in (0, 3 * FLUSH_SECONDS) if _ID.fullmatch(id) else ():
+            await asyncio.sleep(wait)
+            if row := await self._database.fetchrow(f"{_SELECT} AND id = $2", tenant, id):
+                return _record(row), row["runner_id"]
+        raise NotFound("RUN_NOT_FOUND", "There is no such run; its record may have expired.")
+
+    async def page(
+        self, tenant: str, size: int, token: str, status: Status.ValueType
+    ) -> tuple[list[RunRecord], str]:
+        match = _PAGE_TOKEN.fullmatch(token)
+        if token and not match:
+            raise invalid_field("page_token", "is not from this list")
+        await self.flush()
+        rows = await self._database.fetch(
+            f"{_SELECT} AND (create_time, id)"
+            " < (timestamptz 'epoch' + $2::bigint * interval '1 microsecond', $3)"
+            " AND $4::integer IN (0, status) ORDER BY create_time DESC, id DESC LIMIT $5",
+            *(tenant, int(match[1]) if match else 10**17, match[2] if match else "", status, size + 1),
+        )
+        sizes = itertools.accumulate((len(row["record"]) for row in rows), initial=0)
+        records = [
+            _record(row) for row, before in zip(rows[:size], sizes, strict=False) if before < _PAGE_BYTES
+        ]
+        if len(records) == len(rows):
+            return records, ""
+        return records, f"{records[-1].create_time.ToMicroseconds()}-{records[-1].run_id}"
+
+    async def usage(self, tenant: str, month: str = "") -> MonthlyUsage:
+        usage = MonthlyUsage(month=month or f"{datetime.now(UTC):%Y-%m}")
+        if not _MONTH.fullmatch(usage.month):
+            raise invalid_field("month", "must be a year and a month, such as 2026-03")
+        await self.flush()
+        query = "SELECT * FROM monthly_usage WHERE tenant = $1 AND month = $2"
+        if row := await self._database.fetchrow(query, tenant, usage.month):
+            usage.run_count, usage.peak_memory_bytes = row["run_count"], row["peak_memory_bytes"]
+            usage.wall_time.FromMicroseconds(row["wall_microseconds"])
+            usage.cpu_time.FromMicroseconds(row["cpu_microseconds"])
+        return usage
+
+    async def _delete(self, tenant: str, kept: timedelta) -> None:
+        query = (
+            "DELETE FROM runs WHERE id IN"
+            " (SELECT id FROM runs WHERE tenant = $1 AND create_time < now() - $2::interval LIMIT 20000)"
+        )
+        while await self._database.execute(query, tenant, kept) != "DELETE 0":
+            pass
+
+    async def sweep(self) -> None:
+        # Skips from tenant to tenant along the index, instead of reading every record.
+        query, tenant = "SELECT min(tenant) FROM runs WHERE tenant > $1", ""
+        while tenant := await self._database.fetchval(query, tenant):
+            await self._delete(tenant, self._retention)
+
+    async def purge(self, tenant: str) -> None:
+        await self.flush()
+        await self._delete(tenant, timedelta(days=-1))
+        await self._database.execute("DELETE FROM monthly_usage WHERE tenant = $1", tenant)

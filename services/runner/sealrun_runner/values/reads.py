@@ -1,0 +1,44 @@
+"""Serves `sim.files` and `sim.values`, for the files that a step was given and no others."""
+
+import base64
+from collections.abc import Iterable
+from typing import Any
+
+from sealrun_common.errors import ServiceError
+from sealrun_runner.job import HostCall, HostCallError
+from sealrun_runner.values.store import HANDLE, Stored, ValueStore
+
+
+def _count(arguments: dict[str, Any], name: str, default: int) -> int:
+    value = arguments.get(name, default)
+    if type(value) is not int or value < 0:
+        raise HostCallError("RangeError", f"{name} must be a whole number of bytes, 0 or more.")
+    return value
+
+
+class Reads:
+    def __init__(self, store: ValueStore, given: Iterable[Stored], limit: int) -> None:
+        self._store, self._limit = store, limit
+        self._given = {HANDLE + stored.id: stored for stored in given}
+
+    def host_calls(self) -> dict[str, HostCall]:
+        return {"files.read": self._read, "values.read": self._read}
+
+    async def _read(self, arguments: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
+        stored = self._given.get(str(arguments.get("id")))
+        if stored is None:
+            raise HostCallError("TypeError", "That is not one of the files in this step's blocks and inputs.")
+        offset = _count(arguments, "offset", 0)
+        length = max(0, min(_count(arguments, "length", stored.size_bytes), stored.size_bytes - offset))
+        if length > self._limit:
+            message = (
+                f"{length:,} bytes is over the limit of {self._limit:,} for one read. Read it in chunks."
+            )
+            raise HostCallError("RangeError", message)
+        try:
+            data = b"".join([chunk async for chunk in self._store.read(stored, offset, length)])
+        except ServiceError as error:
+            raise HostCallError("Error", error.message) from None
+        if arguments.get("encoding") == "base64":
+            return {}, base64.b64encode(data)
+        return {}, data.decode("utf-8" if offset else "utf-8-sig", errors="replace").encode()

@@ -1,0 +1,138 @@
+"""Turns value trees into what a sandbox is handed: only the parts that its code names."""
+
+import functools
+import json
+import re
+from collections.abc import AsyncIterator, Iterator, Sequence
+
+from sealrun_common.errors import ResourceExhausted
+from sealrun_runner.guest import paths
+from sealrun_runner.job import Content, InputFile
+from sealrun_runner.jsontext.paths import Selector, as_text, member
+from sealrun_runner.spool import CHUNK_BYTES, Spool, Spools, off_loop_if_large
+from sealrun_runner.values.store import HANDLE, Stored, ValueStore
+from sealrun_runner.values.transformer import Transformer
+from sealrun_runner.values.transforms import TooLarge, Transform
+from sealrun_runner.values.tree import Node, StoredPart
+
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f]")
+_NAME_BYTES = 200
+
+
+def _disk_name(name: str) -> str:
+    """Its last part, which keeps the extension that programs go by."""
+    last = _UNSAFE.sub("_", re.split(r"[/\\]", name)[-1])
+    last = last.encode()[-_NAME_BYTES:].decode(errors="ignore")
+    return last if last.strip(".") else "file"
+
+
+def _json(value: object) -> bytes:
+    return json.dumps(value, ensure_ascii=False).encode()
+
+
+async def _joined(parts: Sequence[Content]) -> AsyncIterator[bytes]:
+    for part in parts:
+        if isinstance(part, bytes):
+            yield part
+        else:
+            async for chunk in part():
+                yield chunk
+
+
+def _slice(spool: Spool, start: int, end: int) -> Content:
+    if end - start <= CHUNK_BYTES:
+        return b"".join(spool.chunks(start, end))
+    return functools.partial(spool.stream, start, end)
+
+
+class Supply:
+    """One run's. `on_disk` says whether its sandbox has files."""
+
+    def __init__(
+        self, store: ValueStore, transformer: Transformer, spools: Spools, limit: int, *, on_disk: bool
+    ) -> None:
+        self._store, self._transformer, self._spools = store, transformer, spools
+        self._limit, self._on_disk = limit, on_disk
+        self._selector = Selector()
+        self._placed: dict[tuple[str, str], InputFile] = {}
+
+    @property
+    def files(self) -> list[InputFile]:
+        return list(self._placed.values())
+
+    def select(self, node: Node, path: Sequence[str]) -> Node:
+        for index, segment in enumerate(path):
+            if isinstance(node, StoredPart):
+                return StoredPart(node.stored, (*node.path, *path[index:]))
+            if isinstance(node, Stored):
+                node = self._describe(node, place=segment == "path")
+            node = (
+                member(node, segment) if isinstance(node, dict | list) else self._selector.step(node, segment)
+            )
+        return node
+
+    def _describe(self, file: Stored, *, place: bool) -> dict[str, Node]:
+        handle = HANDLE + file.id
+        about = {"id": handle, "name": file.name, "size": file.size_bytes, "type": file.content_type}
+        about["url"] = file.url or handle
+        if place and self._on_disk:
+            fresh = InputFile(
+                f"{len(self._placed)}/{_disk_name(file.name)}", functools.partial(self._store.read, file)
+            )
+            about["path"] = f"{paths.INPUTS}/{self._placed.setdefault((file.id, file.name), fresh).name}"
+        return {key: _json(value) for key, value in about.items()}
+
+    def _parts(self, node: Node) -> Iterator[Content]:
+        if isinstance(node, Stored):
+            node = self._describe(node, place=True)
+        if isinstance(node, StoredPart):
+            yield functools.partial(self._store.read, node.stored)
+        elif isinstance(node, dict):
+            for index, (key, inner) in enumerate(node.items()):
+                yield b"%b%b:" % (b"," if index else b"{", _json(key))
+                yield from self._parts(inner)
+            yield b"}" if node else b"{}"
+        elif isinstance(node, list):
+            for index, inner in enumerate(node):
+                yield b"," if index else b"["
+                yield from self._parts(inner)
+            yield b"]" if node else b"[]"
+        else:
+            yield bytes(node)
+
+    def as_json(self, node: Node) -> Content:
+        """Of a node that holds no stored value's part."""
+        parts = list(self._parts(node))
+        in_hand = [part for part in parts if isinstance(part, bytes)]
+        return b"".join(in_hand) if len(in_hand) == len(parts) else functools.partial(_joined, parts)
+
+    async def contents(self, wanted: Sequence[tuple[Node, bool]]) -> list[Content]:
+        """Each node as JSON if its flag is set, and otherwise as text."""
+        found: dict[int, Content] = {}
+        by_source: dict[Stored, dict[int, Transform]] = {}  # So that each is fetched and parsed once.
+        for index, (node, is_json) in enumerate(wanted):
+            if isinstance(node, StoredPart) and (node.path or not is_json):
+                by_source.setdefault(node.stored, {})[index] = Transform(
+                    "json" if is_json else "text", node.path
+                )
+            elif is_json:
+                found[index] = self.as_json(node)
+            elif isinstance(text := self.as_json(node), bytes):
+                found[index] = await off_loop_if_large(len(text), functools.partial(as_text, text))
+            else:
+                (found[index],) = await self._transform(text(), [Transform("text")])
+        for stored, transforms in by_source.items():
+            made = await self._transform(self._store.read(stored), list(transforms.values()))
+            found.update(zip(transforms, made, strict=True))
+        return [found[index] for index in range(len(wanted))]
+
+    async def _transform(self, chunks: AsyncIterator[bytes], transforms: list[Transform]) -> list[Content]:
+        source, target = self._spools.new(), self._spools.new()
+        await source.fill(chunks)
+        try:
+            ends = await self._transformer.apply(source, transforms, target, self._limit)
+        except TooLarge:
+            message = "The parts of a stored value that the step refers to are too large to hand over."
+            raise ResourceExhausted("VALUE_TOO_LARGE", message) from None
+        source.clear()
+        return [_slice(target, start, end) for start, end in zip([0, *ends], ends, strict=False)]
