@@ -1,41 +1,174 @@
 """BuilderService."""
 
-from collections.abc import AsyncIterator
-from typing import Any
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
 
-from sealrun.builder.v1 import builder_pb2
-from sealrun.type.v1.code_pb2 import LANGUAGE_PYTHON, LANGUAGE_SHELL
+from google.protobuf.empty_pb2 import Empty
+
+from sealrun.builder.v1 import builder_pb2 as pb
+from sealrun_builder import messages
+from sealrun_builder.base import BaseManifest
+from sealrun_builder.builds import Builds
+from sealrun_builder.catalog import ManagedCli, search
+from sealrun_builder.messages import Page, build_message, sandbox_message
+from sealrun_builder.resolver import Needs, Resolver, not_ready
+from sealrun_builder.sandboxes import Sandboxes
 from sealrun_builder.settings import BuilderSettings
-from sealrun_builder.spec import Ecosystem, parse_spec
-from sealrun_common.errors import NotFound, Unimplemented
+from sealrun_builder.spec import Ecosystem, Spec, check_name, parse_spec
+from sealrun_builder.tenants import Tenants
 from sealrun_common.identity import Call, Scope
-from sealrun_common.images.layout import DEFAULT_IMAGE_ID
 from sealrun_common.rpc.servicer import Servicer, requires
 
+_manages = requires(Scope.MANAGE_SANDBOXES)
+_reads = requires(Scope.MANAGE_SANDBOXES, Scope.READ, Scope.RUN)
 
+
+@dataclass(frozen=True)
 class BuilderServicer(Servicer):
-    descriptor = builder_pb2.DESCRIPTOR.services_by_name["BuilderService"]
+    descriptor = pb.DESCRIPTOR.services_by_name["BuilderService"]
 
-    def __init__(self, settings: BuilderSettings) -> None:
-        self._settings = settings
+    settings: BuilderSettings
+    resolver: Resolver
+    sandboxes: Sandboxes
+    builds: Builds
+    tenants: Tenants
+    catalog: Mapping[str, ManagedCli]
+    base: BaseManifest
 
     @requires(Scope.RUNNER)
-    async def Resolve(
-        self, request: builder_pb2.ResolveRequest, call: Call
-    ) -> AsyncIterator[builder_pb2.ResolveResponse]:
-        pip = request.language in (LANGUAGE_PYTHON, LANGUAGE_SHELL)
-        spec = parse_spec(self._settings, Ecosystem.PIP if pip else Ecosystem.NPM, request.dependencies)
-        if request.sandbox:
-            raise NotFound("SANDBOX_NOT_FOUND", "There is no such sandbox.")
-        if spec:
-            raise Unimplemented("NO_BUILDS", "This builder has only the default image.")
-        image = builder_pb2.Image(id=DEFAULT_IMAGE_ID)
-        image.cache_ttl.FromSeconds(30)
-        yield builder_pb2.ResolveResponse(image=image)
+    async def Resolve(self, request: pb.ResolveRequest, call: Call) -> AsyncIterator[pb.ResolveResponse]:
+        ecosystem = messages.ecosystem_of(request.language)
+        needs = Needs(ecosystem, request.sandbox, request.dependencies, request.imports, request.wait)
+        async with contextlib.aclosing(self.resolver.resolve(call.tenant, needs)) as events:
+            async for event in events:
+                if isinstance(event, str):
+                    yield pb.ResolveResponse(progress=event)
+                    continue
+                image = event.image
+                image.preload.extend(name for name in self.base.preload if name in event.modules)
+                seconds = 0 if request.sandbox else self.settings.image_answer_ttl
+                image.cache_ttl.FromMilliseconds(round(seconds * 1000))
+                yield pb.ResolveResponse(image=image)
 
-    def handler(self, name: str) -> Any:
-        return super().handler(name if name == "Resolve" else "_refuse")
+    def _parse(self, given: pb.CreateSandboxRequest | pb.Sandbox) -> tuple[Ecosystem, Spec]:
+        ecosystem = messages.sandbox_ecosystem(given.language)
+        lists = (given.dependencies, given.system_packages, given.managed_clis)
+        return ecosystem, parse_spec(self.settings, ecosystem, *lists, self.catalog)
 
-    @requires()
-    def _refuse(self, request: object, call: Call) -> None:
-        raise Unimplemented("NO_BUILDS", "This builder has only the default image.")
+    @_manages
+    async def CreateSandbox(self, request: pb.CreateSandboxRequest, call: Call) -> pb.Sandbox:
+        sandbox = await self.sandboxes.create(call.tenant, check_name(request.name), *self._parse(request))
+        await self.tenants.audit(call, "sandbox.create", sandbox.name)
+        return sandbox_message(sandbox)
+
+    @_reads
+    async def GetSandbox(self, request: pb.GetSandboxRequest, call: Call) -> pb.Sandbox:
+        return sandbox_message(await self.sandboxes.get(call.tenant, request.name))
+
+    @_reads
+    async def ListSandboxes(self, request: pb.ListSandboxesRequest, call: Call) -> pb.ListSandboxesResponse:
+        page = Page(request.page_size, request.page_token)
+        ecosystem = messages.ecosystem_of(request.language) if request.language else None
+        found = await self.sandboxes.page(call.tenant, page.place, ecosystem, page.size + 1)
+        shown, token = page.cut(found, lambda sandbox: sandbox.name)
+        return pb.ListSandboxesResponse(sandboxes=map(sandbox_message, shown), next_page_token=token)
+
+    @_manages
+    async def UpdateSandbox(self, request: pb.UpdateSandboxRequest, call: Call) -> pb.Sandbox:
+        old = await self.sandboxes.get(call.tenant, request.sandbox.name)
+        ecosystem, spec = self._parse(messages.updated(old, request))
+        sandbox = await self.sandboxes.update(call.tenant, old, request.sandbox.etag, ecosystem, spec)
+        await self.tenants.audit(call, "sandbox.update", sandbox.name)
+        return sandbox_message(sandbox)
+
+    @_manages
+    async def DeleteSandbox(self, request: pb.DeleteSandboxRequest, call: Call) -> Empty:
+        await self.sandboxes.delete(call.tenant, request.name)
+        await self.tenants.audit(call, "sandbox.delete", request.name)
+        return Empty()
+
+    @_reads
+    async def GetSandboxLock(self, request: pb.GetSandboxLockRequest, call: Call) -> pb.Lock:
+        sandbox = await self.sandboxes.get(call.tenant, request.name)
+        if sandbox.product is None:
+            raise not_ready(f"The sandbox {sandbox.name!r}", "SANDBOX_NOT_READY", sandbox.build)
+        return messages.lock_message(sandbox.product)
+
+    @_manages
+    async def RebuildSandbox(self, request: pb.RebuildSandboxRequest, call: Call) -> pb.Sandbox:
+        sandbox = await self.sandboxes.rebuild(call.tenant, request.name)
+        await self.tenants.audit(call, "sandbox.rebuild", sandbox.name)
+        return sandbox_message(sandbox)
+
+    @_reads
+    async def GetBuild(self, request: pb.GetBuildRequest, call: Call) -> pb.Build:
+        return build_message(await self.builds.get(call.tenant, request.id))
+
+    @_reads
+    async def ListBuilds(self, request: pb.ListBuildsRequest, call: Call) -> pb.ListBuildsResponse:
+        page = Page(request.page_size, request.page_token)
+        moment, _, build_id = page.place.partition(" ")
+        try:
+            before = datetime.fromisoformat(moment) if page.place else None
+        except ValueError:
+            raise messages.bad_page_token() from None
+        found = await self.builds.page(call.tenant, before, build_id, page.size + 1)
+        shown, token = page.cut(found, lambda build: f"{build.create_time.isoformat()} {build.id}")
+        return pb.ListBuildsResponse(builds=map(build_message, shown), next_page_token=token)
+
+    @_reads
+    async def WatchBuild(
+        self, request: pb.WatchBuildRequest, call: Call
+    ) -> AsyncIterator[pb.WatchBuildResponse]:
+        async with contextlib.aclosing(
+            self.builds.watch(call.tenant, request.id, request.snapshot)
+        ) as events:
+            async for event in events:
+                if isinstance(event, str):
+                    yield pb.WatchBuildResponse(log=event)
+                else:
+                    yield pb.WatchBuildResponse(build=build_message(event))
+
+    @_reads
+    async def GetBuildLock(self, request: pb.GetBuildLockRequest, call: Call) -> pb.Lock:
+        build = await self.builds.get(call.tenant, request.id)
+        if build.product is None:
+            raise not_ready("The build", "BUILD_NOT_READY", build)
+        return messages.lock_message(build.product)
+
+    @_manages
+    async def RetryBuild(self, request: pb.RetryBuildRequest, call: Call) -> pb.Build:
+        build = await self.builds.retry(call.tenant, request.id)
+        await self.tenants.audit(call, "build.retry", build.id)
+        return build_message(build)
+
+    @_manages
+    async def BuildBase(self, request: pb.BuildBaseRequest, call: Call) -> pb.Build:
+        build = await self.sandboxes.build_base(call.tenant, request.rebuild)
+        await self.tenants.audit(call, "base.build", build.id)
+        return build_message(build)
+
+    @_reads
+    async def GetBase(self, request: pb.GetBaseRequest, call: Call) -> pb.Base:
+        built, recipe = await self.sandboxes.base(call.tenant), self.base.recipe
+        return pb.Base(
+            python_packages=recipe.pip,
+            npm_packages=recipe.npm,
+            system_packages=recipe.system_packages,
+            commands=self.base.commands,
+            build=build_message(built.build) if built else None,
+        )
+
+    @_reads
+    async def ListManagedClis(
+        self, request: pb.ListManagedClisRequest, call: Call
+    ) -> pb.ListManagedClisResponse:
+        page = Page(request.page_size, request.page_token)
+        found = search(self.catalog, request.query, request.group)
+        later = [cli for cli in found if f"{cli.group} {cli.name}" > page.place]
+        shown, token = page.cut(later, lambda cli: f"{cli.group} {cli.name}")
+        return pb.ListManagedClisResponse(
+            managed_clis=map(messages.cli_message, shown), next_page_token=token
+        )

@@ -5,16 +5,23 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr
 
+from sealrun_common.database.settings import DatabaseSettings
+from sealrun_common.images.cache import ImageCacheSettings
+from sealrun_common.jail.user import JailSettings
 from sealrun_common.registries import RegistrySettings
 from sealrun_common.settings import GIB, MIB
 
 
-class BuilderSettings(RegistrySettings):
+class BuilderSettings(RegistrySettings, DatabaseSettings, JailSettings, ImageCacheSettings):
     max_dependencies: PositiveInt = Field(default=50, description="Dependencies in a sandbox or a step.")
     max_system_packages: NonNegativeInt = Field(default=50, description="Debian packages in a sandbox.")
     max_managed_clis: NonNegativeInt = Field(default=10, description="Managed CLIs in a sandbox.")
     max_sandboxes: PositiveInt = Field(default=1000, description="Saved sandboxes of a tenant.")
     max_pending_builds: PositiveInt = Field(default=100, description="Queued and running builds of a tenant.")
+    max_concurrent_builds: PositiveInt = Field(
+        default=4,
+        description="Builds of a tenant that run at once on all builders, unless it has its own limit.",
+    )
 
     auto_install: bool = Field(
         default=True, description="Install npm packages that code imports but nobody declared."
@@ -69,6 +76,9 @@ class BuilderSettings(RegistrySettings):
     apt_sources: SecretStr | None = Field(
         default=None,
         description="`deb` lines, separated by semicolons; by default the host's for that release.",
+    )
+    apt_keyring: Path | None = Field(
+        default=None, description="A `.gpg` or `.asc` file of further keys that may sign those sources."
     )
 
     image_keep_unused: PositiveFloat = Field(

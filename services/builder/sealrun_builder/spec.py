@@ -34,8 +34,12 @@ class Spec:
         return bool(self.pip or self.npm or self.system_packages or self.managed_clis)
 
 
+def is_name(name: str) -> bool:
+    return bool(_NAME.fullmatch(name))
+
+
 def check_name(name: str, field: str = "name") -> str:
-    if not _NAME.fullmatch(name):
+    if not is_name(name):
         rule = "must be 1 to 63 letters, digits, `.`, `_` and `-`, starting with a letter or digit"
         raise invalid_field(field, rule, "INVALID_SANDBOX_NAME")
     return name

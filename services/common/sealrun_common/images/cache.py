@@ -19,8 +19,9 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from sealrun.builder.v1.builder_pb2 import Image, Layer
 from sealrun_common.blobs import BlobStore
 from sealrun_common.errors import FailedPrecondition, ResourceExhausted
-from sealrun_common.images.layers import layer_key, remove_tree, unpack_layer
+from sealrun_common.images.layers import layer_key, unpack_layer
 from sealrun_common.images.layout import DEFAULT_IMAGE, DEFAULT_IMAGE_ID, ImageLayout, Mount
+from sealrun_common.jail.trees import remove_tree
 from sealrun_common.settings import GIB, Settings
 
 ROOT_PYTHON = "/usr/bin/python3"
@@ -155,7 +156,7 @@ class ImageCache:
             raise ResourceExhausted("DISK_FULL", f"Can't unpack the image: {error.strerror}.") from None
         finally:
             if not tree.ready:
-                await remove_tree(partial)
+                await asyncio.to_thread(remove_tree, partial)
 
     async def evict(self) -> None:
         """Remove unused trees: those long idle, and the least recently used while there are too many."""
@@ -174,7 +175,7 @@ class ImageCache:
                 excess -= tree.size
                 self._litter.append(tree.path.rename(self._folder / f"gone-{uuid.uuid4().hex}"))
         while self._litter:
-            await remove_tree(self._litter.pop())
+            await asyncio.to_thread(remove_tree, self._litter.pop())
 
     async def _sweep(self) -> None:
         while True:

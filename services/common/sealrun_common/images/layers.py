@@ -3,9 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
-import os
 import re
-import shutil
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -92,20 +90,3 @@ async def unpack_layer(blobs: BlobStore, tenant: str, layer: Layer, tree: Path) 
         raise DataLoss("IMAGE_DAMAGED", "The blob store has lost a layer of the image; rebuild it.") from None
     if digest.hexdigest() != layer.digest:
         raise DataLoss("IMAGE_DAMAGED", "A layer of the image doesn't match its digest; rebuild it.")
-
-
-def _remove(tree: Path) -> None:
-    shutil.rmtree(tree, ignore_errors=True)
-    if not tree.exists():
-        return
-    for parent, folders, _ in os.walk(tree):  # An install script may have locked its own folders.
-        for folder in folders:
-            if not os.path.islink(path := os.path.join(parent, folder)):
-                with contextlib.suppress(OSError):
-                    os.chmod(path, 0o700)
-    shutil.rmtree(tree, ignore_errors=True)
-
-
-async def remove_tree(tree: Path) -> None:
-    with contextlib.suppress(RecursionError):
-        await asyncio.to_thread(_remove, tree)

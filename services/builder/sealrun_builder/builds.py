@@ -1,0 +1,255 @@
+"""Builds as callers see them: asking for one, reading it and following it."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+import msgspec
+from asyncpg import Record
+
+from sealrun_builder.making import Maker
+from sealrun_builder.recipe import Failure, Product, Recipe, digest_of, to_json
+from sealrun_builder.settings import BuilderSettings
+from sealrun_common.database import Connection, Database
+from sealrun_common.errors import NotFound, ResourceExhausted, Unavailable
+
+COLUMNS = (
+    "id, state, summary, attempts, failure, product, create_time, start_time, end_time, due_time,"
+    " extract(epoch FROM now() - use_time)::float AS idle, due_time <= now() AS due"
+)
+POLL_SECONDS = 1.0  # How soon another builder's work is noticed.
+_QUIET_SECONDS = 10
+_OUTAGE_SECONDS = 60
+_LOG_ROWS = 16
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    BUILDING = "building"
+    READY = "ready"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True, slots=True)
+class Build:
+    id: str
+    state: State
+    summary: str
+    attempts: int
+    failure: Failure | None  # Set if it is Failed.
+    product: Product | None  # Set if it is Ready.
+    create_time: datetime
+    start_time: datetime | None
+    end_time: datetime | None
+    due_time: datetime | None
+    idle: float  # Seconds since it was last marked as used.
+    due: bool | None
+
+    @classmethod
+    def from_row(cls, row: Record) -> "Build":
+        failure = row["failure"] and msgspec.json.decode(row["failure"], type=Failure)
+        product = row["product"] and msgspec.json.decode(row["product"], type=Product)
+        return cls(**{**row, "state": State(row["state"]), "failure": failure, "product": product})
+
+
+class News:
+    """Wakes this process's waiters at once. They poll as well, for what other builders do."""
+
+    def __init__(self) -> None:
+        self.next = asyncio.Event()  # Take it before looking, so that nothing in between is missed.
+
+    def tell(self) -> None:
+        self.next.set()
+        self.next = asyncio.Event()
+
+    @staticmethod
+    async def wait(event: asyncio.Event) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(POLL_SECONDS):
+                await event.wait()
+
+
+async def lock_tenant(connection: Connection, tenant: str) -> None:
+    """Until the transaction ends, nobody else adds or claims one of the tenant's builds or sandboxes."""
+    await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", f"builds {tenant}")
+
+
+def layers_of(product: Product) -> list[str]:
+    return [layer.digest for layer in product.image.layers]
+
+
+def new_build_id() -> str:
+    return f"b{secrets.token_hex(10)}"
+
+
+def _not_found() -> NotFound:
+    return NotFound("BUILD_NOT_FOUND", "There is no such build.")
+
+
+class Builds:
+    def __init__(self, database: Database, settings: BuilderSettings, maker: Maker) -> None:
+        self._database, self._settings, self._maker = database, settings, maker
+        self.queued = News()
+        self.progress = News()
+
+    async def key(self, recipe: Recipe, parent: Product) -> str:
+        return digest_of(recipe, parent, await self._maker.platform())
+
+    async def find(self, tenant: str, key: str) -> Build | None:
+        """The newest Ready build with this key, or else the newest."""
+        row = await self._database.fetchrow(
+            f"SELECT {COLUMNS} FROM builds WHERE tenant = $1 AND key = $2"
+            " ORDER BY state = 'ready' DESC, create_time DESC LIMIT 1",
+            *(tenant, key),
+        )
+        return await self._used(row)
+
+    async def find_shared(self, tenant: str, parent: Product, modules: set[str]) -> Build | None:
+        """A Ready first-use build on this parent that happens to have all these modules."""
+        row = await self._database.fetchrow(
+            f"SELECT {COLUMNS} FROM builds WHERE tenant = $1 AND shared_on = $2 AND state = 'ready'"
+            " AND product->'modules' @> $3 ORDER BY end_time LIMIT 1",
+            *(tenant, digest_of(parent), to_json(modules)),
+        )
+        return await self._used(row)
+
+    async def _used(self, row: Record | None) -> Build | None:
+        if row is None:
+            return None
+        if row["idle"] > min(60, self._settings.image_keep_unused / 10):  # Most steps write nothing.
+            touch = "UPDATE builds SET use_time = now() WHERE id = $1 RETURNING true"
+            if not await self._database.fetchval(touch, row["id"]):
+                return None  # Collected a moment ago.
+        return Build.from_row(row)
+
+    async def ensure(self, tenant: str, recipe: Recipe, parent: Product, *, shared: bool = False) -> Build:
+        """The build for a step, queued if there is none or if its retry is due."""
+        key = await self.key(recipe, parent)
+        build = await self.find(tenant, key)
+        if build is None:
+            async with self._database.transaction() as connection:
+                await lock_tenant(connection, tenant)
+                build_id = await self.add(connection, tenant, key, recipe, parent, shared=shared)
+            self.queued.tell()
+            return await self.get(tenant, build_id)
+        return await self.retry(tenant, build.id) if build.state is State.FAILED and build.due else build
+
+    async def add(
+        self,
+        connection: Connection,
+        tenant: str,
+        key: str,
+        recipe: Recipe,
+        parent: Product,
+        *,
+        afresh: bool = False,
+        shared: bool = False,
+    ) -> str:
+        """The id of a build with this key, under `lock_tenant`. With `afresh`, never a Ready one's."""
+        found: str | None = await connection.fetchval(
+            "UPDATE builds SET use_time = now() WHERE id = (SELECT id FROM builds"
+            " WHERE tenant = $1 AND key = $2 AND NOT ($3 AND state = 'ready')"
+            " ORDER BY state = 'ready' DESC, create_time DESC LIMIT 1) RETURNING id",
+            *(tenant, key, afresh and bool(recipe)),
+        )
+        if found:
+            return found
+        pending = await connection.fetchval(
+            "SELECT count(*) FROM builds WHERE tenant = $1 AND state IN ('queued', 'building')", tenant
+        )
+        if recipe and pending >= self._settings.max_pending_builds:
+            message = f"The tenant already has {pending} builds queued or running. Try again later."
+            raise ResourceExhausted("TOO_MANY_BUILDS", message, retry_after=10)
+        build_id = new_build_id()
+        await connection.execute(
+            "INSERT INTO builds"
+            " (id, tenant, key, summary, recipe, parent, layers, shared_on, state, due_time)"
+            " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 'queued', now())",
+            *(build_id, tenant, key, recipe.summary, to_json(recipe), to_json(parent), layers_of(parent)),
+            digest_of(parent) if shared else None,
+        )
+        if not recipe:
+            await connection.execute(
+                "UPDATE builds SET state = 'ready', product = parent, end_time = now() WHERE id = $1",
+                build_id,
+            )
+        return build_id
+
+    async def get(self, tenant: str, build_id: str) -> Build:
+        query = f"SELECT {COLUMNS} FROM builds WHERE tenant = $1 AND id = $2"
+        row = await self._database.fetchrow(query, tenant, build_id) if build_id.isalnum() else None
+        if row is None:
+            raise _not_found()
+        return Build.from_row(row)
+
+    async def get_many(self, ids: list[str]) -> dict[str, Build]:
+        rows = await self._database.fetch(f"SELECT {COLUMNS} FROM builds WHERE id = ANY($1)", ids)
+        return {row["id"]: Build.from_row(row) for row in rows}
+
+    async def page(self, tenant: str, before: datetime | None, before_id: str, size: int) -> list[Build]:
+        rows = await self._database.fetch(
+            f"SELECT {COLUMNS} FROM builds WHERE tenant = $1"
+            " AND ($2::timestamptz IS NULL OR (create_time, id) < ($2, $3))"
+            " ORDER BY create_time DESC, id DESC LIMIT $4",
+            *(tenant, before, before_id, size),
+        )
+        return list(map(Build.from_row, rows))
+
+    async def retry(self, tenant: str, build_id: str) -> Build:
+        if not build_id.isalnum():
+            raise _not_found()
+        await self._database.execute(
+            "UPDATE builds SET state = 'queued', failure = NULL, end_time = NULL, due_time = now(),"
+            " use_time = now() WHERE tenant = $1 AND id = $2 AND state = 'failed'",
+            *(tenant, build_id),
+        )
+        self.queued.tell()
+        return await self.get(tenant, build_id)
+
+    async def watch(
+        self, tenant: str, build_id: str, snapshot: bool = False
+    ) -> AsyncGenerator[str | Build, None]:
+        """The log, and the build: when its state changes, now and then while all is quiet, and last."""
+        place = (0, -1)  # The attempt and position of the last log row sent.
+        told: State | None = None
+        spoke = heard = time.monotonic()
+        while True:
+            news = self.progress.next
+            try:
+                # The build first: its log is complete before its state says so.
+                build = await self.get(tenant, build_id)
+                rows = await self._database.fetch(
+                    "SELECT attempt, position, text FROM build_logs WHERE build_id = $1"
+                    " AND (attempt, position) > ($2, $3) AND ($4 OR attempt > $5)"
+                    " ORDER BY attempt, position LIMIT $6",
+                    *(
+                        build_id,
+                        *place,
+                        snapshot or build.state is not State.QUEUED,
+                        build.attempts,
+                        _LOG_ROWS,
+                    ),
+                )
+            except Unavailable:
+                if snapshot or time.monotonic() - heard > _OUTAGE_SECONDS:
+                    raise
+                await asyncio.sleep(POLL_SECONDS)
+                continue
+            heard = time.monotonic()
+            over = snapshot or build.state in (State.READY, State.FAILED)
+            if not over and (build.state is not told or heard - spoke > _QUIET_SECONDS):
+                told, spoke = build.state, heard
+                yield build
+            for row in rows:
+                place, spoke = (row["attempt"], row["position"]), heard
+                yield row["text"]
+            if len(rows) < _LOG_ROWS:
+                if over:
+                    yield build
+                    return
+                await News.wait(news)

@@ -1,0 +1,167 @@
+"""One image in the making: the parent's layers and lock, with each part of a recipe added in turn."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from sealrun.builder.v1.builder_pb2 import Image, Layer
+from sealrun_builder.catalog import ManagedCli
+from sealrun_builder.local import clis, debian, npm, pip
+from sealrun_builder.local.apt_sources import AptSources, find_apt_sources
+from sealrun_builder.local.failures import explain
+from sealrun_builder.local.workshop import InstallerFailed, Workshop
+from sealrun_builder.making import Order
+from sealrun_builder.recipe import BuildFailed, Package, Product, Source, digest_of
+from sealrun_builder.requirements import npm_name, pip_name
+from sealrun_common.blobs import BlobStore
+from sealrun_common.images.cache import ROOT_PYTHON, host_traits
+from sealrun_common.images.layers import pack_layer, take_snapshot, unpack_layer, upload_layer
+from sealrun_common.images.layout import ImageLayout, Mount
+from sealrun_common.jail.trees import remove_tree
+
+_LAYERS = "/opt/sealrun/layers"
+
+
+@contextlib.contextmanager
+def _explained(source: Source, package: str = "") -> Iterator[None]:
+    try:
+        yield
+    except InstallerFailed as error:
+        raise explain(source, error.ending, package) from None
+    except msgspec.DecodeError:
+        raise BuildFailed("An install script damaged the record of what was installed.") from None
+
+
+def image_of(tenant: str, layers: Iterable[Layer]) -> Image:
+    image = Image(tenant=tenant, layers=layers)
+    if not image.layers:
+        return Product().image
+    kinds, traits = {layer.kind for layer in image.layers}, host_traits()
+    if Layer.KIND_ROOT in kinds or Layer.KIND_PYTHON not in kinds:
+        del traits["python"]
+    image.requirements.update(traits)
+    image.id = digest_of([(layer.kind, layer.digest, layer.path) for layer in image.layers], traits)
+    return image
+
+
+class Assembly:
+    def __init__(self, order: Order, shop: Workshop, blobs: BlobStore) -> None:
+        self._order, self._shop, self._blobs = order, shop, blobs
+        self._layers = list(order.parent.image.layers)
+        self._known = order.parent
+
+    @property
+    def product(self) -> Product:
+        image = image_of(self._order.tenant, self._layers)
+        return msgspec.structs.replace(self._known, packed_image=image.SerializeToString(deterministic=True))
+
+    def _of_kind(self, kind: Layer.Kind.ValueType) -> list[Layer]:
+        return [layer for layer in self._layers if layer.kind == kind]
+
+    @property
+    def root_image(self) -> Image:
+        """All of the image that installers need to run in."""
+        return image_of(self._order.tenant, self._of_kind(Layer.KIND_ROOT))
+
+    def _lock(self, source: Source, packages: Iterable[Package], **changes: object) -> None:
+        others = [each for each in self._known.packages if each.source is not source]
+        self._known = msgspec.structs.replace(
+            self._known, packages=tuple(sorted([*others, *packages])), **changes
+        )
+
+    def _locked(self, source: Source) -> dict[str, Package]:
+        return {each.name: each for each in self._known.packages if each.source is source}
+
+    async def _add_layer(self, kind: Layer.Kind.ValueType, tree: Mount, snapshot: Path | None = None) -> None:
+        """It takes the place of any layer at the same path, except a root's, which it lies over."""
+        layer, archive = Layer(kind=kind, path=tree.target), self._shop.folder / "layer"
+        await pack_layer(tree.source, archive, layer, snapshot)
+        self._shop.check_size(layer.unpacked_bytes)
+        await self._order.attempt.hold_layer(layer.digest)
+        await upload_layer(self._blobs, self._order.tenant, layer, archive)
+        archive.unlink()
+        self._layers = [each for each in self._layers if kind == Layer.KIND_ROOT or each.path != layer.path]
+        self._layers.append(layer)
+        if kind != Layer.KIND_ROOT:
+            await asyncio.to_thread(remove_tree, tree.source)
+
+    async def _unpack(self, kind: Layer.Kind.ValueType, tree: Path) -> None:
+        for layer in self._of_kind(kind):
+            await unpack_layer(self._blobs, self._order.tenant, layer, tree)
+        await self._shop.hand_over(tree)
+
+    async def _start_root(self, root: Mount, apt: AptSources) -> None:
+        """Put the tenant's minimal Debian in the folder, making it if this is the first time."""
+        sources = [(each.registry.url, each.suite, each.components) for each in apt.sources]
+        key = digest_of("root", host_traits()["machine"], sources, debian.ROOT_PACKAGES)
+        if made := await self._order.attempt.recall(key):
+            for layer in made.image.layers:
+                await self._order.attempt.hold_layer(layer.digest)
+                self._layers.append(layer)
+            return await self._unpack(Layer.KIND_ROOT, root.source)
+        self._shop.log(f"Downloading a minimal Debian {apt.suite}, which later builds will reuse.")
+        self._lock(Source.APT, await debian.bootstrap(self._shop, root.source, apt))
+        nothing = self._shop.folder / "empty.json"
+        nothing.write_text("{}")
+        await self._add_layer(Layer.KIND_ROOT, root, nothing)
+        return await self._order.attempt.remember(key, f"a minimal Debian {apt.suite}", self.product)
+
+    async def add_system_packages(self, one_root_at_a_time: asyncio.Lock) -> ImageLayout:
+        """Returns the new root, for the installers that follow."""
+        shop, recipe = self._shop, self._order.recipe
+        apt = await asyncio.to_thread(find_apt_sources, shop.settings)
+        root, snapshot = Mount(shop.new_tree("root"), "/"), shop.folder / "snapshot.json"
+        with _explained(Source.APT):
+            if self._of_kind(Layer.KIND_ROOT):
+                await self._unpack(Layer.KIND_ROOT, root.source)
+            else:
+                async with one_root_at_a_time:
+                    await self._start_root(root, apt)
+            await take_snapshot(root.source, snapshot)
+            shop.log(f"Installing with apt: {' '.join(recipe.system_packages)}")
+            installed = await debian.install(shop, root.source, apt, recipe.system_packages, recipe.aliases)
+        self._lock(Source.APT, installed)
+        await self._add_layer(Layer.KIND_ROOT, root, snapshot)
+        return ImageLayout("root", root.source, ROOT_PYTHON)
+
+    async def add_python_packages(self, ground: ImageLayout) -> None:
+        shop, recipe, parent = self._shop, self._order.recipe, self._order.parent
+        own = set(map(pip_name, recipe.pip))
+        requirements = (*(each for each in parent.pip_requirements if pip_name(each) not in own), *recipe.pip)
+        below, locked = parent.versions(Source.PIP), self._locked(Source.PIP)
+        shop.log(f"Resolving with uv: {' '.join(requirements)}")
+        with _explained(Source.PIP):
+            versions = await pip.resolve(shop, ground, requirements, below)
+            new = {name: version for name, version in versions.items() if below.get(name) != version}
+            if new:
+                path = f"{_LAYERS}/python-{len(self._of_kind(Layer.KIND_PYTHON)) + 1}"
+                site = Mount(shop.new_tree("python"), path, writable=True)
+                locked |= {each.name: each for each in await pip.install(shop, ground, new, site)}
+                await self._add_layer(Layer.KIND_PYTHON, site)
+        # Once a version below has changed, what wasn't resolved along with the change may no longer fit.
+        modules = {module for name in versions for module in locked[name].modules}
+        modules |= parent.modules if below.keys().isdisjoint(new) else set()
+        kept = () if recipe.is_base else tuple(sorted(requirements))
+        self._lock(Source.PIP, locked.values(), modules=frozenset(modules), pip_requirements=kept)
+
+    async def add_npm_packages(self, ground: ImageLayout) -> None:
+        shop, wanted = self._shop, self._order.recipe.npm
+        home = Mount(shop.new_tree("node"), f"{_LAYERS}/node", writable=True)
+        await self._unpack(Layer.KIND_NODE, home.source)
+        shop.log(f"Installing with npm: {' '.join(wanted)}")
+        with _explained(Source.NPM):
+            installed = await npm.install(shop, ground, wanted, home)
+        self._lock(Source.NPM, installed, npm_names=self._known.npm_names | set(map(npm_name, wanted)))
+        await self._add_layer(Layer.KIND_NODE, home)
+
+    async def add_cli(self, ground: ImageLayout, cli: ManagedCli) -> None:
+        home = Mount(self._shop.new_tree("cli"), f"{_LAYERS}/clis/{cli.name}", writable=True)
+        self._shop.log(f"Downloading {cli.name} {cli.version}.")
+        with _explained(Source.MANAGED_CLI, cli.name):
+            await clis.install(self._shop, ground, cli, home)
+        package = Package(Source.MANAGED_CLI, cli.name, cli.version)
+        self._lock(Source.MANAGED_CLI, (self._locked(Source.MANAGED_CLI) | {cli.name: package}).values())
+        await self._add_layer(Layer.KIND_CLI, home)

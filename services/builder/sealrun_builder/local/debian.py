@@ -1,0 +1,115 @@
+"""Debian roots and system packages: real apt and dpkg runs, as a root that is nobody on the host.
+
+The jail has one uid, and `chown` does nothing in it. So this needs no subordinate uids, no overlay and no
+privilege, and goes the same way under a root server and an ordinary user's.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sealrun_builder.local.apt_sources import AptSources
+from sealrun_builder.local.workshop import CERTIFICATES, SCRIPTS, TOOLS, Room, Workshop
+from sealrun_builder.recipe import BuildFailed, Package, Source
+from sealrun_common.images.cache import ROOT_PYTHON
+from sealrun_common.images.layout import DEFAULT_IMAGE, Mount
+from sealrun_common.jail.spec import Entry, File
+
+# Besides Debian's essential packages: what the guest, the host's Node and everyday scripts need.
+ROOT_PACKAGES = (
+    *("apt", "mawk", "?exact-name(usr-is-merged)", "ca-certificates", "netbase", "tzdata"),
+    *("python3", "python3-pip", "libatomic1", "libstdc++6", "curl", "jq", "procps", "unzip", "xz-utils"),
+)
+_APT = f"{TOOLS}/apt"
+_CONFIG = f"""
+Dir::Etc::SourceList "{_APT}/sources.list";
+Dir::Etc::SourceParts "-";
+Dir::Etc::TrustedParts "{_APT}/keys";
+Dir::State::Lists "/tmp/apt/lists";
+Dir::Cache "/tmp/apt/cache";
+Dir::Log "/tmp/apt";
+APT::Sandbox::User "root";
+APT::Get::Assume-Yes "true";
+APT::Install-Recommends "false";
+APT::Cmd::Pattern-Only "true"; // A name is never a regular expression.
+APT::Update::Error-Mode "any"; // Or an unreachable mirror would look like an unknown package.
+Acquire::Languages "none";
+Acquire::Retries "2";
+Acquire::http::Pipeline-Depth "0";
+Acquire::https::CaInfo "{CERTIFICATES}";
+Dpkg::Use-Pty "false";
+Dpkg::Options {{ "--force-confold"; }};
+"""
+_ENVIRONMENT = {
+    "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
+    "LANG": "C.UTF-8",
+    "DEBIAN_FRONTEND": "noninteractive",
+    "APT_CONFIG": f"{_APT}/apt.conf",
+}
+
+
+def _with_apt(room: Room, apt: AptSources) -> Room:
+    """None of this is written to the root, so an image tells nothing of the operator's mirrors."""
+    entries: list[Entry] = []
+
+    def copy_key(key: Path, folder: str) -> str:
+        target = f"{_APT}/{folder}/{len(entries)}{'.asc' if key.suffix == '.asc' else '.gpg'}"
+        if os.access(key, os.R_OK):
+            entries.append(File(target, key.read_bytes()))
+        return target
+
+    lines = []
+    for index, source in enumerate(apt.sources):
+        options, url = dict(source.options), source.registry.url
+        if signers := options.get("signed-by"):
+            paths = re.split(r"[\s,]+", signers)
+            options["signed-by"] = ",".join(copy_key(Path(p), "signers") if p[0] == "/" else p for p in paths)
+        if folder := source.registry.folder:
+            entries.append(Mount(folder, f"{_APT}/folders/{index}"))
+            url = f"file:{_APT}/folders/{index}"
+        given = " ".join(f"{name}={value}" for name, value in options.items())
+        lines.append(f"deb {given and f'[{given}] '}{url} {source.suite} {source.components}\n")
+    for key in apt.keys:
+        copy_key(key, "keys")
+    entries.append(File(f"{_APT}/sources.list", "".join(lines).encode()))
+    entries.append(File(f"{_APT}/apt.conf", (_CONFIG + apt.host_options).encode()))
+    sources = [source.registry for source in apt.sources]
+    return replace(room.adding(*entries, **_ENVIRONMENT), as_root=True, sources=sources)
+
+
+def _inside(root: Path, apt: AptSources) -> Room:
+    return _with_apt(Room((Mount(root, "/", writable=True),), {}, ROOT_PYTHON), apt)
+
+
+async def _installed(shop: Workshop, root: Path, apt: AptSources) -> list[Package]:
+    if (root / "etc").is_symlink():  # A runner would follow it, on its own host.
+        raise BuildFailed("A package replaced /etc with a link.")
+    query = ("dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package} ${Version}\\n")
+    listed = await shop.run(_inside(root, apt), *query, capture=True)
+    found = re.findall(r"^installed ([!-~]+) ([!-~]+)$", listed, re.MULTILINE)
+    return sorted({Package(Source.APT, name, version) for name, version in found})
+
+
+async def bootstrap(shop: Workshop, root: Path, apt: AptSources) -> list[Package]:
+    """Fill an empty folder with a minimal Debian."""
+    place = Mount(root, f"{TOOLS}/root", writable=True)
+    room = await shop.room(DEFAULT_IMAGE)
+    outside = _with_apt(room, apt).adding(place, ROOT=place.target)
+    await shop.run(outside, "sh", f"{SCRIPTS}/download_root.sh", *ROOT_PACKAGES, online=True)
+    shop.log("Configuring it.")
+    await shop.run(_inside(root, apt), "sh", f"{SCRIPTS}/configure_root.sh")
+    return await _installed(shop, root, apt)
+
+
+async def install(
+    shop: Workshop, root: Path, apt: AptSources, packages: Sequence[str], aliases: Sequence[tuple[str, str]]
+) -> list[Package]:
+    """Returns every package that the root then has."""
+    architectures = {each.partition("=")[0].partition(":")[2] for each in packages}
+    room = _inside(root, apt).adding(
+        ARCHITECTURES=" ".join(sorted(architectures)), ALIASES=" ".join(map("=".join, aliases))
+    )
+    await shop.run(room, "sh", f"{SCRIPTS}/install_packages.sh", *packages, online=True)
+    return await _installed(shop, root, apt)

@@ -1,0 +1,87 @@
+"""Reads an installer's last words: what kind of failure, and of which package."""
+
+import re
+from collections.abc import Sequence
+
+from sealrun_builder.recipe import BuildFailed, FailureKind, Source
+
+_NAME = r"(?P<package>[A-Za-z0-9][\w.-]*[A-Za-z0-9]|[A-Za-z0-9])"
+_NPM_NAME = r"(?P<package>(?:@[\w.-]+(?:/|%2[fF]))?[\w.-]+)"
+_DEBIAN_NAME = r"(?P<package>[a-z0-9][a-z0-9+.-]+)"
+_RATE_LIMITED = r"\b429 +Too Many Requests|\bE429\b|HTTP Error 429"
+
+# The first that matches holds.
+_RULES: dict[Source, Sequence[tuple[FailureKind, str]]] = {
+    Source.PIP: (
+        (FailureKind.OTHER, rf"Failed to (?:download and )?build `{_NAME}"),
+        (FailureKind.TIMED_OUT, r"operation timed out|network timeout"),
+        (FailureKind.OTHER, r"could not be queried due to|returned a 403"),
+        (FailureKind.NO_SUCH_PACKAGE, rf"{_NAME}(?:\[\S*\])? was not found in the package registry"),
+        (FailureKind.NO_MATCHING_VERSION, rf"there (?:is no version|are no versions) of {_NAME}"),
+        (FailureKind.NO_MATCHING_VERSION, rf"{_NAME}\S* (?:has|have) no (?:usable )?wheels"),
+        (FailureKind.NO_MATCHING_VERSION, rf"does not satisfy Python\S* and (?:all versions of )?{_NAME}"),
+        (
+            FailureKind.NO_MATCHING_VERSION,
+            rf"only {_NAME}\S* is available and (?:you require|\S+ depends on) (?P=package)[^ ]*, we",
+        ),
+        (FailureKind.CONFLICT, rf"depends? on {_NAME}.* (?:depends? on|you require) (?P=package)[<>=!~]"),
+        (FailureKind.CONFLICT, rf"you require {_NAME}\S* and (?P=package)[<>=!~]"),
+        (FailureKind.CONFLICT, r"No solution found"),
+    ),
+    Source.NPM: (
+        (FailureKind.NO_SUCH_PACKAGE, rf"404 +(?:The requested resource )?'{_NPM_NAME}@"),
+        (FailureKind.NO_MATCHING_VERSION, rf"No matching version found for {_NPM_NAME}@"),
+        (
+            FailureKind.NO_MATCHING_VERSION,
+            rf"(?:No versions available for|Unsupported platform for) {_NPM_NAME}",
+        ),
+        (FailureKind.CONFLICT, rf"code ERESOLVE.*?Found: {_NPM_NAME}@"),
+        (FailureKind.CONFLICT, r"code ERESOLVE"),
+        (FailureKind.OTHER, rf"(?:error|ERR!) path \S*node_modules/{_NPM_NAME} "),
+        (FailureKind.TIMED_OUT, r"code (?:ETIMEDOUT|ERR_SOCKET_TIMEOUT|EIDLETIMEOUT)|network timeout"),
+    ),
+    Source.APT: (
+        (FailureKind.NO_SUCH_PACKAGE, rf"Unable to locate package {_DEBIAN_NAME}"),
+        (FailureKind.NO_MATCHING_VERSION, rf"Version '[^']*' for '{_DEBIAN_NAME}\S*' was not found"),
+        (FailureKind.NO_SUCH_PACKAGE, rf"Package '{_DEBIAN_NAME}\S*' has no installation candidate"),
+        (FailureKind.CONFLICT, rf"have unmet dependencies: {_DEBIAN_NAME}"),
+        (FailureKind.CONFLICT, r"Packages need to be removed but remove is disabled"),
+        (FailureKind.OTHER, rf"dpkg: error processing package {_DEBIAN_NAME}"),
+        (FailureKind.TIMED_OUT, r"Connection timed out"),
+    ),
+    Source.MANAGED_CLI: ((FailureKind.TIMED_OUT, r"timed out"),),
+}
+_HEADLINES = {
+    FailureKind.NO_SUCH_PACKAGE: "The registry has no package {}.",
+    FailureKind.NO_MATCHING_VERSION: "No version of {} matches.",
+    FailureKind.CONFLICT: "The requirements on {} conflict.",
+    FailureKind.RATE_LIMITED: "The registry is limiting requests for {}.",
+    FailureKind.TIMED_OUT: "The download of {} timed out.",
+    FailureKind.OTHER: "Installing {} failed.",
+}
+_NOISE = re.compile(
+    r"^npm (?:error|ERR!) ?|A complete log of this run.*|^npm warn.*|[\u00d7\u2500-\u257f\u25b6]+", re.M
+)
+_QUOTED = 500
+
+
+def explain(source: Source, ending: str, package: str = "") -> BuildFailed:
+    text = " ".join(ending[-16_000:].split())
+    rules = [(FailureKind.RATE_LIMITED, _RATE_LIMITED), *_RULES[source]]
+    kind = FailureKind.OTHER
+    for candidate, pattern in rules:
+        if found := re.search(pattern, text):
+            kind, package = candidate, found.groupdict().get("package") or package
+            break
+    if not package and (
+        url := re.search(rf"(?:Failed to fetch:? `?|GET )https?://\S*?/{_NPM_NAME}/?[` ]", text)
+    ):
+        package = url["package"] if source is not Source.APT else ""
+    package = re.sub("%2f", "/", package, flags=re.I)
+    headline = _HEADLINES[kind].format(package or "the packages")
+    if kind is FailureKind.NO_SUCH_PACKAGE:
+        return BuildFailed(headline, kind, package)
+    quoted = " ".join(_NOISE.sub("", ending).split())
+    cause = re.search(r"Can't reach \S+: .*|Installers may .*", ending) if kind is FailureKind.OTHER else None
+    quoted = cause[0] if cause else quoted if len(quoted) <= _QUOTED else "..." + quoted[-_QUOTED:]
+    return BuildFailed(f"{headline} {quoted}", kind, package)

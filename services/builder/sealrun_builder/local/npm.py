@@ -1,0 +1,59 @@
+"""npm packages. Node can't resolve across folders, so one layer holds all of an image's."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from sealrun_builder.local.workshop import CERTIFICATES, TOOLS, Workshop
+from sealrun_builder.recipe import BuildFailed, Package, Source
+from sealrun_builder.requirements import split_npm
+from sealrun_common.images.layout import ImageLayout, Mount
+from sealrun_common.jail.interpreters import find_node
+from sealrun_common.jail.spec import File
+
+_HEADERS = f"{TOOLS}/node"
+
+
+class _Locked(msgspec.Struct):
+    version: str = ""
+
+
+class _Lock(msgspec.Struct):
+    packages: dict[str, _Locked] = {}
+
+
+async def install(
+    shop: Workshop, image: ImageLayout, requirements: Sequence[str], home: Mount
+) -> list[Package]:
+    """Add to what `home` holds. Each is saved at its exact version, so a later addition can't move it."""
+    registries, node = shop.host.registries, find_node()
+    if node is None or registries.npm is None:
+        raise BuildFailed("npm packages need Node.js 20 or later, with npm, on the builder's PATH.")
+    options = {
+        "registry": registries.npm.url,
+        **{f"{scope}:registry": registry.url for scope, registry in registries.npm_scopes.items()},
+        "cafile": CERTIFICATES,
+        "cache": "/tmp/npm",
+        "fetch-retry-mintimeout": "500",
+        "fetch-retry-maxtimeout": "5000",
+        **dict.fromkeys(("save-exact", "omit-lockfile-registry-resolved", "foreground-scripts"), "true"),
+        **dict.fromkeys(("audit", "fund", "update-notifier", "progress"), "false"),
+    }
+    config = File(f"{TOOLS}/npmrc", "".join(f"{name}={value}\n" for name, value in options.items()).encode())
+    room = (await shop.room(image, home)).adding(config, npm_config_userconfig=config.target)
+    if (headers := node.parent.parent / "include/node").is_dir():  # Spares native modules a download.
+        room = room.adding(Mount(headers, f"{_HEADERS}/include/node"), npm_config_nodedir=_HEADERS)
+    # A bare name means the newest that runs on this Node, or what the image already has.
+    wanted = [f"{name}@{versions}" if versions else name for name, versions in map(split_npm, requirements)]
+    await shop.run(
+        room, "npm", "install", f"--prefix={home.target}", "--", *wanted, cwd=home.target, online=True
+    )
+    # Read in the jail, where a link that an install script left leads nowhere.
+    text = await shop.run(room, "cat", f"{home.target}/node_modules/.package-lock.json", capture=True)
+    installed = msgspec.json.decode(text.replace("\\u0000", ""), type=_Lock).packages
+    return sorted(
+        {
+            Package(Source.NPM, path.rpartition("node_modules/")[2], each.version)
+            for path, each in installed.items()
+        }
+    )

@@ -1,0 +1,1 @@
+"""Programs that run inside a build's jail, with only the standard library."""

@@ -1,0 +1,70 @@
+"""What the host offers its builds. Finding it out takes a second, so it waits for the first of them."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urljoin, urlsplit
+
+from sealrun_builder.local.routes import Routes
+from sealrun_builder.settings import BuilderSettings
+from sealrun_common.certificates import Authority, certificates_in, client_context
+from sealrun_common.errors import StartupError
+from sealrun_common.hosts import HostPattern, parse_host_pattern
+from sealrun_common.registries import Registries, find_registries
+
+_SAMPLED_PAGES = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    registries: Registries
+    routes: Routes
+    authority: Authority
+    certificates: bytes  # All that an installer should trust.
+    pip_folders: tuple[Path, ...]  # Indexes and wheels on the host's own disk.
+
+
+def check_settings(settings: BuilderSettings) -> None:
+    _allow_hosts(settings)
+    for name in ("registry_ca_bundle", "npm_config", "apt_keyring"):
+        if (path := getattr(settings, name)) and not path.is_file():
+            raise StartupError(f"SEALRUN_{name.upper()} names {path}, which isn't a file.")
+
+
+def _allow_hosts(settings: BuilderSettings) -> list[HostPattern]:
+    try:
+        return list(map(parse_host_pattern, re.findall(r"[^\s,]+", settings.build_allow_hosts)))
+    except ValueError as error:
+        raise StartupError(f"SEALRUN_BUILD_ALLOW_HOSTS: {error}.") from None
+
+
+def _linked_folders(index: Path) -> set[Path]:
+    """An index in a folder usually keeps its files in another beside it."""
+    found = set()
+    for page in sorted(index.glob("*/index.html"))[:_SAMPLED_PAGES]:
+        for link in re.findall(r'href="([^"]+)"', page.read_text(errors="replace")):
+            url = urlsplit(urljoin(page.as_uri(), link))
+            if url.scheme == "file" and (file := Path(unquote(url.path))).is_file():
+                beside = [folder for folder in file.parents if folder.parent == index.parent]
+                found.add(beside[0] if beside else file.parent)
+    return found
+
+
+def survey(settings: BuilderSettings) -> Surroundings:
+    """This blocks."""
+    registries, authority = find_registries(settings), Authority()
+    trusted = certificates_in(registries.ca_files)
+    indexes = [each.folder for each in (registries.pip_index, *registries.pip_extra_indexes) if each.folder]
+    folders = {*indexes, *(each.folder for each in registries.pip_find_links if each.folder)}
+    folders |= {folder for index in indexes for folder in _linked_folders(index)}
+    routes = Routes(
+        registries,
+        registries.remote,
+        _allow_hosts(settings),
+        settings.build_public_network,
+        client_context(trusted),
+    )
+    certificates = "\n".join((*trusted, authority.certificate)).encode()
+    return Surroundings(
+        registries, routes, authority, certificates, tuple(sorted(filter(Path.exists, folders)))
+    )

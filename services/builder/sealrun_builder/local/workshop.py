@@ -1,0 +1,252 @@
+"""One build's folder, and the jails in which its installers run."""
+
+import asyncio
+import collections
+import contextlib
+import os
+import resource
+import shutil
+import socket
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from subprocess import PIPE
+
+from sealrun_builder.local import scripts
+from sealrun_builder.local.proxy import Proxy
+from sealrun_builder.local.surroundings import Surroundings
+from sealrun_builder.log import printable
+from sealrun_builder.recipe import BuildFailed
+from sealrun_builder.settings import BuilderSettings
+from sealrun_common.images.layout import ImageLayout, Mount
+from sealrun_common.jail.cgroups import Cgroup
+from sealrun_common.jail.image import view_image
+from sealrun_common.jail.seccomp import Seccomp
+from sealrun_common.jail.spawn import running
+from sealrun_common.jail.spec import STEP_UID, Entry, File, JailSpec, Tmpfs
+from sealrun_common.jail.user import host_user
+from sealrun_common.registries import Registry
+from sealrun_common.settings import MIB
+from sealrun_common.tasks import in_background
+
+TOOLS = "/run/build"  # In the jail, like the next two.
+SCRIPTS = f"{TOOLS}/scripts"
+CERTIFICATES = f"{TOOLS}/certificates.pem"
+_PROXY_PORT = 3128
+_PROXY_URL = f"http://127.0.0.1:{_PROXY_PORT}"
+_ONLINE = {
+    **dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), _PROXY_URL),
+    **dict.fromkeys(
+        ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"), CERTIFICATES
+    ),
+}
+_MAX_ANSWER = 32 * MIB
+_MAX_LINE = 4000
+_ENDING_LINES = 200
+_DISK_SECONDS = 2
+
+
+class InstallerFailed(Exception):
+    def __init__(self, ending: str) -> None:
+        super().__init__(ending)
+        self.ending = ending  # The last of what it printed.
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """What a jail holds besides the build's tools and its /tmp."""
+
+    entries: tuple[Entry, ...]
+    environment: Mapping[str, str]
+    python: str
+    as_root: bool = False  # Only in name: on the host it is the same unprivileged user.
+    sources: Sequence[Registry] = field(default=())  # What it may reach besides the usual registries.
+
+    def adding(self, *entries: Entry, **environment: str) -> "Room":
+        return replace(
+            self, entries=(*self.entries, *entries), environment={**self.environment, **environment}
+        )
+
+
+async def _take_listener(channel: socket.socket) -> socket.socket | None:
+    channel.setblocking(False)
+    readable, loop = asyncio.Event(), asyncio.get_running_loop()
+    loop.add_reader(channel.fileno(), readable.set)
+    try:
+        await readable.wait()
+    finally:
+        loop.remove_reader(channel.fileno())
+    fds = socket.recv_fds(channel, 1, 1)[1]
+    if not fds:
+        return None
+    os.set_inheritable(fds[0], False)
+    return socket.socket(fileno=fds[0])
+
+
+class Workshop:
+    def __init__(
+        self,
+        settings: BuilderSettings,
+        host: Surroundings,
+        folder: Path,
+        cgroup: Cgroup,
+        log: Callable[[str], None],
+    ) -> None:
+        self.settings, self.host, self.folder, self.log = settings, host, folder, log
+        self._cgroup = cgroup
+        self.user = host_user(settings)
+        self._tmp = self.user.make_folder(folder / "tmp")
+        self._free_at_start = shutil.disk_usage(folder).free
+
+    def new_tree(self, name: str) -> Path:
+        return self.user.make_folder(self.folder / name)
+
+    async def hand_over(self, tree: Path) -> None:
+        """Let installers change a tree that the builder unpacked."""
+
+        def give() -> None:
+            for parent, folders, files in os.walk(tree):
+                for name in (*folders, *files):
+                    self.user.give(Path(parent, name))
+
+        await asyncio.to_thread(give)
+
+    async def room(self, image: ImageLayout, *mounts: Mount) -> Room:
+        """An image as its steps will see it."""
+        layout = replace(image, mounts=(*image.mounts, *mounts))
+        view = await asyncio.to_thread(view_image, layout, [self.settings.data_dir])
+        return Room(view.entries, view.environment, view.python)
+
+    def _spec(self, room: Room, command: Sequence[str], cwd: str) -> JailSpec:
+        tools: list[Entry] = [
+            Mount(self._tmp, "/tmp", writable=True),
+            Tmpfs("/run", 64 * MIB),
+            Mount(Path(scripts.__file__).parent, SCRIPTS),
+            File(CERTIFICATES, self.host.certificates),
+        ]
+        root = [entry for entry in room.entries if entry.target == "/"]
+        rlimits = {resource.RLIMIT_FSIZE: self.settings.build_disk_bytes}
+        if not self._cgroup.controls("pids"):
+            rlimits[resource.RLIMIT_NPROC] = self.settings.build_processes
+        return JailSpec(
+            tuple(command),
+            (*root, *tools, *(entry for entry in room.entries if entry.target != "/")),
+            {"HOME": "/tmp", **room.environment},
+            cwd=cwd,
+            uid=0 if room.as_root else STEP_UID,
+            capabilities=("CAP_DAC_OVERRIDE", "CAP_FOWNER") if room.as_root else (),
+            seccomp=Seccomp.INSTALLER,
+            shared_memory_bytes=64 * MIB,
+            rlimits=rlimits,
+        )
+
+    async def run(
+        self, room: Room, *command: str, cwd: str = "/tmp", online: bool = False, capture: bool = False
+    ) -> str:
+        """Log what a command prints, or with `capture` return its stdout. Raises InstallerFailed."""
+        ending: collections.deque[str] = collections.deque(maxlen=_ENDING_LINES)
+
+        def log(line: str) -> None:
+            ending.append(printable(line))
+            self.log(line)
+
+        async with contextlib.AsyncExitStack() as stack:
+            fds = []
+            if online:
+                fds.append(await stack.enter_async_context(self._proxy(room, log)))
+                command = (
+                    room.python,
+                    "-I",
+                    "-S",
+                    f"{SCRIPTS}/online.py",
+                    str(fds[0]),
+                    str(_PROXY_PORT),
+                    *command,
+                )
+                room = room.adding(**_ONLINE)
+            spec = self._spec(room, command, cwd)
+            process = await stack.enter_async_context(
+                running(spec, self.settings, stderr=PIPE, pass_fds=fds, cgroup=self._cgroup)
+            )
+            assert process.stdout and process.stderr
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    watchdog = tasks.create_task(self._watch_disk())
+                    errors = tasks.create_task(_read_lines(process.stderr, log))
+                    answer = await (
+                        _read_all(process.stdout) if capture else _read_lines(process.stdout, log)
+                    )
+                    await errors
+                    status = await process.wait()
+                    watchdog.cancel()
+            except ExceptionGroup as group:
+                raise group.exceptions[0] from None
+        if status and self._cgroup.out_of_memory():
+            raise BuildFailed(
+                f"The build needed more than {self.settings.build_memory_bytes // MIB} MiB of memory."
+            )
+        if status:
+            raise InstallerFailed("\n".join(ending) or f"It ended with status {status}.")
+        return answer
+
+    @contextlib.asynccontextmanager
+    async def _proxy(self, room: Room, log: Callable[[str], None]) -> AsyncIterator[int]:
+        """The descriptor over which the jail sends the listener that the proxy then serves."""
+        ours, theirs = socket.socketpair()
+
+        async def serve() -> None:
+            if listener := await _take_listener(ours):
+                with listener:
+                    await Proxy(self.host.routes.including(room.sources), self.host.authority, log).serve(
+                        listener
+                    )
+
+        with ours, theirs:
+            async with in_background(serve()):
+                yield theirs.fileno()
+
+    def check_size(self, size: int) -> None:
+        if size > self.settings.build_disk_bytes:
+            raise BuildFailed(
+                f"The build needed more than {self.settings.build_disk_bytes // MIB} MiB of disk."
+            )
+
+    async def _watch_disk(self) -> None:
+        while True:
+            await asyncio.sleep(_DISK_SECONDS)
+            # Walking the folder is slow, so that waits until the disk has lost a good part of the limit.
+            if self._free_at_start - shutil.disk_usage(self.folder).free > self.settings.build_disk_bytes / 4:
+                self.check_size(await asyncio.to_thread(_disk_used, self.folder))
+
+
+def _disk_used(folder: Path) -> int:
+    size, folders = 0, [str(folder)]
+    while folders:
+        with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                size += entry.stat(follow_symlinks=False).st_blocks * 512
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+    return size
+
+
+async def _read_lines(stream: asyncio.StreamReader, log: Callable[[str], None]) -> str:
+    rest = b""
+    while chunk := await stream.read(16 * 1024):
+        *lines, rest = (rest + chunk).split(b"\n")
+        rest = rest[:_MAX_LINE]
+        for line in lines:
+            log(line[:_MAX_LINE].decode(errors="replace"))
+        await asyncio.sleep(0)  # A script that prints without end must not hold the event loop.
+    if rest:
+        log(rest.decode(errors="replace"))
+    return ""
+
+
+async def _read_all(stream: asyncio.StreamReader) -> str:
+    answer = bytearray()
+    while chunk := await stream.read(MIB):
+        answer += chunk
+        if len(answer) > _MAX_ANSWER:
+            raise BuildFailed("The list of installed packages is too long.")
+    return answer.decode(errors="replace")

@@ -1,0 +1,103 @@
+"""What to install, and what came of it. Nothing here says how an image is made.
+
+These are stored as JSON: add fields only with defaults, and raise `FORMAT` when an equal recipe would
+give a different image.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from enum import StrEnum
+
+import msgspec
+from msgspec import Struct
+
+from sealrun.builder.v1.builder_pb2 import Image
+from sealrun_builder.catalog import ManagedCli
+from sealrun_builder.spec import Spec
+from sealrun_common.images.layout import DEFAULT_IMAGE_ID
+
+FORMAT = 1
+_SUMMARY_LENGTH = 200
+
+
+class Recipe(Struct, frozen=True, omit_defaults=True):
+    pip: tuple[str, ...] = ()
+    npm: tuple[str, ...] = ()
+    system_packages: tuple[str, ...] = ()
+    clis: tuple[ManagedCli, ...] = ()
+    aliases: tuple[tuple[str, str], ...] = ()  # Commands that Debian has renamed: the usual name, and its.
+    is_base: bool = False  # Its versions give way to those of any image on top.
+
+    @classmethod
+    def of(cls, spec: Spec, catalog: Mapping[str, ManagedCli]) -> "Recipe":
+        return cls(spec.pip, spec.npm, spec.system_packages, tuple(catalog[n] for n in spec.managed_clis))
+
+    def __bool__(self) -> bool:
+        return bool(self.pip or self.npm or self.system_packages or self.clis)
+
+    @property
+    def summary(self) -> str:
+        if self.is_base:
+            return "the Function base"
+        text = ", ".join((*self.pip, *self.npm, *self.system_packages, *(cli.name for cli in self.clis)))
+        return text[: _SUMMARY_LENGTH - 3] + "..." if len(text) > _SUMMARY_LENGTH else text or "nothing"
+
+
+class Source(StrEnum):
+    PIP = "pip"
+    NPM = "npm"
+    APT = "apt"
+    MANAGED_CLI = "managed_cli"
+
+
+class Package(Struct, frozen=True, order=True):
+    source: Source
+    name: str
+    version: str
+    modules: tuple[str, ...] = ()  # The top-level modules of a Python package.
+
+
+class Product(Struct, frozen=True):
+    """A ready image, and what those that add to it must know. With no fields, the default image."""
+
+    packed_image: bytes = Image(id=DEFAULT_IMAGE_ID).SerializeToString()
+    packages: tuple[Package, ...] = ()  # The lock.
+    pip_requirements: tuple[str, ...] = ()  # What users asked for, which images on top go on honouring.
+    modules: frozenset[str] = frozenset()  # Python modules whose versions are known to fit together.
+    npm_names: frozenset[str] = frozenset()  # Asked for by name, unlike what they brought along.
+
+    @property
+    def image(self) -> Image:
+        return Image.FromString(self.packed_image)
+
+    def versions(self, source: Source) -> dict[str, str]:
+        return {each.name: each.version for each in self.packages if each.source is source}
+
+
+class FailureKind(StrEnum):
+    NO_SUCH_PACKAGE = "no_such_package"
+    NO_MATCHING_VERSION = "no_matching_version"
+    CONFLICT = "conflict"
+    RATE_LIMITED = "rate_limited"
+    TIMED_OUT = "timed_out"
+    OTHER = "other"
+
+
+class Failure(Struct, frozen=True):
+    kind: FailureKind
+    message: str
+    package: str = ""
+
+
+class BuildFailed(Exception):
+    def __init__(self, message: str, kind: FailureKind = FailureKind.OTHER, package: str = "") -> None:
+        super().__init__(message)
+        self.failure = Failure(kind, message.replace("\0", "")[:1000], package.replace("\0", "")[:256])
+
+
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256(msgspec.json.encode([FORMAT, *parts], order="deterministic")).hexdigest()
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.encode(value, order="deterministic").decode()

@@ -1,0 +1,129 @@
+"""Finds a step's image. Each stage adds to the one before, and is skipped if it has nothing to add:
+
+the base or the default image -> the sandbox -> the step's dependencies -> what its code imports.
+
+So steps that declare the same dependencies share them, whatever each imports.
+"""
+
+import contextlib
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
+
+from sealrun_builder.base import BaseManifest
+from sealrun_builder.builds import Build, Builds, State
+from sealrun_builder.detection import detect_packages
+from sealrun_builder.recipe import Product, Recipe
+from sealrun_builder.requirements import npm_name
+from sealrun_builder.sandboxes import Sandbox, Sandboxes
+from sealrun_builder.settings import BuilderSettings
+from sealrun_builder.spec import Ecosystem, Spec, parse_spec
+from sealrun_common.errors import FailedPrecondition, invalid_field
+
+_MAX_IMPORTS = 1000
+_LANGUAGES = {Ecosystem.PIP: "Python", Ecosystem.NPM: "JavaScript"}
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    ecosystem: Ecosystem | None  # None for Bash, which takes either.
+    sandbox: str
+    dependencies: Sequence[str]
+    imports: Sequence[str]
+    wait: bool
+
+
+def not_ready(subject: str, reason: str, build: Build) -> FailedPrecondition:
+    details = {"state": build.state.name, "build_id": build.id}
+    if build.failure is None:
+        return FailedPrecondition(reason, f"{subject} is {build.state.title()}, not Ready.", metadata=details)
+    details |= {"kind": build.failure.kind.name, "package": build.failure.package}
+    message = f"{subject} is Failed. {build.failure.message} The build {build.id} has the log."
+    return FailedPrecondition("BUILD_FAILED", message, metadata=details)
+
+
+class Resolver:
+    def __init__(
+        self, settings: BuilderSettings, builds: Builds, sandboxes: Sandboxes, base: BaseManifest
+    ) -> None:
+        self._settings, self._builds, self._sandboxes, self._base = settings, builds, sandboxes, base
+
+    async def resolve(self, tenant: str, needs: Needs) -> AsyncGenerator[str | Product, None]:
+        """Progress, in whole lines, and last the product."""
+        if len(needs.imports) > _MAX_IMPORTS:
+            raise invalid_field("imports", f"at most {_MAX_IMPORTS} are allowed")
+        sandbox = await self._sandbox(tenant, needs)
+        ecosystem = needs.ecosystem or (sandbox.ecosystem if sandbox else Ecosystem.PIP)
+        spec = parse_spec(self._settings, ecosystem, needs.dependencies)
+
+        while sandbox and sandbox.product is None:
+            if sandbox.state is State.FAILED or not needs.wait:
+                raise not_ready(f"The sandbox {sandbox.name!r}", "SANDBOX_NOT_READY", sandbox.build)
+            async for event in self._follow(tenant, sandbox.build):
+                if isinstance(event, str):
+                    yield event
+            sandbox = await self._sandbox(tenant, needs)  # It may have been changed or deleted meanwhile.
+        product = sandbox.product if sandbox and sandbox.spec else None
+        product = product or await self._sandboxes.ground(tenant)
+
+        for stage in (self._for_dependencies, self._for_imports):
+            build, optional = await stage(tenant, needs, spec, product)
+            if build is None:
+                continue
+            async for event in self._follow(tenant, build):
+                if isinstance(event, str):
+                    yield event
+                elif event.product:
+                    product = event.product
+                elif not optional:
+                    raise not_ready(f"The image with {event.summary}", "BUILD_FAILED", event)
+        yield product
+
+    async def _sandbox(self, tenant: str, needs: Needs) -> Sandbox | None:
+        if not needs.sandbox:
+            return None
+        sandbox = await self._sandboxes.get(tenant, needs.sandbox)
+        if needs.ecosystem and needs.ecosystem is not sandbox.ecosystem:
+            message = (
+                f"The sandbox {sandbox.name!r} is for {_LANGUAGES[sandbox.ecosystem]} and Bash steps,"
+                f" not {_LANGUAGES[needs.ecosystem]}."
+            )
+            raise FailedPrecondition("SANDBOX_LANGUAGE_MISMATCH", message)
+        return sandbox
+
+    async def _for_dependencies(
+        self, tenant: str, needs: Needs, spec: Spec, parent: Product
+    ) -> tuple[Build | None, bool]:
+        return await self._builds.ensure(tenant, Recipe(spec.pip, spec.npm), parent) if spec else None, False
+
+    async def _for_imports(
+        self, tenant: str, needs: Needs, spec: Spec, parent: Product
+    ) -> tuple[Build | None, bool]:
+        """The build, if any, and whether the step can do without it."""
+        if needs.ecosystem is Ecosystem.NPM:
+            found = detect_packages(
+                needs.imports, set(map(npm_name, spec.npm)), parent.npm_names, self._settings
+            )
+            return await self._builds.ensure(tenant, Recipe(npm=found), parent) if found else None, False
+        if needs.ecosystem is None or not self._settings.base_on_first_use:
+            return None, False
+        imported, companions = self._base.modules_for(needs.imports)
+        missing = (imported | companions) - parent.modules
+        if not missing:
+            return None, False
+        build = await self._builds.find_shared(tenant, parent, missing)
+        recipe = Recipe(pip=self._base.requirements_for(missing))
+        return build or await self._builds.ensure(
+            tenant, recipe, parent, shared=True
+        ), imported <= parent.modules
+
+    async def _follow(self, tenant: str, build: Build) -> AsyncGenerator[str | Build, None]:
+        """Progress, and last the build once it is Ready or Failed."""
+        if build.state in (State.READY, State.FAILED):
+            yield build
+            return
+        async with contextlib.aclosing(self._builds.watch(tenant, build.id)) as events:
+            async for event in events:
+                if isinstance(event, Build) and event.state in (State.QUEUED, State.BUILDING):
+                    yield f"{event.state.title()}: {event.summary}\n"
+                else:
+                    yield event

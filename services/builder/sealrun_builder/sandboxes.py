@@ -1,0 +1,194 @@
+"""Saved sandboxes, and the Function base, which is kept as a sandbox with no name."""
+
+import contextlib
+import secrets
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+from asyncpg import Record
+
+from sealrun_builder.base import BaseManifest
+from sealrun_builder.builds import Build, Builds, State, lock_tenant
+from sealrun_builder.catalog import ManagedCli
+from sealrun_builder.recipe import Product, Recipe, to_json
+from sealrun_builder.settings import BuilderSettings
+from sealrun_builder.spec import Ecosystem, Spec, is_name
+from sealrun_common.database import Connection, Database
+from sealrun_common.errors import Aborted, AlreadyExists, FailedPrecondition, NotFound, ResourceExhausted
+
+_BASE = ""
+# Steps may still be running in what a sandbox lets go of, so its time as unused starts now.
+_LET_GO = (
+    "UPDATE builds SET use_time = now() FROM sandboxes"
+    " WHERE sandboxes.tenant = $1 AND name = $2 AND id IN (build_id, previous_id)"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Sandbox:
+    name: str
+    ecosystem: Ecosystem
+    spec: Spec
+    etag: str
+    build: Build  # Its newest.
+    ready: Build | None  # The one that its steps run in.
+    create_time: datetime
+    update_time: datetime
+
+    @property
+    def state(self) -> State:
+        return (self.ready or self.build).state
+
+    @property
+    def product(self) -> Product | None:
+        return self.ready.product if self.ready else None
+
+
+def _not_found(name: str) -> NotFound:
+    return NotFound("SANDBOX_NOT_FOUND", f"There is no sandbox named {name[:63]!r}.")
+
+
+def _changed() -> Aborted:
+    return Aborted("SANDBOX_CHANGED", "The sandbox has changed since it was read. Get it and try again.")
+
+
+class Sandboxes:
+    def __init__(
+        self,
+        database: Database,
+        builds: Builds,
+        settings: BuilderSettings,
+        catalog: Mapping[str, ManagedCli],
+        base: BaseManifest,
+    ) -> None:
+        self._database, self._builds, self._settings = database, builds, settings
+        self._catalog, self._base = catalog, base
+
+    async def _load(self, rows: Sequence[Record]) -> list[Sandbox]:
+        ids = [row[column] for row in rows for column in ("build_id", "previous_id") if row[column]]
+        builds = await self._builds.get_many(ids) if ids else {}
+
+        def load(row: Record) -> Sandbox:
+            build = builds[row["build_id"]]
+            return Sandbox(
+                *(row["name"], Ecosystem(row["ecosystem"]), msgspec.json.decode(row["spec"], type=Spec)),
+                *(row["etag"], build, build if build.product else builds.get(row["previous_id"])),
+                *(row["create_time"], row["update_time"]),
+            )
+
+        return [load(row) for row in rows if row["build_id"] in builds]
+
+    async def _find(self, tenant: str, name: str) -> Sandbox | None:
+        rows = await self._database.fetch(
+            "SELECT * FROM sandboxes WHERE tenant = $1 AND name = $2", tenant, name
+        )
+        return next(iter(await self._load(rows)), None)
+
+    async def get(self, tenant: str, name: str) -> Sandbox:
+        sandbox = await self._find(tenant, name) if is_name(name) else None
+        if sandbox is None:
+            raise _not_found(name)
+        return sandbox
+
+    async def base(self, tenant: str) -> Sandbox | None:
+        return await self._find(tenant, _BASE)
+
+    async def ground(self, tenant: str) -> Product:
+        """What sandboxes and dependencies add to: the base once it is built, else the default image."""
+        base = await self.base(tenant)
+        return (base and base.product) or Product()
+
+    async def page(self, tenant: str, after: str, ecosystem: Ecosystem | None, size: int) -> list[Sandbox]:
+        rows = await self._database.fetch(
+            "SELECT * FROM sandboxes WHERE tenant = $1 AND name > $2 AND ecosystem = coalesce($3, ecosystem)"
+            " ORDER BY name LIMIT $4",
+            *(tenant, after, ecosystem, size),
+        )
+        return await self._load(rows)
+
+    @contextlib.asynccontextmanager
+    async def _with_build(
+        self, tenant: str, recipe: Recipe, *, afresh: bool = False
+    ) -> AsyncIterator[tuple[Connection, str]]:
+        """A transaction, and a build that is queued only if it commits. A Failed one is tried again."""
+        parent = Product() if recipe.is_base else await self.ground(tenant)
+        key = await self._builds.key(recipe, parent)
+        async with self._database.transaction() as connection:
+            await lock_tenant(connection, tenant)
+            build_id = await self._builds.add(connection, tenant, key, recipe, parent, afresh=afresh)
+            yield connection, build_id
+        await self._builds.retry(tenant, build_id)
+
+    def _recipe(self, spec: Spec) -> Recipe:
+        if gone := [name for name in spec.managed_clis if name not in self._catalog]:
+            message = f"The catalog no longer has {gone[0]}. Update the sandbox's managed CLIs."
+            raise FailedPrecondition("MANAGED_CLI_REMOVED", message)
+        return Recipe.of(spec, self._catalog)
+
+    async def create(self, tenant: str, name: str, ecosystem: Ecosystem, spec: Spec) -> Sandbox:
+        async with self._with_build(tenant, self._recipe(spec)) as (connection, build_id):
+            if not await connection.fetchval(
+                "INSERT INTO sandboxes VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING RETURNING true",
+                *(tenant, name, ecosystem, to_json(spec), secrets.token_hex(8), build_id),
+            ):
+                raise AlreadyExists("SANDBOX_EXISTS", f"There is already a sandbox named {name!r}.")
+            limit = self._settings.max_sandboxes
+            count = "SELECT count(*) FROM sandboxes WHERE tenant = $1 AND name <> ''"
+            if await connection.fetchval(count, tenant) > limit:
+                raise ResourceExhausted("TOO_MANY_SANDBOXES", f"A tenant may have {limit} sandboxes.")
+        return await self.get(tenant, name)
+
+    async def update(self, tenant: str, old: Sandbox, etag: str, ecosystem: Ecosystem, spec: Spec) -> Sandbox:
+        if etag not in ("", old.etag):
+            raise _changed()
+        if (ecosystem, spec) == (old.ecosystem, old.spec):
+            return old
+        async with self._with_build(tenant, self._recipe(spec)) as (connection, build_id):
+            await connection.execute(_LET_GO, tenant, old.name)
+            if not await connection.fetchval(
+                "UPDATE sandboxes SET ecosystem = $4, spec = $5, etag = $6, build_id = $7,"
+                " previous_id = NULL, update_time = now()"
+                " WHERE tenant = $1 AND name = $2 AND etag = $3 RETURNING true",
+                *(tenant, old.name, old.etag, ecosystem, to_json(spec), secrets.token_hex(8), build_id),
+            ):
+                raise _changed()
+        return await self.get(tenant, old.name)
+
+    async def _replace_build(self, connection: Connection, tenant: str, name: str, build_id: str) -> None:
+        await connection.execute(_LET_GO, tenant, name)
+        await connection.execute(
+            "UPDATE sandboxes SET build_id = $3, update_time = now(), previous_id = coalesce("
+            "(SELECT id FROM builds WHERE id = build_id AND state = 'ready'), previous_id)"
+            " WHERE tenant = $1 AND name = $2 AND build_id <> $3",
+            *(tenant, name, build_id),
+        )
+
+    async def rebuild(self, tenant: str, name: str) -> Sandbox:
+        old = await self.get(tenant, name)
+        async with self._with_build(tenant, self._recipe(old.spec), afresh=True) as (connection, build_id):
+            query = "SELECT etag FROM sandboxes WHERE tenant = $1 AND name = $2"
+            if await connection.fetchval(query, tenant, name) != old.etag:
+                raise _changed()
+            await self._replace_build(connection, tenant, name, build_id)
+        return await self.get(tenant, name)
+
+    async def build_base(self, tenant: str, afresh: bool) -> Build:
+        async with self._with_build(tenant, self._base.recipe, afresh=afresh) as (connection, build_id):
+            await connection.execute(
+                "INSERT INTO sandboxes VALUES ($1, $2, $3, '{}', '', $4) ON CONFLICT DO NOTHING",
+                *(tenant, _BASE, Ecosystem.PIP, build_id),
+            )
+            await self._replace_build(connection, tenant, _BASE, build_id)
+        return await self._builds.get(tenant, build_id)
+
+    async def delete(self, tenant: str, name: str) -> None:
+        if not is_name(name):
+            raise _not_found(name)
+        async with self._database.transaction() as connection:
+            await lock_tenant(connection, tenant)
+            await connection.execute(_LET_GO, tenant, name)
+            query = "DELETE FROM sandboxes WHERE tenant = $1 AND name = $2 RETURNING true"
+            if not await connection.fetchval(query, tenant, name):
+                raise _not_found(name)

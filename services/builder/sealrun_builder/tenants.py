@@ -1,0 +1,70 @@
+"""What the builder asks of, and tells, the service that keeps tenants."""
+
+import contextlib
+import time
+
+from google.protobuf.empty_pb2 import Empty
+
+from sealrun.secrets.v1 import access_pb2
+from sealrun_builder.settings import BuilderSettings
+from sealrun_common.errors import ServiceError
+from sealrun_common.identity import Call
+from sealrun_common.peers import Peer
+from sealrun_common.tasks import log_failure
+
+_TIMEOUT_SECONDS = 5
+_LIMIT_TTL_SECONDS = 2
+
+
+class Tenants:
+    """With no peer, every tenant has the default limit, none is ever deleted and nothing is audited."""
+
+    def __init__(self, access: Peer | None, settings: BuilderSettings) -> None:
+        self._access, self._default = access, settings.max_concurrent_builds
+        self._limits: dict[str, tuple[float, int]] = {}
+
+    async def build_limit(self, tenant: str) -> int:
+        """How many of its builds may run at once. While the peer is away, its last answer holds."""
+        expiry, limit = self._limits.get(tenant, (0.0, self._default))
+        if self._access and expiry < time.monotonic():
+            request = access_pb2.GetTenantRequest(name=tenant)
+            with contextlib.suppress(ServiceError):
+                found = await self._access.call(
+                    "GetTenant", request, access_pb2.Tenant, tenant=tenant, timeout=_TIMEOUT_SECONDS
+                )
+                limit = 0 if found.deleting else found.settings.max_concurrent_builds or self._default
+            self._limits[tenant] = (time.monotonic() + _LIMIT_TTL_SECONDS, limit)
+        return limit
+
+    async def awaiting_purge(self) -> list[str]:
+        names: list[str] = []
+        request = access_pb2.ListTenantsRequest(deleting=True, page_size=1000)
+        while self._access:
+            page = await self._access.call(
+                "ListTenants", request, access_pb2.ListTenantsResponse, tenant="", timeout=_TIMEOUT_SECONDS
+            )
+            names += [tenant.name for tenant in page.tenants if "builder" in tenant.pending_purges]
+            request.page_token = page.next_page_token
+            if not request.page_token:
+                break
+        return names
+
+    async def confirm_purge(self, tenant: str) -> None:
+        self._limits.pop(tenant, None)
+        if self._access:
+            request = access_pb2.ConfirmTenantPurgeRequest(name=tenant)
+            await self._access.call("ConfirmTenantPurge", request, Empty, tenant="", timeout=_TIMEOUT_SECONDS)
+
+    async def audit(self, call: Call, action: str, subject: str = "") -> None:
+        """The change has been made, so a failure to record it is logged and not raised."""
+        if self._access is None:
+            return
+        request = access_pb2.RecordAuditEventRequest(
+            actor_token_id=call.principal.token_id, action=action, subject=subject
+        )
+        try:
+            await self._access.call(
+                "RecordAuditEvent", request, Empty, tenant=call.tenant, timeout=_TIMEOUT_SECONDS
+            )
+        except ServiceError as error:
+            log_failure(f"Auditing {action} {subject} of {call.tenant} by {call.principal.token_id}", error)

@@ -1,0 +1,157 @@
+"""Takes builds from the queue and runs them."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from sealrun_builder.builds import POLL_SECONDS, Builds, News
+from sealrun_builder.log import BuildLog
+from sealrun_builder.making import Maker, Order
+from sealrun_builder.queue import Claim, LeaseLost, Queue
+from sealrun_builder.recipe import BuildFailed, Failure, FailureKind, Product
+from sealrun_builder.settings import BuilderSettings
+from sealrun_builder.tenants import Tenants
+from sealrun_common.errors import ServiceError, Unavailable
+from sealrun_common.tasks import in_background, log_failure
+
+_FLUSH_SECONDS = 0.3
+_OUTAGE_SECONDS = 120
+_RELEASE_SECONDS = 2
+_log = logging.getLogger(__name__)
+
+
+async def _patiently(write: Callable[[], Awaitable[None]]) -> None:
+    """A database that restarts needn't cost a finished build."""
+    deadline = time.monotonic() + _OUTAGE_SECONDS
+    while True:
+        try:
+            return await write()
+        except Unavailable:
+            if time.monotonic() > deadline:
+                raise
+            await asyncio.sleep(POLL_SECONDS)
+
+
+class _Attempt:
+    """One run of one build."""
+
+    def __init__(self, claim: Claim, queue: Queue, builds: Builds, settings: BuilderSettings) -> None:
+        self._claim, self._queue, self._builds, self._settings = claim, queue, builds, settings
+        self._log = BuildLog(settings.build_log_bytes, self._store_log)
+
+    def log(self, text: str) -> None:
+        self._log.write(text)
+
+    async def hold_layer(self, digest: str) -> None:
+        await _patiently(lambda: self._queue.hold_layer(self._claim, digest))
+
+    async def recall(self, key: str) -> Product | None:
+        build = await self._builds.find(self._claim.tenant, key)
+        return build.product if build else None
+
+    async def remember(self, key: str, summary: str, product: Product) -> None:
+        await _patiently(lambda: self._queue.add_ready(self._claim, key, summary, product))
+
+    async def _store_log(self, position: int, text: str) -> None:
+        await self._queue.append_log(self._claim, position, text)
+        self._builds.progress.tell()
+
+    async def run(self, maker: Maker) -> None:
+        self._builds.progress.tell()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                lease = tasks.create_task(self._keep_lease())
+                async with in_background(self._keep_flushing()):
+                    outcome = await self._make(maker)
+                self._log.close()
+                await _patiently(self._log.flush)
+                lease.cancel()
+            if isinstance(outcome, Failure):
+                await _patiently(lambda: self._queue.fail(self._claim, outcome))
+            else:
+                await _patiently(lambda: self._queue.succeed(self._claim, outcome))
+        except* LeaseLost:
+            _log.info("The build %s was taken over or removed.", self._claim.id)
+        self._builds.progress.tell()
+
+    async def _make(self, maker: Maker) -> Product | Failure:
+        claim, settings, began = self._claim, self._settings, time.monotonic()
+        seconds = settings.base_build_timeout if claim.recipe.is_base else settings.build_timeout
+        if claim.taken_over:
+            self.log("The builder that had this build stopped. Starting it again.")
+        try:
+            async with asyncio.timeout(seconds):
+                product = await maker.make(Order(claim.tenant, claim.recipe, claim.parent, self))
+        except LeaseLost:
+            raise
+        except BuildFailed as error:
+            failure = error.failure
+        except TimeoutError:
+            failure = Failure(FailureKind.TIMED_OUT, f"The build took more than {seconds:g} seconds.")
+        except ServiceError as error:
+            failure = BuildFailed(error.message).failure
+        except Exception as error:
+            log_failure("A build", error)
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            failure = Failure(FailureKind.OTHER, f"The builder failed: {cause}.")
+        else:
+            self.log(f"Ready after {time.monotonic() - began:.1f} s.")
+            return product
+        self.log(f"Failed: {failure.message}")
+        return failure
+
+    async def _keep_lease(self) -> None:
+        while True:
+            await asyncio.sleep(self._settings.build_lease / 4)
+            with contextlib.suppress(ServiceError):  # The build goes on; a later renewal decides.
+                await self._queue.renew(self._claim)
+
+    async def _keep_flushing(self) -> None:
+        while True:
+            await asyncio.sleep(_FLUSH_SECONDS)
+            with contextlib.suppress(ServiceError):
+                await self._log.flush()
+
+
+class Worker:
+    def __init__(
+        self, settings: BuilderSettings, queue: Queue, builds: Builds, tenants: Tenants, maker: Maker
+    ) -> None:
+        self._settings, self._queue, self._builds = settings, queue, builds
+        self._tenants, self._maker = tenants, maker
+        self._running: set[str] = set()
+
+    async def run(self) -> None:
+        """Until cancelled, which puts the running builds back in the queue."""
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                news = self._builds.queued.next
+                try:
+                    while len(self._running) < self._settings.build_workers and (claim := await self._next()):
+                        self._running.add(claim.id)
+                        tasks.create_task(self._build(claim))
+                except Exception as error:
+                    log_failure("Reading the build queue", error)
+                await News.wait(news)
+
+    async def _next(self) -> Claim | None:
+        for tenant in await self._queue.waiting_tenants(self._running):
+            limit = await self._tenants.build_limit(tenant)
+            if claim := await self._queue.claim(tenant, limit, self._running):
+                return claim
+        return None
+
+    async def _build(self, claim: Claim) -> None:
+        try:
+            await _Attempt(claim, self._queue, self._builds, self._settings).run(self._maker)
+        except asyncio.CancelledError:
+            with contextlib.suppress(ServiceError, LeaseLost, TimeoutError):  # Then its lease runs out.
+                await asyncio.wait_for(self._queue.release(claim), _RELEASE_SECONDS)
+            raise
+        except Exception as error:
+            log_failure("Recording a build", error)
+        finally:
+            self._running.discard(claim.id)
+            self._builds.queued.tell()
