@@ -1,12 +1,87 @@
-"""The entry point of the `sealrun` command."""
+"""The entry point of the `sealrun` command. It imports only the command that was asked for."""
 
 import importlib
+import os
+import sys
+from typing import Annotated
 
 import typer
 
+from sealrun.errors import SealrunError
+from sealrun_cli.failure import BadInput, report
+from sealrun_common.errors import StartupError
 
-def main() -> None:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback()(lambda: None)
-    app.command("serve")(importlib.import_module("sealrun_cli.server.command").serve)
-    app()
+# Name: (a function or a `typer.Typer`, as `module:attribute` below this package; its line in the help).
+COMMANDS = {
+    "run": ("commands.run:run", "Run a file as a step."),
+    "check": ("commands.check:check", "Find the faults in a step's code without running it."),
+    "serve": ("server.command:serve", "Run the server, or one of its services."),
+    "doctor": ("commands.doctor:doctor", "Show what isolation this host gives, and how to mend it."),
+    "status": ("commands.status:status", "Show the server, its limits and your token's scopes."),
+    "secrets": ("commands.secrets:app", "Store and seal secrets."),
+    "connections": ("commands.connections:app", "Store sets of credentials for script steps."),
+    "sandboxes": ("commands.sandboxes:app", "Save and build environments with packages."),
+    "builds": ("commands.builds:app", "Follow and retry the builds of images."),
+    "sessions": ("commands.sessions:app", "Share a working folder between steps."),
+    "values": ("commands.values:app", "Upload and download files and large JSON."),
+    "tables": ("commands.tables:app", "Read the tables that steps wrote."),
+    "runs": ("commands.runs:app", "Look up and cancel runs."),
+    "usage": ("commands.runs:usage", "Sum a month's runs."),
+    "tenants": ("commands.tenants:app", "Create and configure tenants."),
+    "tokens": ("commands.tokens:app", "Create and revoke tokens."),
+    "keys": ("commands.keys:app", "Rotate encryption keys."),
+    "audit": ("commands.audit:audit", "List binds of secrets and admin changes."),
+}
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"sealrun {version('sealrun')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Run JavaScript, TypeScript, Python and Bash steps in a sandbox."""
+
+
+def build_app(wanted: str) -> typer.Typer:
+    """The commands other than `wanted` are only names, for the help and for "did you mean"."""
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,  # They would show local variables, and so secrets.
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name, (target, summary) in COMMANDS.items():
+        if name != wanted:
+            app.command(name, help=summary)(lambda: None)
+            continue
+        module, attribute = target.split(":")
+        command = getattr(importlib.import_module(f"sealrun_cli.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, help=summary, no_args_is_help=True)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # What gRPC would log reaches us as an error anyway.
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    wanted = next((word for word in arguments if not word.startswith("-")), "")
+    try:
+        if any(word.encode(errors="replace").decode() != word for word in arguments):
+            raise BadInput("An argument isn't valid UTF-8.")
+        build_app(wanted)(arguments, prog_name="sealrun")
+    except (BadInput, SealrunError, StartupError, OSError) as error:
+        report(error)
+        sys.exit(2 if isinstance(error, BadInput) else 1)

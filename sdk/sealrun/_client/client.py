@@ -32,15 +32,17 @@ class _Sections(Steps[Mode]):
         tenant: str | None = None,
         ca_file: PathLike | None = None,
         data_dir: PathLike | None = None,
+        platform: bool = False,
         call_timeout: float = 60.0,
         retry: RetryPolicy | None = None,
     ) -> None:
         """What is left out comes from `SEALRUN_ADDRESS`, `SEALRUN_TOKEN`, `SEALRUN_TENANT` and
         `SEALRUN_TLS_CA_FILE`, and then from the server that runs on the data folder.
 
+        `platform` acts for no tenant, and takes the folder's `platform-token` if no token is given.
         `call_timeout` is in seconds, for each short call; not for steps, builds or transfers.
         """
-        endpoint = find_endpoint(address, token, tenant, ca_file, data_dir)
+        endpoint = find_endpoint(address, token, tenant, ca_file, data_dir, platform)
         self._attach(self._transport_kind(endpoint, call_timeout, retry or RetryPolicy()))
 
     def _attach(self, transport: Transport) -> None:
@@ -58,6 +60,10 @@ class _Sections(Steps[Mode]):
         self.tokens: Tokens[Mode] = Tokens(transport)
         self.audit: Audit[Mode] = Audit(transport)
         self.keys: Keys[Mode] = Keys(transport)
+
+    @property
+    def address(self) -> str:
+        return str(self._transport.endpoint.address)
 
     def for_tenant(self, tenant: str) -> Self:
         """For a platform token: a client that acts for this tenant. Closing either closes both."""
@@ -94,7 +100,7 @@ class _Sections(Steps[Mode]):
         await self._transport.close()
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({str(self._transport.endpoint.address)!r})"
+        return f"{type(self).__name__}({self.address!r})"
 
 
 class Client(_Sections[Sync]):

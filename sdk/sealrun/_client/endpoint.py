@@ -89,8 +89,19 @@ def local_address(data_dir: Path) -> Address | None:
     return Address.parse(text) if text else None
 
 
-def admin_token(data_dir: Path) -> str:
-    return _read_note(data_dir / "admin-token")
+def find_tenant(given: str | None, platform: bool) -> str:
+    return (given or ("" if platform else _setting("TENANT"))).strip()
+
+
+def _folder_token(data_dir: Path, tenant: str, platform: bool) -> str:
+    """`admin-token` is the tenant `default`'s; any other tenant takes the platform's."""
+    wider = platform or tenant not in ("", "default")
+    return (wider and _read_note(data_dir / "platform-token")) or _read_note(data_dir / "admin-token")
+
+
+def local_token(data_dir: Path, tenant: str, platform: bool) -> str:
+    """For the folder's own server. Beside SEALRUN_ADDRESS, SEALRUN_TOKEN is for that other server."""
+    return ("" if _setting("ADDRESS") else _setting("TOKEN")) or _folder_token(data_dir, tenant, platform)
 
 
 def _read_certificates(path: PathLike) -> bytes:
@@ -116,6 +127,7 @@ def find_endpoint(
     tenant: str | None = None,
     ca_file: PathLike | None = None,
     data_dir: PathLike | None = None,
+    platform: bool = False,
 ) -> Endpoint:
     folder = find_data_dir(data_dir)
     named = named_address(address, data_dir)
@@ -125,16 +137,15 @@ def find_endpoint(
             f"No server runs on {folder}. Start one with `sealrun serve`, or set SEALRUN_ADDRESS.",
             reason="ADDRESS_MISSING",
         )
-    passed_over = not named and _setting("ADDRESS")  # Then SEALRUN_TOKEN is for that other server.
-    token = (token or ("" if passed_over else _setting("TOKEN"))).strip()
-    # The folder's admin token goes to the folder's own server and to no other.
+    tenant = find_tenant(tenant, platform)
+    token = (token or (_setting("TOKEN") if named else local_token(folder, tenant, platform))).strip()
+    # The folder's tokens go to the folder's own server and to no other.
     if not token and (local := local_address(folder)) and local.is_same_listener(found):
-        token = admin_token(folder)
+        token = _folder_token(folder, tenant, platform)
     if not token:
         raise ConfigurationError(
             f"There is no token for the server at {found}. Set SEALRUN_TOKEN.", reason="TOKEN_MISSING"
         )
-    tenant = (tenant or _setting("TENANT")).strip()
     ca_file = ca_file or _setting("TLS_CA_FILE")
     # A token leaves this machine in the clear only if the address says `http://`.
     tls = (bool(ca_file) or not found.is_loopback) if found.tls is None else found.tls

@@ -1,0 +1,43 @@
+"""`sealrun sessions`."""
+
+from typing import Annotated, cast
+
+import typer
+
+from sealrun import Language
+from sealrun_cli.commands.sandboxes import Lists, Of, Packages
+from sealrun_cli.connection import Target, with_server
+from sealrun_cli.package_lists import language_of, read_dependencies
+
+app = typer.Typer()
+
+
+@app.command("open")
+@with_server
+def open_(
+    target: Target,
+    language: Of = None,
+    packages: Packages = None,
+    lists: Lists = None,
+    sandbox: Annotated[str, typer.Option("--sandbox", "-s", metavar="NAME", help="A saved sandbox.")] = "",
+) -> None:
+    """Open a session, and print its id for `sealrun run --session`. Packages are pip's by default."""
+    chosen = cast(Language, str(language or next(filter(None, map(language_of, lists or ())), "python")))
+    dependencies = read_dependencies(packages, lists, chosen)
+    target.require_server("A session")
+    with target.connect() as client:
+        print(
+            client.sessions.open(
+                language=chosen, sandbox=sandbox, dependencies=dependencies, wait_for_sandbox=True
+            )
+        )
+
+
+@app.command()
+@with_server
+def close(target: Target, id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
+    """End a session, cancel its running step and delete its files."""
+    target.require_server("A session")
+    with target.connect() as client:
+        client.sessions.close(id)
+    print(f"Closed {id}.")

@@ -1,0 +1,100 @@
+"""Finding a server for a command, or starting one for just that command."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+import socket
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Concatenate, ParamSpec
+
+import typer
+
+from sealrun import Client
+from sealrun._client.endpoint import find_data_dir, find_tenant, local_address, local_token, named_address
+from sealrun.errors import ConfigurationError
+
+P = ParamSpec("P")
+
+
+def _option(name: str, metavar: str, help: str) -> object:
+    return typer.Option(name, metavar=metavar, help=help, rich_help_panel="Server")
+
+
+@dataclass(frozen=True)
+class Target:
+    """The options of every command that calls a server. The token has none: argv is public."""
+
+    address: Annotated[
+        str | None, _option("--address", "HOST:PORT", "The server. By default SEALRUN_ADDRESS.")
+    ] = None
+    tenant: Annotated[
+        str | None, _option("--tenant", "NAME", "For a platform token. By default SEALRUN_TENANT.")
+    ] = None
+    ca_file: Annotated[
+        Path | None, _option("--ca-file", "PATH", "CAs to trust for TLS. By default SEALRUN_TLS_CA_FILE.")
+    ] = None
+    data_dir: Annotated[
+        Path | None, _option("--data-dir", "PATH", "Use this folder's server. By default SEALRUN_DATA_DIR.")
+    ] = None
+
+    @property
+    def has_server(self) -> bool:
+        if named_address(self.address, self.data_dir):
+            return True
+        address = local_address(find_data_dir(self.data_dir))
+        if address is None:
+            return False
+        try:  # A server that was killed leaves its address behind.
+            socket.create_connection((address.host, address.port), timeout=5).close()
+        except OSError:
+            return False
+        return True
+
+    def require_server(self, purpose: str) -> None:
+        """For what a server that ends with the command can't do."""
+        if not self.has_server:
+            raise ConfigurationError(
+                f"{purpose} needs a server that stays up. Start one with `sealrun serve`.",
+                reason="ADDRESS_MISSING",
+            )
+
+    @contextlib.contextmanager
+    def connect(self, *, platform: bool = False) -> Iterator[Client]:
+        """`platform` is for calls that belong to no tenant."""
+        with contextlib.ExitStack() as stack:
+            address, token = self.address, None
+            if not self.has_server:
+                folder = find_data_dir(self.data_dir)
+                private = importlib.import_module("sealrun_cli.server.private")
+                address = f"http://{stack.enter_context(private.private_server(folder))}"
+                token = local_token(folder, find_tenant(self.tenant, platform), platform)
+            client = Client(
+                address,
+                token=token,
+                tenant=self.tenant,
+                ca_file=self.ca_file,
+                data_dir=self.data_dir,
+                platform=platform,
+            )
+            yield stack.enter_context(client)
+
+
+def with_server(command: Callable[Concatenate[Target, P], None]) -> Callable[P, None]:
+    """Give a command the options of `Target`, and pass them as its first argument.
+
+    The command connects only after it has read its input, so that a mistake there shows at once.
+    """
+    shared = inspect.signature(Target).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
+
+    @functools.wraps(command)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> None:
+        command(Target(**{name: kwargs.pop(name) for name in shared}), *args, **kwargs)  # type: ignore[arg-type]
+
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    return wrapper

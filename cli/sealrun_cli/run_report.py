@@ -1,0 +1,118 @@
+"""Showing a run: its logs as they come, then its outcome."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TextIO
+
+import msgspec
+import typer
+
+from sealrun import BuildProgress, Client, Event, File, Log, Outcome, StoredValue
+from sealrun._client.outcome import decode
+from sealrun.runner.v1.value_pb2 import Value
+from sealrun_cli import transfers
+from sealrun_cli.failure import note
+from sealrun_cli.output import as_dict
+from sealrun_cli.quantities import format_size
+from sealrun_cli.source import Source
+
+NOT_RUN = 125  # As `timeout` and `docker run` have it: the fault isn't the code's.
+_EXIT_CODES = {"timed_out": 124, "cancelled": 130, "out_of_memory": 137}
+
+
+def exit_code(outcome: Outcome) -> int:
+    if outcome.ok:
+        return 0
+    return _EXIT_CODES.get(outcome.status) or (outcome.exit_code if 0 < outcome.exit_code < 256 else 1)
+
+
+class LiveLogs:
+    def __init__(self, stdout: TextIO | None, stderr: TextIO | None) -> None:
+        self._streams = {"stdout": stdout, "stderr": stderr}
+        self._within_line: set[TextIO] = set()
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, BuildProgress):
+            note(typer.style(event.text.rstrip("\n"), dim=True))
+        elif isinstance(event, Log) and (stream := self._streams[event.stream]):
+            stream.write(event.text)
+            stream.flush()
+            (self._within_line.discard if event.text.endswith("\n") else self._within_line.add)(stream)
+
+    def end_lines(self, stdout_goes_on: bool) -> None:
+        """So that what follows starts a line; otherwise a pipe gets just what the step wrote."""
+        for stream in self._within_line:
+            if stream is not sys.stdout or stdout_goes_on or stream.isatty():
+                print(file=stream, flush=True)
+
+
+def shown_result(outcome: Outcome, reveal: bool) -> Value:
+    masked = outcome.proto.HasField("masked_result") and not reveal
+    return outcome.proto.masked_result if masked else outcome.proto.result
+
+
+def result_text(result: Value) -> str:
+    """JSON with every digit that the server sent; for what the server holds, its description."""
+    match result.WhichOneof("kind"):
+        case None:
+            return "null"
+        case "json" if not result.nested:
+            return result.json
+    return json.dumps(decode(result), ensure_ascii=False, separators=(",", ":"), default=as_dict)
+
+
+def print_result(text: str) -> None:
+    print(msgspec.json.format(text) if sys.stdout.isatty() and "\\ud" not in text.lower() else text)
+
+
+def print_outcome_json(outcome: Outcome, result: str) -> None:
+    proto = outcome.proto
+    facts = {
+        "status": outcome.status,
+        "result": msgspec.Raw(result),
+        "error": outcome.error and as_dict(outcome.error),
+        "exit_code": outcome.exit_code,
+        "signal": proto.signal,
+        "stdout": outcome.stdout,
+        "stderr": outcome.stderr,
+        "warnings": [as_dict(each) for each in outcome.warnings],
+        "secrets_in_result": outcome.secrets_in_result,
+        "files": [{**as_dict(file), "name": name} for name, file in outcome.files.items()],
+        "hosts": [as_dict(each) for each in proto.hosts],
+        "usage": as_dict(outcome.usage),
+        "run_id": outcome.run_id,
+        "test_run": proto.test_run,
+    }
+    print_result(msgspec.json.encode(facts).decode())
+
+
+def show_faults(outcome: Outcome, source: Source) -> None:
+    for warning in outcome.warnings:
+        source.show("warning", f"{warning.message} [{warning.reason}]", warning.line, warning.column)
+    if error := outcome.error:
+        message = f"{error.type}: {error.message}" if error.type else error.message
+        source.show("error", f"{message} [{error.reason}]", error.line, error.column)
+        if error.stack.strip() and error.stack.strip() not in outcome.stderr:
+            note(typer.style(error.stack.rstrip(), dim=True))
+
+
+def list_files(outcome: Outcome) -> None:
+    for name, file in outcome.files.items():
+        note(f"{name!r} ({format_size(file.size_bytes)}) is stored: sealrun values download {file.id}")
+
+
+def save_files(client: Client, outcome: Outcome, result: Value, folder: Path) -> None:
+    files: list[tuple[str, File | StoredValue]] = list(outcome.files.items())
+    if result.HasField("file"):
+        files.append((result.file.name.lstrip("/"), result.file))
+    elif result.HasField("stored"):
+        files.append(("result.json", result.stored))
+    for name, file in files:
+        try:
+            path = transfers.place_in(folder, name)
+            transfers.download(client, file, path)
+        except Exception:
+            list_files(outcome)  # The step needn't run again to get them.
+            raise
+        note(f"Saved {str(path)!r} ({format_size(file.size_bytes)})")
