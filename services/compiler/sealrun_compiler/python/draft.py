@@ -10,6 +10,7 @@ from sealrun_compiler.marks import Mark
 from sealrun_compiler.unit import Unit
 
 _FILENAME = "<step>"
+_CHECKED_CHARS = 128 * 1024  # Compiling can take quadratic time. Past this, the guest reports the fault.
 _LINE_END = re.compile(r"[\r\n]")  # To Python, a lone CR ends a line too.
 
 
@@ -52,6 +53,8 @@ class Draft:
 
     def check(self, module: ast.Module) -> None:
         """Report what only compiling finds, such as a `break` outside a loop."""
+        if len(self._text) > _CHECKED_CHARS:
+            return
         try:
             with warnings.catch_warnings(action="ignore"):
                 compile(module, _FILENAME, "exec", dont_inherit=True)

@@ -13,11 +13,14 @@ from sealrun_compiler.shell.syntax import HOLE, Findings, Read, Unparsable
 from sealrun_compiler.unit import Unit
 
 _GRAMMAR = tree_sitter.Language(tree_sitter_bash.language())
-_SECOND_OPINION_CHARS = 64 * 1024  # On broken code, tree-sitter's time grows faster than the code.
+_SECOND_OPINION_CHARS = 8 * 1024  # On broken code, tree-sitter's time is quadratic.
+_ALWAYS_READ_CHARS = 128 * 1024  # Longer code with no mark could only get a warning, and slowly.
 
 
 def translate(unit: Unit) -> None:
     unit.runtime, unit.reaches_all_secrets = pb.RUNTIME_SHELL, True
+    if not unit.marks and len(unit.code) > _ALWAYS_READ_CHARS:
+        return
     known = {mark.start: mark for mark in unit.marks if unit.is_known(mark)}
     found, evaluation = Findings(), Evaluation()
     unread = len(unit.code)
@@ -32,8 +35,7 @@ def translate(unit: Unit) -> None:
         return
 
     for source, origin in evaluation.finish():
-        is_named = isinstance(source, Read) and not source.name.startswith("@")
-        holder = f"${source.name}" if is_named and isinstance(source, Read) else "This"
+        holder = f"${source.name}" if isinstance(source, Read) and source.name.isidentifier() else "This"
         message = (
             f"{holder} may hold text from {unit.text(origin.mark)}, and here Bash evaluates it, which can "
             "run commands. Check first that it is a number or a name."

@@ -20,6 +20,10 @@ _ANY_TARGET = re.compile(r""">?[\w"'$/.~]""")
 _FILE_ENDINGS = frozenset({"txt", "csv", "tsv", "log", "sh", "sql", "xml", "yaml", "yml", "md", "dat", "in"})
 
 
+def _takes_elements(word: Word) -> bool:
+    return word.elements is None and bool(_ARRAY_START.fullmatch(word.shape))
+
+
 class WordReader(Cursor, abc.ABC):
     @abc.abstractmethod
     def substitution(self, word: Word) -> None:
@@ -61,7 +65,7 @@ class WordReader(Cursor, abc.ABC):
             elif char == "(" and (regex or parens or (self.at > start and self.text[self.at - 1] in "?*+@!")):
                 parens += 1
                 word.parts.append(self.take_one())
-            elif char == "(" and not brackets and not element and _ARRAY_START.fullmatch(word.shape):
+            elif char == "(" and not (brackets or element) and _takes_elements(word):
                 self.at += 1
                 word.elements = self.array()
             elif char in "{}[]/" or brackets or parens or (regex and char == "|"):
