@@ -20,6 +20,10 @@ JS, TS = code_pb2.LANGUAGE_JAVASCRIPT, code_pb2.LANGUAGE_TYPESCRIPT
 BOTH = pytest.mark.parametrize("language", [JS, TS], ids=["js", "ts"])
 LIMITS = CodeLimits()
 BLOCKS = {"b": {"c": 2, "list": [3, 1], "odd.key": "odd", "s": "text"}, "T": 7, "Bob's é-1": {"x": 1}}
+FRAGMENTS = [
+    *"\"'`/\\{}()[].,:;\n\r\u2028\0 a=<>🙂",
+    *("{{K}}", "{{NO}}", "<b.c>", "${", "/*", "import ", "export default ", "import a from 'a'", "function "),
+]
 MODULES = """
 const __sealrun_meta = { url: "file:///step.js" };
 const __sealrun_import = async (name, options) => ({ default: name, a: 1, "x y": 2, options });
@@ -207,6 +211,18 @@ def test_errors_have_their_place(language, code, fault):
 )
 def test_typescript_errors_have_their_place(code, fault):
     assert faults(compiled(code, TS)) == [fault]
+
+
+@BOTH
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.sampled_from(FRAGMENTS), max_size=9).map("".join), st.booleans())
+@example(";'{{K}}\n[require(<b>\r'a'", False)
+@example("async import.meta", False)
+def test_broken_code_gets_an_error_in_its_own_terms(language, code, tool):
+    response = compiled(code, language, tool=tool)
+    errors = [each for each in response.diagnostics if each.severity == pb.SEVERITY_ERROR]
+    assert bool(errors) != response.HasField("program")
+    assert all(each.line and each.column and "__s" not in each.message for each in errors)
 
 
 def test_code_that_nests_too_deeply_is_an_error():

@@ -38,9 +38,8 @@ def translate(unit: Unit) -> None:
         draft = draft.revised(body.changes)
         engine.check_syntax(draft.text)
     except CodeFault as fault:
-        message = re.sub(
-            rf"{unit.prefix}\d+_", lambda name: binder.written.get(name[0], name[0]), fault.message
-        )
+        written = {**binder.written, "__sealrun_import": "import", "__sealrun_meta": "import.meta"}
+        message = re.sub(r"\w+", lambda word: written.get(word[0], word[0]), fault.message)
         unit.error(fault.reason, message, min(draft.written_offset(fault.offset), len(unit.code.rstrip())))
         return
     unit.reaches_all_secrets = names.reaches_secrets(draft.text)

@@ -101,7 +101,7 @@ class _Rewriter:
         in_place = ""
         if hoist:  # The call stays on its own line, which is the one to blame if it fails.
             name = f"__sealrun_load{statement.start}"
-            in_place, load = f"function {name}(){{return {load}}}", f"{name}()"
+            in_place, load = f"async function {name}(){{return await {load}}}", f"{name}()"
         pattern = "{" + ",".join(f"{json.dumps(name)}:{local}" for name, local in names) + "}"
         declaration = f"const {whole or pattern}=await {load}" + (f",{pattern}={whole};" if whole else ";")
         self._replace(statement.start, statement.end, in_place or declaration)

@@ -85,7 +85,7 @@ class Draft:
             first = first._before
         starts, written_starts = line_starts(self.text), line_starts(first.text)
         written_starts += [len(first.text) + 1] * (len(starts) + 1 - len(written_starts))
-        seams = sorted(self._seams().union(starts, [len(self.text)]))
+        seams = sorted({min(each, len(self.text)) for each in self._seams()}.union(starts, [len(self.text)]))
         edits: list[pb.Edit] = []
         line = shift = 0
         for start, end in itertools.pairwise(seams):

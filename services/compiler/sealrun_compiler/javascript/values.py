@@ -79,6 +79,8 @@ class Binder:
             elif name := self._in_literal(mark, literal):
                 literals.setdefault(literal.start, (literal, []))[1].append((mark, name))
         for literal, uses in literals.values():
+            if literal.nodes[-1].is_missing:
+                continue  # It is never closed, which V8 will report.
             if literal.type == "string":
                 self._string(literal, uses)
             elif literal.type == "regex":
