@@ -31,6 +31,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy tests/client/typed_use.py examples/demo/pipeline.py
 	$(BIN)/lint-imports
 	$(BUF) lint
 	$(BIN)/python scripts/generate_stubs.py --check
@@ -41,3 +42,12 @@ protos:
 lock:
 	$(BIN)/python scripts/uv_pip.py compile --quiet --universal --python-version 3.11 --no-header \
 		--no-annotate --all-extras --group dev pyproject.toml --output-file requirements.lock
+
+.PHONY: test-providers test-live
+
+test-providers: install
+	SEALRUN_TEST_PROVIDERS=all $(BIN)/pytest -q tests/providers
+
+# Makes, and pays for, real machines at each provider whose key is set.
+test-live: install
+	SEALRUN_TEST_PROVIDERS=live $(BIN)/pytest -q tests/providers/test_backends.py tests/providers/thorough/test_backends.py

@@ -39,8 +39,6 @@ def _add_user() -> None:
 def _remove(*targets: str) -> None:
     # Unlike `shutil.rmtree`, it manages any depth.
     if present := [target for target in targets if os.path.lexists(target)]:
-        if os.geteuid() != 0:
-            subprocess.run(["chmod", "-R", "u+rwX", "--", *present], stderr=subprocess.DEVNULL)
         subprocess.run(["rm", "-rf", "--", *present], check=True)
 
 
