@@ -20,6 +20,8 @@ Connection: TypeAlias = "PoolConnectionProxy[asyncpg.Record]"
 
 _SCHEMA_NAME = re.compile(r"[a-z][a-z0-9_]{0,62}")
 _CLOSE_SECONDS = 2
+# A plan made while a table was small would otherwise go on scanning it after it has grown.
+_PLAN_ONCE = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off"}
 _DRIVER_ERRORS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 
@@ -130,7 +132,7 @@ async def open_database(
             "application_name": f"sealrun {schema}",
             "default_transaction_isolation": "read committed",
             "jit": "off",  # Compiling takes longer than any of our queries.
-            "plan_cache_mode": "force_generic_plan" if plan_once else "auto",
+            **(_PLAN_ONCE if plan_once else {}),
         },
     )
     try:

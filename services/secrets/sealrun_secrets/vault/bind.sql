@@ -12,20 +12,27 @@ WITH request AS NOT MATERIALIZED (
     WHERE k.revoke_time IS NULL AND coalesce(k.expire_time > now(), true)
         AND NOT k.scopes && '{runner,builder}'
 ), wanted AS (
-    SELECT unnest(names || mask_names) AS name FROM request
-    UNION
-    SELECT s.name FROM request r JOIN secrets s USING (tenant) WHERE r.whole_scope
+    -- Grouped, as searching each list for each name would take quadratic time.
+    SELECT name, bool_or(list = 'names') AS named, bool_or(list = 'masks') AS masked,
+        bool_or(list = 'scope') AS scoped
+    FROM (
+        SELECT unnest(names), 'names' FROM request
+        UNION ALL SELECT unnest(mask_names), 'masks' FROM request
+        UNION ALL SELECT unnest(scope), 'scope' FROM request
+        UNION ALL SELECT s.name, 'all' FROM request r JOIN secrets s USING (tenant)
+        WHERE r.whole_scope AND r.scope IS NULL
+    ) listed (name, list)
+    GROUP BY name
 ), candidates AS (
-    SELECT s.*, coalesce(s.expire_time <= now(), false) AS expired,
-        s.name = ANY(r.names) AS named, s.name = ANY(r.mask_names) AS masked,
-        (r.whole_scope OR s.name = ANY(r.names)) AND coalesce(s.name = ANY(r.scope), true) AS reached
+    SELECT s.*, coalesce(s.expire_time <= now(), false) AS expired, w.named, w.masked,
+        (r.whole_scope OR w.named) AND (r.scope IS NULL OR w.scoped) AS reached
     FROM request r, caller c, wanted w, LATERAL (
         -- OFFSET keeps this a look-up by key, whatever the planner believes about the tenant's size.
         SELECT name, version, allowed_hosts, allow_in_url, key_id, ciphertext, expire_time
         FROM secrets JOIN secret_versions USING (tenant, name, version)
         WHERE tenant = r.tenant AND name = w.name OFFSET 0
     ) s
-    WHERE coalesce(w.name = ANY(c.allowed), true)
+    WHERE (r.whole_scope OR w.named OR w.masked) AND coalesce(w.name = ANY(c.allowed), true)
 ), items AS (
     SELECT CASE WHEN reached AND NOT expired THEN 'secret' ELSE 'masked' END AS kind,
         name, version, key_id, ciphertext, allowed_hosts, allow_in_url,
