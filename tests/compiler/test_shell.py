@@ -122,6 +122,9 @@ def test_every_position_sees_exactly_the_value(mark, value, folder):
         ("cat <<A\n{{K}}\\\nA\nA", "x", "xA"),
         ("echo \\{{K}} ${{K}}", "x", "x $x"),
         ("{{K}} hi", "echo", "hi"),
+        ("[ {{K}} = x ] || test ${n:-{{K}}} = x || echo n", "-v a[$(id>&2)] -o x", "n"),
+        ("command declare x={{K}}; read -p {{K}} y; echo $x", "b a[$(id>&2)]=1", "b a[$(id>&2)]=1"),
+        ("printf <u.v> x; printf -- '{{K}}'; printf {{K}}'\\n' x", "-va[$(id>&2)]", "-va[$(id>&2)]" * 3),
     ],
 )
 def test_marks_and_their_look_alikes(code, value, output, folder):

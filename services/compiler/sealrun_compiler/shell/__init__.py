@@ -47,6 +47,8 @@ def translate(unit: Unit) -> None:
         else:
             expansion = use.quoting.value % unit.bind(use.mark, use.form)
             unit.replace(use.mark.start, use.mark.end, use.lead + expansion)
+    for offset in evaluation.option_ends:
+        unit.replace(offset, offset, "-- ")
     for edit in found.edits:
         unit.replace(*edit)
     _report_unbound(unit, found, unread)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from sealrun_compiler.shell.evaluation import Evaluation, split_assignment
-from sealrun_compiler.shell.syntax import Word
+from sealrun_compiler.shell.syntax import HOLE, Quoting, Use, Word
 
 _NUMERIC_TESTS = frozenset({"-eq", "-ne", "-lt", "-le", "-gt", "-ge"})
 _OPTIONS = re.compile(r"[-+][A-Za-z]")
@@ -27,7 +27,17 @@ def command(evaluation: Evaluation, words: list[Word]) -> None:
         first += 1
     name, arguments = words[first].shape, words[first + 1 :]
     evaluation.last_command = name
+    if name in _BUILTINS and name != "printf":
+        _keep_whole(arguments)
     _BUILTINS.get(name, _call)(evaluation, name, arguments)
+
+
+def _keep_whole(arguments: list[Word]) -> None:
+    """Split into words, a value could bring its own `-v a[$(command)]` to `[ {{K}} = x ]`."""
+    for word in arguments:
+        for source in word.sources:
+            if isinstance(source, Use) and source.may_split:
+                source.quoting = Quoting.ONE_WORD
 
 
 def _options(arguments: list[Word], with_values: str = "") -> tuple[dict[str, Word], list[Word]]:
@@ -104,6 +114,10 @@ def _read(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
 def _print_or_wait(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
     letter = "v" if name == "printf" else "p"
     options, words = _options(arguments, letter)
+    has_end = len(words) < len(arguments) and arguments[-len(words) - 1].shape == "--"
+    leading = words[0].holes[0] if words and words[0].shape.startswith(HOLE) else []
+    if not has_end and any(isinstance(source, Use) for source in leading):
+        evaluation.option_ends.append(words[0].start)
     if letter in options:
         variable = evaluation.variable(options[letter])
         for word in words:

@@ -50,6 +50,7 @@ class Evaluation:
         self._anywhere.update({name: {"i"} for name in _BUILT_IN_INTEGERS})
         self.unsettled: set[str] = set()  # Names that may not always be associative arrays.
         self.readers: list[str] = []  # The variables that commands fill from their input.
+        self.option_ends: list[int] = []  # Where a `--` must keep a value from passing for an option.
         self.last_command = ""
         self._function = ""
         self._values: list[_Value] = []

@@ -32,6 +32,7 @@ class Use:
     quoting: Quoting
     form: pb.Form.ValueType = pb.FORM_TEXT
     misplaced: str = ""  # Its place, if no value can stand there.
+    may_split: bool = False
     lead: str = ""  # What must be written before it.
 
 

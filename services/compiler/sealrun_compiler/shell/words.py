@@ -56,7 +56,8 @@ class WordReader(Cursor, abc.ABC):
             if plain := self.take(_PLAIN):
                 word.parts.append(plain)
             elif char in "{<" and (mark := self.bare_mark()):
-                self.use(mark, Quoting.ONE_WORD if isinstance(mark, Reference) else Quoting.BARE, word)
+                splits = isinstance(mark, Placeholder)
+                self.use(mark, Quoting.BARE if splits else Quoting.ONE_WORD, word).may_split = splits
             elif self._quoted_or_expanded(word):
                 pass
             elif self.sees(("<(", ">(")) and not (brackets or parens):
@@ -232,7 +233,7 @@ class WordReader(Cursor, abc.ABC):
                     word.parts.append(self.take(_PLAIN) or self.take_one())
             elif mark := self.mark(in_string=in_string):
                 is_exact = in_string or isinstance(mark, Reference)
-                self.use(mark, Quoting.ONE_WORD if is_exact else Quoting.BARE, word)
+                self.use(mark, Quoting.ONE_WORD if is_exact else Quoting.BARE, word).may_split = not is_exact
             elif (in_apostrophes and char == '"') or not self._quoted_or_expanded(word):
                 word.parts.append(self.take(_PLAIN) or self.take_one())
         raise self.unclosed("${", start)
