@@ -18,6 +18,9 @@ _BASH_PATHS = ("/usr/bin/bash", "/bin/bash", "/usr/local/bin/bash")
 # Above this size, inputs are worth leaving to `$STEP_INPUT` if the code never asks for a variable.
 _ALWAYS_SET_INPUT_BYTES = 16 * 1024 * 1024
 _VARIABLE_USE = re.compile(r"\$\{?[#!]?([A-Za-z_][A-Za-z0-9_]*)")
+_EXPORTS_FUNCTIONS = re.compile(
+    r"\b(?:export[ \t]+-f|(?:declare|typeset)[ \t]+-(?:fx|xf|f[ \t]+-x|x[ \t]+-f))\b"
+)
 
 
 class _Refused(Exception):
@@ -85,8 +88,11 @@ def _write(name: str, text: str) -> None:
 def _become_bash(job: wire.GuestJob, report_fd: int) -> NoReturn:
     unexported = _bound_values(job)
     named = _named_variables(job, report_fd)
+    if _EXPORTS_FUNCTIONS.search(job.header["source"]):  # In a child Bash they need their values too.
+        named |= {name: value.decode(errors="replace") for name, value in unexported.items()}
     exported = exportable(named)
-    unexported |= {name: value.encode() for name, value in named.items() if name not in exported}
+    unexported |= {name: value.encode() for name, value in named.items()}
+    unexported = {name: value for name, value in unexported.items() if name not in exported}
     environment = {name: value for name, value in os.environb.items() if name.decode() not in unexported}
     environment |= {name.encode(): value.encode() for name, value in exported.items()}
     environment[b"STEP_INPUT"] = write_step_input(job.inputs).encode()
