@@ -87,11 +87,12 @@ def print_facts(facts: Iterable[tuple[str, Any]]) -> None:
         typer.echo(f"{typer.style(name.ljust(width), bold=True)}  {value}")
 
 
-def show(message: Message, as_json: bool) -> None:
+def show(message: Message, as_json: bool, *, always: str = "") -> None:
+    """Empty fields are left out for people, but for the one that `always` names."""
     if as_json:
         print_json(as_dict(message))
     else:
-        print_facts(_facts(message))
+        print_facts((dict(_facts(message)) | ({always: _field(message, always)} if always else {})).items())
 
 
 def show_all(

@@ -10,6 +10,7 @@ import typer
 
 from sealrun import BuildProgress, Client, Event, File, Log, Outcome, StoredValue
 from sealrun._client.outcome import decode
+from sealrun.errors import _describe
 from sealrun.runner.v1.value_pb2 import Value
 from sealrun_cli import transfers
 from sealrun_cli.failure import note
@@ -91,8 +92,7 @@ def show_faults(outcome: Outcome, source: Source) -> None:
     for warning in outcome.warnings:
         source.show("warning", f"{warning.message} [{warning.reason}]", warning.line, warning.column)
     if error := outcome.error:
-        message = f"{error.type}: {error.message}" if error.type else error.message
-        source.show("error", f"{message} [{error.reason}]", error.line, error.column)
+        source.show("error", f"{_describe(error)} [{error.reason}]", error.line, error.column)
         if error.stack.strip() and error.stack.strip() not in outcome.stderr:
             note(typer.style(error.stack.rstrip(), dim=True))
 

@@ -1,11 +1,11 @@
 """Secret values, from a prompt, stdin or a file; never from argv, which every process can read."""
 
+import getpass
 import io
 import re
 import sys
 from pathlib import Path
 
-import typer
 from dotenv.parser import parse_stream
 
 from sealrun_cli.failure import BadInput
@@ -20,7 +20,8 @@ def refuse_value_in_argv(how: str) -> BadInput:
 
 def read_secret(name: str, path: Path | None = None, *, exact: bool = False) -> str:
     if path is None and sys.stdin.isatty():
-        typed: str = typer.prompt(f"Value of {name}", hide_input=True, err=True)
+        if not (typed := getpass.getpass(f"Value of {name}: ")):
+            raise BadInput("Nothing was typed, so nothing was stored. An empty value can be piped in.")
         return typed
     text = read_text(path or STDIN)
     # The line end that `echo` or an editor adds is no part of a one-line value; a PEM key keeps its own.

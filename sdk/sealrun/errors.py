@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 if TYPE_CHECKING:
     from sealrun._client.outcome import Outcome
     from sealrun.builder.v1.builder_pb2 import Build
+    from sealrun.runner.v1.outcome_pb2 import StepError
 
 
 class Violation(NamedTuple):
@@ -101,14 +102,18 @@ class ConfigurationError(SealrunError):
     """The client has no usable address, token or CA file."""
 
 
+def _describe(error: "StepError") -> str:
+    named = not error.type or error.message.startswith(f"{error.type}:")
+    return error.message if named else f"{error.type}: {error.message}"
+
+
 class StepFailed(SealrunError):
     """A step that had to succeed didn't."""
 
     def __init__(self, outcome: "Outcome") -> None:
         error = outcome.proto.error
         place = f" at line {error.line}" if error.line else ""
-        cause = f"{error.type}: {error.message}" if error.type else error.message
-        super().__init__(f"The step failed{place}: {cause}", reason=error.reason)
+        super().__init__(f"The step failed{place}: {_describe(error)}", reason=error.reason)
         self.outcome = outcome
 
     def __reduce__(self) -> tuple[type["StepFailed"], tuple["Outcome"]]:

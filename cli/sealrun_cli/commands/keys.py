@@ -31,7 +31,7 @@ def rotate(
                 note(f"{(told := state.pending):,} left under the old key")
             time.sleep(0.5)
             state = client.keys.root_status() if root else client.keys.tenant_status()
-        show(state, as_json)
+        show(state, as_json, always="pending")
 
 
 @app.command()
@@ -39,4 +39,4 @@ def rotate(
 def status(target: Target, root: Root = False, as_json: JsonFlag = False) -> None:
     """Show the current key, and what is still `pending` under an earlier one."""
     with target.connect(platform=root) as client:
-        show(client.keys.root_status() if root else client.keys.tenant_status(), as_json)
+        show(client.keys.root_status() if root else client.keys.tenant_status(), as_json, always="pending")

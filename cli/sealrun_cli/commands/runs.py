@@ -73,4 +73,4 @@ def usage(
 ) -> None:
     """Sum a calendar month's runs."""
     with target.connect() as client:
-        show(client.runs.usage(month), as_json)
+        show(client.runs.usage(month), as_json, always="run_count")
