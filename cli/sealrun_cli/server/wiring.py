@@ -121,7 +121,7 @@ class Services:
 
         data_dir, database_url = self.settings.data_dir, self._database()
         blobs, access = open_blob_store(BlobSettings(data_dir=data_dir)), self._peer("builder", _ACCESS)
-        opening = open_builder(BuilderSettings(data_dir=data_dir), database_url, blobs, access)  # type: ignore[call-arg, unused-ignore]
+        opening = open_builder(BuilderSettings(data_dir=data_dir), database_url, blobs, access)
         self.servicers += await self.stack.enter_async_context(opening)
 
     async def _open_runner(self) -> None:

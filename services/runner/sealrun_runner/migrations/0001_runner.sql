@@ -1,7 +1,7 @@
 -- The live runners, so that any of them can pass a call on to the one that holds a run or a session.
 CREATE TABLE runners (
-    id text PRIMARY KEY,
-    address text NOT NULL UNIQUE,
+    address text PRIMARY KEY,
+    id text NOT NULL,
     seen_time timestamptz NOT NULL DEFAULT now()
 );
 CREATE VIEW live_runners AS SELECT id, address FROM runners WHERE seen_time > now() - interval '15 seconds';

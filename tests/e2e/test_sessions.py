@@ -1,0 +1,83 @@
+"""Sessions on one runner."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+from tests.support.processes import running_with
+from tests.support.server import Ran, eventually, refused, start_server
+from tests.support.steps import long_sleep, until_output
+
+
+def test_only_files_persist_and_only_in_that_session(server):
+    with server.session() as session, server.session() as other:
+        code, mark = long_sleep()
+        server.run(f'export A=1; echo hi > note; touch "$STEP_OUT/x"; ({code}) &', "shell", session=session)
+        ran = server.run("return [open('note').read(), os.getenv('A')]", "python", session=session)
+        assert ran.result == ["hi\n", None] and not ran.outcome.files and not running_with(mark)
+        assert server.run("return 1", session=session).result == 1
+        for elsewhere in (other, ""):
+            assert server.run("ls", "shell", session=elsewhere).stdout == ""
+
+
+def test_steps_run_one_at_a_time(server):
+    code = "mkdir lock || exit; sleep 0.1; rmdir lock"
+    with server.session() as session, ThreadPoolExecutor(4) as pool:
+        runs = pool.map(lambda _: server.run(code, "shell", session=session).status, range(4))
+        assert list(runs) == ["succeeded"] * 4
+
+
+def test_closing_cancels_the_step_and_deletes_the_files(server):
+    session = server.call("OpenSession").session
+    stream = server.stream(long_sleep()[0], "shell", session=session)
+    first = until_output(stream)
+    assert list(server.data_dir.glob(f"scratch/*/*/session-{session}"))
+    for _ in range(2):
+        server.call("CloseSession", session=session)
+    assert Ran.of([*first, *stream]).status == "cancelled"
+    assert not list(server.data_dir.glob(f"scratch/*/*/session-{session}"))
+    with refused("FAILED_PRECONDITION", "SESSION_CLOSED"):
+        server.run("true", "shell", session=session)
+
+
+def test_a_session_is_its_tenants_and_keeps_its_image(server, tenant):
+    with server.session() as session:
+        with refused("NOT_FOUND"):
+            tenant.run("true", "shell", session=session)
+        with refused("NOT_FOUND"):
+            tenant.call("CloseSession", session=session)
+        with refused("INVALID_ARGUMENT"):
+            server.run("1", "python", session=session, dependencies=["six"])
+
+
+def test_callers_past_the_cap_wait_in_order(server):
+    tenant, (stub, request) = server.new_tenant(max_sessions=1), server.stub("OpenSession")
+    first, waiting = tenant.call("OpenSession").session, []
+    with pytest.raises(grpc.RpcError):  # One who gives up leaves the line.
+        tenant.call("OpenSession", timeout=0.3)
+    for _ in range(2):
+        waiting.append(stub.future(request(), metadata=tenant.metadata, timeout=60))
+        time.sleep(1)
+    tenant.call("CloseSession", session=first)
+    second = waiting[0].result().session
+    assert not waiting[1].done()
+    tenant.call("CloseSession", session=second)
+    tenant.call("CloseSession", session=waiting[1].result().session)
+
+
+def test_sessions_and_values_expire(tmp_path):
+    settings = {"session_run_seconds": 1, "session_idle_seconds": 3, "session_wait_seconds": 0.1}
+    with start_server(tmp_path / "data", max_sessions=2, sweep_seconds=0.2, **settings) as server:
+        idle, busy = (server.call("OpenSession").session for _ in range(2))
+        with refused("RESOURCE_EXHAUSTED", "TOO_MANY_SESSIONS"):
+            server.call("OpenSession")
+        server.upload(b"brief", "a.txt", ttl={"seconds": 1})
+        assert server.run("sleep 30", "shell", session=busy).status == "timed_out"
+        time.sleep(3)
+        for session in (busy, idle):
+            with refused("FAILED_PRECONDITION", "SESSION_EXPIRED"):
+                server.run("true", "shell", session=session)
+        eventually(lambda: not list(server.data_dir.glob("scratch/*/*/session-*")))
+        eventually(lambda: not list(server.data_dir.glob("blobs/values/v1/*/*")))
