@@ -17,11 +17,12 @@ from sealrun_common.jail.trees import remove_tree
 from sealrun_common.jail.user import JailSettings, host_user
 from sealrun_common.tasks import in_background
 from sealrun_runner.backends.local.cell import Cell, CellKind
-from sealrun_runner.backends.local.checks import prove_isolation
+from sealrun_runner.backends.local.checks import prove_isolation, prove_unjailed
 from sealrun_runner.backends.local.isolates import Isolates, worker_kind
 from sealrun_runner.backends.local.nursery import Nursery
 from sealrun_runner.backends.local.running import Running
 from sealrun_runner.backends.local.template import Furnishing, JailHost, TemplateKind
+from sealrun_runner.backends.local.unjailed import UnjailedIsolates
 from sealrun_runner.job import Check, Ending, InputFile, Job, Limits, Runtime, Sink
 from sealrun_runner.spool import full_disk_explained
 
@@ -33,6 +34,10 @@ class LocalSettings(JailSettings):
         default=120, description="How long ready sandboxes and an image's template outlast their last use."
     )
     max_templates: PositiveInt = Field(default=16, description="The most idle templates that are kept.")
+    unjailed_isolates: bool = Field(
+        default=False,
+        description="With no jail, run import-free JavaScript in plain processes, walled only by V8.",
+    )
 
 
 def _cell_kind(runtime: Runtime, limits: Limits, workspace: str | None = None) -> CellKind:
@@ -64,6 +69,7 @@ class LocalBackend:
         self._workers = Nursery(host, DEFAULT_IMAGE, TemplateKind(isolates=True), self._scratch("isolates"))
         self._isolates = Isolates(self._workers)
         self._always_ready: frozenset[CellKind] = frozenset()
+        self._unjailed: UnjailedIsolates | None = None
         self.checks: Sequence[Check] = ()
 
     def _scratch(self, owner: str) -> Path:
@@ -80,8 +86,14 @@ class LocalBackend:
         kinds = (_cell_kind(runtime, process_limits) for runtime in (Runtime.PYTHON, Runtime.SHELL))
         self._always_ready = frozenset((*kinds, worker_kind(isolate_limits.memory_bytes)))
         self.checks = await prove_isolation(self.run, self._host, process_limits, isolate_limits)
+        if self._settings.unjailed_isolates and not self.checks[0].passed:
+            self._unjailed = UnjailedIsolates()
+            others = [check for check in self.checks if check.name != "isolate"]
+            self.checks = [*others, await prove_unjailed(self._unjailed.run, isolate_limits)]
 
     def admit(self, job: Job) -> None:
+        if self._unjailed and job.runtime is Runtime.ISOLATE:
+            return
         for check in self.checks:
             if check.required and not check.passed:
                 message = f"This server can't isolate steps. {check.detail} {check.remedy}"
@@ -90,7 +102,7 @@ class LocalBackend:
     async def run(self, job: Job, sink: Sink) -> Ending:
         self.admit(job)
         if job.runtime is Runtime.ISOLATE:
-            return await self._isolates.run(job, sink)
+            return await (self._unjailed or self._isolates).run(job, sink)
         preload = tuple(job.preload) if job.runtime is Runtime.PYTHON else ()
         nursery = self._nursery(
             job.image, TemplateKind(False, preload, job.limits.cpus) if preload else _PLAIN
@@ -141,6 +153,8 @@ class LocalBackend:
 
     async def close(self) -> None:
         self._isolates.trim(0)
+        if self._unjailed:
+            await self._unjailed.close()
         await asyncio.gather(*(each.close() for each in (self._workers, *self._nurseries.values())))
 
 

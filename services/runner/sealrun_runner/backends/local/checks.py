@@ -80,6 +80,15 @@ async def _isolate(run: Run, limits: Limits) -> Check:
     return Check("isolate", True, "A trial step ran in a V8 isolate, in a jailed worker.")
 
 
+async def prove_unjailed(run: Run, limits: Limits) -> Check:
+    try:
+        await trial_result(run, Runtime.ISOLATE, "return 1", limits)
+    except ServiceError as error:
+        return Check("isolate", False, error.message, "Reinstall sealrun, which pins its V8.")
+    detail = "Isolates run in plain processes, walled only by V8, as SEALRUN_UNJAILED_ISOLATES is on."
+    return Check("isolate", False, detail, "Run only code that you trust, or mend the jail.", required=False)
+
+
 def _limits(host: JailHost) -> Check:
     if host.cgroups.controls("memory"):
         return Check("limits", True, "The kernel enforces memory limits, with cgroups.", required=False)

@@ -6,6 +6,7 @@ The names and layouts below belong to one build of V8, which `load` insists on.
 """
 
 import ctypes
+import sys
 from ctypes import CFUNCTYPE, c_bool, c_char_p, c_double, c_int, c_size_t, c_uint32, c_void_p
 from pathlib import Path
 from types import SimpleNamespace
@@ -161,7 +162,7 @@ api = SimpleNamespace()
 
 def load(folder: Path) -> None:
     """Fill `api` from mini-racer's package folder, and start V8."""
-    library = ctypes.PyDLL(str(folder / "libmini_racer.so"))
+    library = ctypes.PyDLL(str(folder / f"libmini_racer.{'dylib' if sys.platform == 'darwin' else 'so'}"))
     for name, (symbol, result, *arguments) in _FUNCTIONS.items():
         if not hasattr(library, symbol):
             raise RuntimeError(f"This mini-racer lacks {symbol}; install the version that sealrun pins.")
