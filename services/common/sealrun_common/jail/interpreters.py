@@ -21,6 +21,13 @@ _NODE = Path("/opt/sealrun/node")
 # Each step mounts its own on these.
 _TAKEN = ("/tmp", "/work", "/step", "/dev", STEP_HOME)
 _PIP_SCRIPT = f'#!/bin/sh\nexec {BIN}/python3 -m pip "$@"\n'.encode()
+# npm installs beside the nearest package.json or node_modules, which must not be the image's /node_modules.
+_NPM_SCRIPT = b"""#!/bin/sh
+d=$PWD
+while [ -n "$d" ] && [ ! -e "$d/package.json" ] && [ ! -d "$d/node_modules" ]; do d=${d%%/*}; done
+[ -n "$d" ] || [ ! -d /node_modules ] || mkdir node_modules 2>/dev/null
+exec node "%s" "$@"
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +132,7 @@ def provide_node(with_host_usr: bool) -> Provision:
             if not (npm.is_relative_to("/usr") and with_host_usr):
                 place = _NODE / "npm"
                 entries.append(Mount(npm, str(place)))
-            entries += [Symlink(f"{BIN}/{name}", f"{place}/bin/{name}-cli.js") for name in ("npm", "npx")]
+            entries.append(File(f"{BIN}/npm", _NPM_SCRIPT % f"{place}/bin/npm-cli.js".encode(), 0o755))
+            entries.append(Symlink(f"{BIN}/npx", f"{place}/bin/npx-cli.js"))
             break
     return Provision(str(program), tuple(entries))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from sealrun_runner.backends.local.template import Furnishing
+from sealrun_runner.egress.mirror.link import NPM_HOST, PYPI_HOST
 
 _BUNDLE = "/opt/sealrun/certificates.pem"
 _BUNDLE_VARIABLES = (
@@ -21,5 +22,11 @@ def furnish(certificates: Sequence[str]) -> Furnishing:
         **dict.fromkeys(_BUNDLE_VARIABLES, _BUNDLE),
         # With NODE_EXTRA_CA_CERTS, Node would parse every authority at each start, needed or not.
         "NODE_OPTIONS": "--use-openssl-ca",
+        **dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), f"http://{PYPI_HOST}/simple/"),
+        "PIP_TRUSTED_HOST": PYPI_HOST,  # Plain HTTP, which never leaves the runner.
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        "NPM_CONFIG_REGISTRY": f"http://{NPM_HOST}/",
+        "NPM_CONFIG_OMIT_LOCKFILE_REGISTRY_RESOLVED": "true",  # The mirror's links mean nothing elsewhere.
+        **dict.fromkeys(("NPM_CONFIG_AUDIT", "NPM_CONFIG_FUND", "NPM_CONFIG_UPDATE_NOTIFIER"), "false"),
     }
     return Furnishing({_BUNDLE: "\n".join((*certificates, "")).encode()}, environment)

@@ -138,8 +138,9 @@ class Gate:
         self._start(work).add_done_callback(release)
 
     def _send(self, packet: bytes) -> None:
-        with contextlib.suppress(OSError):  # The step's kernel sends its SYN again.
-            self._raw.sendto(packet, (socket.inet_ntoa(packet[16:20]), 0))
+        # The address only picks the device. The packet's own has no route, as a raw packet isn't TCP's.
+        with contextlib.suppress(BlockingIOError):  # The step's kernel sends its SYN again.
+            self._raw.sendto(packet, (RESOLVER[0], 0))
 
     async def _admit(self, syn: Syn, host: str, port: int) -> None:
         key = (syn.source, syn.destination)

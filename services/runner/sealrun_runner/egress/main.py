@@ -6,10 +6,12 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
 from sealrun_common.errors import invalid_field
+from sealrun_common.registries import RegistrySettings
 from sealrun_runner.backends.local.template import Furnishing
 from sealrun_runner.egress.client import Client
 from sealrun_runner.egress.dialer import Dialer
 from sealrun_runner.egress.furnishing import furnish
+from sealrun_runner.egress.mirror.upstream import Sources
 from sealrun_runner.egress.network import RunNetwork, Shared
 from sealrun_runner.egress.policy import Policy, Rules, TenantPolicy
 from sealrun_runner.egress.record import Contact
@@ -56,6 +58,7 @@ async def open_egress(
     settings: EgressSettings,
     folder: Path,
     *,
+    registries: RegistrySettings | None = None,
     resolver: Resolver | None = None,
     environment: Mapping[str, str] = os.environ,
 ) -> AsyncIterator[Egress]:
@@ -67,5 +70,7 @@ async def open_egress(
         resolver = resolver or stack.enter_context(contextlib.closing(SystemResolver(seconds)))
         dialer = Dialer(resolver, certificates, seconds)
         client = stack.enter_context(contextlib.closing(Client(dialer)))
-        shared = Shared(settings, topology, resolver, dialer, client, authority)
+        sources = Sources(registries or RegistrySettings(), environment, resolver, certificates, seconds)
+        stack.callback(sources.close)
+        shared = Shared(settings, topology, resolver, dialer, client, authority, sources)
         yield Egress(shared, furnish([*certificates, authority.certificate]))

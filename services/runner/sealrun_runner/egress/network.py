@@ -5,6 +5,7 @@ import contextlib
 import socket
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from sealrun_common.secret import Secret
 from sealrun_runner.egress.client import Client
@@ -12,6 +13,8 @@ from sealrun_runner.egress.dialer import Dialer
 from sealrun_runner.egress.fetch import Fetcher
 from sealrun_runner.egress.gate import Gate, Link
 from sealrun_runner.egress.links import PlainLink, SealedLink
+from sealrun_runner.egress.mirror.link import MIRROR_HOSTS, Mirror
+from sealrun_runner.egress.mirror.upstream import Sources
 from sealrun_runner.egress.names import NameServer
 from sealrun_runner.egress.policy import Policy
 from sealrun_runner.egress.record import Contact, EgressError, Record
@@ -33,6 +36,7 @@ class Shared:
     dialer: Dialer
     client: Client
     authority: Authority
+    sources: Sources
 
 
 class RunNetwork:
@@ -79,7 +83,10 @@ class RunNetwork:
         def open_gate() -> None:  # Most steps never connect, and so never pay for one.
             if watched:
                 stop_watching()
-                names, limit = NameServer(self._router, ()), self._shared.settings.max_step_connections
+                names, limit = (
+                    NameServer(self._router, MIRROR_HOSTS),
+                    self._shared.settings.max_step_connections,
+                )
                 self._gate = Gate(listeners, names, self._open_link, self._record, limit)
 
         for fd in watched:
@@ -92,7 +99,13 @@ class RunNetwork:
             stop_watching()
             await self.close()
 
+    @cached_property
+    def _mirror(self) -> Mirror:
+        return Mirror(self._shared.sources, self._tenant, self._router)
+
     async def _open_link(self, host: str, port: int) -> Link:
+        if host in MIRROR_HOSTS:
+            return self._mirror.link(host, port)
         shared = self._shared
         route = await self._router.route(host, port)
         try:
