@@ -50,6 +50,8 @@ def pip_requirement(line: str) -> str:
         parsed = Requirement(line)
     except InvalidRequirement:
         raise Refused("not a package name with optional versions, like `pandas>=2`") from None
+    if not all(name[-1].isalnum() for name in (parsed.name, *parsed.extras)):
+        raise Refused("a name must end in a letter or digit")
     if _ARCHIVE.search(parsed.name):
         raise Refused("local files aren't allowed")
     if not re.fullmatch(r"[\w.*+!<>=~,-]*", str(parsed.specifier)) or _ARCHIVE.search(str(parsed.specifier)):

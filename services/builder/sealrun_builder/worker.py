@@ -125,6 +125,7 @@ class Worker:
 
     async def run(self) -> None:
         """Until cancelled, which puts the running builds back in the queue."""
+        failing = False
         async with asyncio.TaskGroup() as tasks:
             while True:
                 news = self._builds.queued.next
@@ -132,8 +133,11 @@ class Worker:
                     while len(self._running) < self._settings.build_workers and (claim := await self._next()):
                         self._running.add(claim.id)
                         tasks.create_task(self._build(claim))
+                    failing = False
                 except Exception as error:
-                    log_failure("Reading the build queue", error)
+                    if not failing:
+                        log_failure("Reading the build queue", error)
+                    failing = True
                 await News.wait(news)
 
     async def _next(self) -> Claim | None:

@@ -68,11 +68,11 @@ class Authority:
     def _sign(self, draft: x509.CertificateBuilder) -> str:
         return draft.sign(self._key, SHA256()).public_bytes(Encoding.PEM).decode()
 
-    def _server_context(self, host: str) -> ssl.SSLContext:
+    def _server_context(self, host: str, *aliases: str) -> ssl.SSLContext:
         name = x509.IPAddress(address) if (address := as_address(host)) else x509.DNSName(host)
         certificate = self._sign(
             self._draft(_name(host[-64:]), self._host_key)
-            .add_extension(x509.SubjectAlternativeName([name]), critical=False)
+            .add_extension(x509.SubjectAlternativeName([name, *map(x509.DNSName, aliases)]), critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         )
         key = self._host_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())

@@ -15,7 +15,7 @@ from sealrun_builder.local.workshop import CERTIFICATES, SCRIPTS, TOOLS, Room, W
 from sealrun_builder.recipe import BuildFailed, Package, Source
 from sealrun_common.images.cache import ROOT_PYTHON
 from sealrun_common.images.layout import DEFAULT_IMAGE, Mount
-from sealrun_common.jail.spec import Entry, File
+from sealrun_common.jail.spec import Entry, File, Folder
 
 # Besides Debian's essential packages: what the guest, the host's Node and everyday scripts need.
 ROOT_PACKAGES = (
@@ -25,7 +25,8 @@ ROOT_PACKAGES = (
 _APT = f"{TOOLS}/apt"
 _CONFIG = f"""
 Dir::Etc::SourceList "{_APT}/sources.list";
-Dir::Etc::SourceParts "-";
+Dir::Etc::SourceParts "/dev/null";
+Dir::Etc::PreferencesParts "/dev/null";
 Dir::Etc::TrustedParts "{_APT}/keys";
 Dir::State::Lists "/tmp/apt/lists";
 Dir::Cache "/tmp/apt/cache";
@@ -96,7 +97,7 @@ async def bootstrap(shop: Workshop, root: Path, apt: AptSources) -> list[Package
     """Fill an empty folder with a minimal Debian."""
     place = Mount(root, f"{TOOLS}/root", writable=True)
     room = await shop.room(DEFAULT_IMAGE)
-    outside = _with_apt(room, apt).adding(place, ROOT=place.target)
+    outside = _with_apt(room, apt).adding(place, Folder("/etc/apt/apt.conf.d"), ROOT=place.target)
     await shop.run(outside, "sh", f"{SCRIPTS}/download_root.sh", *ROOT_PACKAGES, online=True)
     shop.log("Configuring it.")
     await shop.run(_inside(root, apt), "sh", f"{SCRIPTS}/configure_root.sh")

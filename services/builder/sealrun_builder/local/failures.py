@@ -17,6 +17,7 @@ _RULES: dict[Source, Sequence[tuple[FailureKind, str]]] = {
         (FailureKind.TIMED_OUT, r"operation timed out|network timeout"),
         (FailureKind.OTHER, r"could not be queried due to|returned a 403"),
         (FailureKind.NO_SUCH_PACKAGE, rf"{_NAME}(?:\[\S*\])? was not found in the package registry"),
+        (FailureKind.NO_SUCH_PACKAGE, rf"there are no versions of {_NAME}(?:\[\S*\])? "),
         (FailureKind.NO_MATCHING_VERSION, rf"there (?:is no version|are no versions) of {_NAME}"),
         (FailureKind.NO_MATCHING_VERSION, rf"{_NAME}\S* (?:has|have) no (?:usable )?wheels"),
         (FailureKind.NO_MATCHING_VERSION, rf"does not satisfy Python\S* and (?:all versions of )?{_NAME}"),

@@ -84,9 +84,10 @@ class Proxy:
         host, port = split_host_port(request.target.decode())
         host, port = normalize_host(host), port or 443
         opened = b"HTTP/1.1 200 Connection established\r\n\r\n"
-        if self._routes.has_credentials(host, port):
+        if self._routes.ends_tls(host, port):
             writer.write(opened)
-            await writer.start_tls(self._authority.server_context(host))
+            # Behind a proxy, npm holds the certificate of a bare address against the proxy's own name.
+            await writer.start_tls(self._authority.server_context(host, "localhost"))
             inner = await _read_request(reader)
             return await self._forward(inner, writer, "https", host, port, inner.target.decode())
         if port == 80 or self._routes.credential(

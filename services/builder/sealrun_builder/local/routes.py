@@ -46,8 +46,10 @@ class Routes:
     def _at(self, host: str, port: int) -> list[Registry]:
         return [each for each in self.sources if (each.host, each.port) == (host, port)]
 
-    def has_credentials(self, host: str, port: int) -> bool:
-        return any(each.authorization and each.scheme == "https" for each in self._at(host, port))
+    def ends_tls(self, host: str, port: int) -> bool:
+        """Whether the proxy speaks TLS for the installer: to add a credential, or to check an address."""
+        secure = [each for each in self._at(host, port) if each.scheme == "https"]
+        return any(each.authorization or as_address(host) for each in secure)
 
     def credential(self, scheme: str, host: str, port: int, path: str) -> Secret | None:
         """That of the registry that the path is in. A registry's files may lie beside it on its host."""
