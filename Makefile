@@ -27,6 +27,17 @@ demo: install
 test: install
 	$(BIN)/pytest -q
 
+.PHONY: test-base test-s3
+
+test-base: install
+	$(BIN)/pytest -q -s tests/builder/whole_base.py
+
+# SeaweedFS's `weed` from PATH, or else from conda-forge.
+test-s3: export PATH := $(PATH):$(CURDIR)/.venv/seaweedfs/bin
+test-s3: install
+	@command -v weed >/dev/null || micromamba create --quiet --yes --prefix $(CURDIR)/.venv/seaweedfs --channel conda-forge seaweedfs
+	$(BIN)/pytest -q tests/builder/on_s3.py
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -61,6 +61,8 @@ async def test_a_broken_put_leaves_nothing_and_keeps_its_error(store, tmp_path, 
     with pytest.raises(ConnectionResetError):
         await store.put("a", broken())
     assert files_in(tmp_path) == []
+    with pytest.raises(NotFound):
+        await store.stat("a")
 
 
 async def test_a_cancelled_put_leaves_nothing(store, tmp_path):
@@ -78,6 +80,8 @@ async def test_a_cancelled_put_leaves_nothing(store, tmp_path):
     with pytest.raises(asyncio.CancelledError):
         await task
     assert files_in(tmp_path) == []
+    with pytest.raises(NotFound):
+        await store.stat("a")
 
 
 @pytest.mark.parametrize("key", ["", "/a", "a/../b", "a//b", "a#1"])

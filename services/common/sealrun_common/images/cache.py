@@ -119,7 +119,7 @@ class ImageCache:
     def _plan(self, image: Image) -> tuple[ImageLayout, list[_Tree]]:
         for trait, needed in image.requirements.items():
             if self._traits.get(trait) != needed:
-                message = f"The image was built for the {trait} {needed}, which this runner doesn't have."
+                message = f"The image needs the {trait} {needed}, which this runner lacks. Rebuild it."
                 raise FailedPrecondition("IMAGE_INCOMPATIBLE", message)
         groups, trees = _groups(image), []
         for group in groups:
