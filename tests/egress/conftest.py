@@ -33,7 +33,7 @@ class Zone:
 
     async def records(self, name, kind):
         self.asked.append(name)
-        return {"SRV": ["0 5 27017 db.api.test."], "TXT": [f'"{"x" * 200}"'] * 4}[kind]
+        return {"SRV": ["0 5 27017 api.test.", "0 5 1 inner.test."], "TXT": [f'"{"x" * 200}"'] * 4}[kind]
 
 
 @pytest.fixture

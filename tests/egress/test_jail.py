@@ -190,6 +190,6 @@ s.shutdown(socket.SHUT_WR)
 __sim_result__.append(s.makefile("rb").read()[2:].hex())"""
     replies = await run(await new_network(), "python", source)
     service, cut, whole = (dns.message.from_wire(bytes.fromhex(each)) for each in replies)
-    assert service.answer[0][0].to_text() == "0 5 27017 db.api.test."
+    assert [each.to_text() for each in service.answer[0]] == ["0 5 27017 api.test."]
     assert cut.flags & dns.flags.TC and not cut.answer
     assert whole.answer[0][0].strings == (b"x" * 200,)

@@ -14,7 +14,7 @@ from sealrun_runner.egress.record import EgressError, Record
 from sealrun_runner.egress.routes import Route
 from sealrun_runner.egress.seals import Seals
 from sealrun_runner.job import HostCallError
-from tests.support.web import COMPRESSORS, listening
+from tests.support.web import COMPRESSORS, Api, listening
 
 KEY = "plum/7731+quince"
 CURL = 'curl -sS -H "X-Key: $K"'
@@ -122,6 +122,26 @@ async def test_a_cut_reply_fails_and_an_old_client_works(new_network, run, api):
 for size in 100 9000000; do {CURL} -o /dev/null {url}/cut?size=$size 2>/dev/null || echo failed; done
 {CURL} -0 {url}/zeros?size=2000000 | wc -c"""
     assert await run(await new_network(seals=sealed()), "shell", source) == "failed\nfailed\n2000000\n"
+
+
+async def test_a_client_is_told_that_an_old_server_will_hang_up(new_network, run):
+    class OldApi(Api):
+        protocol_version = "HTTP/1.0"
+
+    with listening(OldApi) as server:
+        network = await new_network(seals=sealed(value=KEY * 200))
+        assert "Connection: close" in await run(network, "shell", f"{CURL} -i http://api.test:{server.port}/")
+
+
+async def test_a_slow_reader_that_has_finished_sending_gets_the_whole_reply(new_network, run, api):
+    source = f"""
+import socket, time
+s = socket.create_connection(("api.test", {api.port}))
+s.sendall(b"GET /zeros?size=1000000 HTTP/1.1\\r\\nHost: api.test\\r\\n\\r\\n")
+s.shutdown(socket.SHUT_WR)
+time.sleep(0.2)
+__sim_result__ = s.makefile("rb").read().count(0)"""
+    assert await run(await new_network(seals=sealed()), "python", source) == 1_000_000
 
 
 async def test_a_websocket_opens_with_the_value(new_network, run, api):

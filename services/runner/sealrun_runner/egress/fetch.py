@@ -143,6 +143,7 @@ class Fetcher:
                 return _Response(status, reason, headers, await self._gather(chunks, url))
             if not can_decode(coding):
                 raise EgressError(f"{route} answered in an encoding in which no secret could be masked.")
+            await seals.prepare_masking()
             body = await self._gather(seals.mask_body(chunks), url)
             return _Response(status, seals.mask(reason), seals.mask_headers(headers), body)
 

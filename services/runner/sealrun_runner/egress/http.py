@@ -99,6 +99,16 @@ class Peer:
             )
             await self.send(h11.Data(body), h11.EndOfMessage())
 
+    def abandon(self) -> None:
+        """As a server, leave. Between answers a plain close must follow: a reset could cut the last one."""
+        if self._state.our_state is not h11.IDLE:
+            self.stream.close(reset=True)
+
+    @property
+    def will_close(self) -> bool:
+        """As a client that has a response's head: whether this response is the connection's last."""
+        return self._state.our_state is h11.MUST_CLOSE
+
     def recycle(self) -> bool:
         """Get ready for another request, if the connection can carry one."""
         if self._state.our_state is not h11.DONE or self._state.their_state is not h11.DONE:

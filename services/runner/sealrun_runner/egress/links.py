@@ -87,6 +87,7 @@ class SealedLink:
         self._upstream.close()
 
     async def serve(self, step: Stream) -> None:
+        await self._seals.prepare_masking()
         with contextlib.suppress(OSError):
             opening = await _opening(step, self._upstream)
             if opening.startswith(_TLS_HANDSHAKE):
@@ -125,7 +126,7 @@ class SealedLink:
                 if client.is_quiet() and not await _opening(client.stream, server.stream):
                     return
         except HungUp:
-            client.stream.close(reset=True)
+            client.abandon()
         except EgressError as error:
             self._record.warn("NETWORK_FAILED", str(error))
             await client.explain(502, str(error))
@@ -181,6 +182,8 @@ class SealedLink:
                 return True
         assert isinstance(event, h11.Response)
         headers, chunks = list(seals.mask_headers(event.headers.raw_items())), server.body()
+        if server.will_close:  # HTTP/1.0 doesn't say so, and we answer in 1.1.
+            headers = [*without(headers, (b"connection",)), (b"Connection", b"close")]
         ready: list[h11.Event] = []
         if has_body(method, event.status_code):
             coding, length = (

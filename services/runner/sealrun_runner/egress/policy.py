@@ -38,6 +38,14 @@ def _overlap(one: HostPattern, other: HostPattern) -> HostPattern | None:
     return None
 
 
+@lru_cache(maxsize=256)
+def _common(lists: tuple[tuple[HostPattern, ...], ...]) -> tuple[str, ...]:
+    common = set(lists[0])
+    for patterns in lists[1:]:
+        common = {both for one in common for other in patterns if (both := _overlap(one, other))}
+    return tuple(sorted(map(str, common)))
+
+
 class Policy:
     """A `port` of None asks whether the host may be reached on any, as a look-up does."""
 
@@ -70,13 +78,8 @@ class Policy:
 
     def allowed(self) -> list[str] | None:
         """What the allow-lists have in common. None if there is no such list."""
-        lists = [rules.allow for rules in self._layers if rules.allow is not None]
-        if not lists:
-            return None
-        common = set(lists[0])
-        for patterns in lists[1:]:
-            common = {both for one in common for other in patterns if (both := _overlap(one, other))}
-        return sorted(str(each) for each in common if each.wildcard or not self.denial(each.host, each.port))
+        lists = tuple(rules.allow for rules in self._layers if rules.allow is not None)
+        return list(_common(lists)) if lists else None
 
     def denied(self) -> list[str]:
         return sorted({str(each) for rules in self._layers for each in rules.deny})

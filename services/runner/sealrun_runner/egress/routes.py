@@ -1,6 +1,7 @@
 """Decides where a connection may go. Only the addresses of a `Route` are ever dialled."""
 
 import asyncio
+import copy
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -8,11 +9,11 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
 from sealrun_common.errors import StartupError
-from sealrun_common.hosts import Address, as_address, join_host_port
+from sealrun_common.hosts import Address, as_address, join_host_port, normalize_host
 from sealrun_common.registries import Registry
 from sealrun_runner.egress.addresses import carried, closed_kind, is_own
 from sealrun_runner.egress.policy import Policy
-from sealrun_runner.egress.record import Record
+from sealrun_runner.egress.record import EgressError, Record
 from sealrun_runner.egress.resolver import Resolver
 from sealrun_runner.egress.settings import EgressSettings, Publication, parse_proxy
 
@@ -119,7 +120,18 @@ class Router:
         if name in self._topology.publications:
             return ()
         async with self._turns:
-            return await self._resolver.records(name, kind)
+            records = await self._resolver.records(name, kind)
+        # The others end in a host's name. Those of a cluster's own zone would list its services.
+        return [each for each in records if kind == "TXT" or await self._is_open(each.rpartition(" ")[2])]
+
+    async def _is_open(self, name: str) -> bool:
+        off_the_record = copy.copy(self)
+        off_the_record.record = Record()
+        try:
+            await off_the_record.route(normalize_host(name), None)
+        except (EgressError, ValueError):
+            return False
+        return True
 
     async def _published(self, publications: list[Publication], host: str, port: int | None) -> Route:
         fitting = [each for each in publications if port is None or each.port == port]

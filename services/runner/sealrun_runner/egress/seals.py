@@ -1,5 +1,6 @@
 """Sealed secrets: a step holds a stand-in, which becomes the value on its way to the secret's own hosts."""
 
+import asyncio
 import base64
 import binascii
 import re
@@ -19,6 +20,7 @@ from sealrun_runner.egress.record import EgressError, Record
 from sealrun_runner.egress.routes import Route
 from sealrun_runner.masking.masker import Hidden, Masker, MaskingStream
 
+_LARGE_CHARACTERS = 2000
 _STAND_IN = re.compile(rb"sealed_[0-9a-f]{32}")
 _BASIC = re.compile(rb"(basic +)([a-z0-9+/]+)=*", re.IGNORECASE)
 _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
@@ -90,6 +92,11 @@ class Seals:
     @cached_property
     def _masker(self) -> Masker:
         return Masker(Hidden(name, self.stand_ins[name].reveal(), s.value) for name, s in self._seals.items())
+
+    async def prepare_masking(self) -> None:
+        """For large secrets this takes long enough to belong off the event loop."""
+        if sum(len(seal.value.reveal()) for seal in self._seals.values()) > _LARGE_CHARACTERS:
+            await asyncio.to_thread(self._masker.prepare)
 
     def mask(self, data: bytes) -> bytes:
         return MaskingStream(self._masker).feed(data, last=True) if self._seals else data

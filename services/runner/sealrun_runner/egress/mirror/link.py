@@ -56,7 +56,7 @@ class MirrorLink:
                 if not client.recycle():
                     return
         except HungUp:
-            step.close(reset=True)
+            client.abandon()
         except (Missing, Refused) as error:
             await client.explain(404 if isinstance(error, Missing) else 403, str(error))
         except EgressError as error:
