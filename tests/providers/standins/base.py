@@ -13,6 +13,7 @@ from aiohttp import web
 
 from sealrun_common.jail.trees import remove_tree
 from sealrun_common.tasks import every, in_background
+from tests.providers.standins.images import INSTALLERS
 from tests.providers.standins.machine import Machine
 
 KEY = "e2b_0123456789abcdef0123456789abcdef01234567"
@@ -36,6 +37,8 @@ class StandIn:
 
     def __init__(self):
         self.machines = {}  # By id; all that were ever made.
+        self.images = {}  # By name.
+        self.can_install = False  # Whether machines have installers, and reach the test's registry.
         self.calls = Counter()  # By operation.
         self.logged = []  # Each request but the content of files, as text.
         self.commands = []  # Each request to start one.
@@ -59,13 +62,17 @@ class StandIn:
     def recover(self):
         self._faults.clear()
 
-    async def make_machine(self, key, request, labels, lifetime, image_folder=None):
+    async def make_machine(self, key, request, labels, lifetime, image_name=None):
+        image = self.images.get(image_name)
+        if str(image_name).startswith("sealrun-") and not (image and image.status == "ready"):
+            raise Refusal(404, f"{image_name} was not found", {"code": "IMAGE_NOT_FOUND"})
         if key not in self._made:
             id = str(uuid.uuid4())
             machine = self.machines[id] = Machine(id, self.folder / id, request, labels)
             machine.renew(lifetime)
             self._made[key or id] = machine
-            await machine.start(image_folder)
+            machine.image = image
+            await machine.start(image and image.folder, INSTALLERS * self.can_install, self.can_install)
             return machine
         if self._made[key].request != request:
             raise Refusal(409, "the idempotency key was used with other arguments")
@@ -76,6 +83,21 @@ class StandIn:
         if machine is None or not machine.is_running:
             raise Refusal(404, f"sandbox {id} was not found")
         return machine
+
+    def find_image(self, name_or_id):
+        for image in self.images.values():
+            if name_or_id in (image.name, image.id):
+                return image
+        raise Refusal(404, f"{name_or_id} was not found", {"code": "IMAGE_NOT_FOUND"})
+
+    async def remove_image(self, name_or_id):
+        image = self.find_image(name_or_id)
+        if any(machine.image is image for machine in self.running):
+            raise Refusal(409, "a sandbox uses it")
+        del self.images[image.name]
+        if image.task:
+            image.task.cancel()
+            await asyncio.wait([image.task])
 
     def matching(self, labels):
         return [machine for machine in self.running if labels.items() <= machine.labels.items()]
@@ -118,5 +140,7 @@ class StandIn:
                 yield self
         finally:
             await asyncio.gather(*(machine.destroy() for machine in self.running))
+            for name in list(self.images):
+                await self.remove_image(name)
             await runner.cleanup()
             await asyncio.to_thread(remove_tree, self.folder)

@@ -1,10 +1,14 @@
 """Daytona's v2 API and its toolbox. Bodies go through the SDK's own generated models."""
 
+import asyncio
+import base64
 import json
 import time
 
 from aiohttp import web
+from daytona.v2._gen.api.models.create_image_request import CreateImageRequest
 from daytona.v2._gen.api.models.create_sandbox_request import CreateSandboxRequest
+from daytona.v2._gen.api.models.image import Image as ImageModel
 from daytona.v2._gen.api.models.sandbox import Sandbox
 from daytona.v2._gen.api.models.sandbox_create_operation import SandboxCreateOperation
 from daytona.v2._gen.toolbox.models.create_process_request import CreateProcessRequest
@@ -12,6 +16,7 @@ from daytona.v2._gen.toolbox.models.log_frame_dto import LogFrameDto
 from daytona.v2._gen.toolbox.models.process_dto import ProcessDto
 
 from tests.providers.standins.base import CUT_STREAM, FAULT, KEY, Refusal, StandIn, break_connection
+from tests.providers.standins.images import Image
 
 _CODES = {
     400: "BAD_REQUEST",
@@ -42,12 +47,27 @@ def _process(id, **ending):
     return checked(ProcessDto, {**fields, "state": "terminal" if ending else "running", **ending})
 
 
+def _image(image):
+    fields = {
+        "id": image.id,
+        "name": image.name,
+        "status": image.status,
+        "class": "linux",
+        "origin": "dockerfile",
+    }
+    fields |= dict.fromkeys(("anonymous", "default", "deprecated", "format_outdated", "platform"), False)
+    fields |= dict.fromkeys(("created_at", "updated_at"), "2026-01-01T00:00:00Z")
+    fields |= {"format_version": 1, "region_id": "us", "region_ids": ["us"], "retention": "permanent"}
+    return checked(ImageModel, fields)
+
+
 def _exit(code):
     return {"reason": "exited", "exitCode": code} if code >= 0 else {"reason": "signaled", "signal": "KILL"}
 
 
 class DaytonaStandIn(StandIn):
     name = "daytona"
+    image_quota = 100
     boots_slowly = False  # If so, a create returns before its machine has started.
 
     @property
@@ -63,6 +83,11 @@ class DaytonaStandIn(StandIn):
             web.delete("/sandboxes/{id}", self.delete),
             web.patch("/sandboxes/{id}/lifecycle-policy", self.renew),
             web.post("/sandboxes/{id}/access-token", self.make_token),
+            web.post("/images", self.create_image),
+            web.get("/images/{image}", self.describe_image),
+            web.delete("/images/{image}", self.delete_image),
+            web.get("/images/{image}/build-logs-url", self.locate_build_log),
+            web.get("/build-logs/images/{image}", self.build_log),
             web.post("/toolbox/{id}/files/upload", self.write),
             web.get("/toolbox/{id}/files/download", self.read),
             web.post("/toolbox/{id}/processes", self.start),
@@ -89,7 +114,11 @@ class DaytonaStandIn(StandIn):
         fields, known = checked(CreateSandboxRequest, await request.json()), len(self.machines)
         lifetime = fields["lifecycle_policy"]["timeout_seconds"]
         machine = await self.make_machine(
-            request.headers["Idempotency-Key"], fields, fields.get("labels", {}), lifetime
+            request.headers["Idempotency-Key"],
+            fields,
+            fields.get("labels", {}),
+            lifetime,
+            fields.get("image"),
         )
         made = {"id": machine.id, "name": machine.id, "status": "booting" if self.boots_slowly else "running"}
         made |= {"toolbox_proxy_url": f"{self.url}/toolbox", "wait_cap_seconds": 0}
@@ -123,6 +152,47 @@ class DaytonaStandIn(StandIn):
         machine = self.running_machine(request.match_info["id"])
         machine.renew((await request.json())["timeout_seconds"])
         return web.json_response({"id": machine.id, "lifecycle_policy": _lifecycle(machine)})
+
+    async def create_image(self, request):
+        fields = checked(CreateImageRequest, await request.json())
+        if fields["name"] in self.images:
+            raise Refusal(409, "the name is taken", {"code": "IMAGE_NAME_TAKEN"})
+        if len(self.images) >= self.image_quota:
+            raise Refusal(429, "too many images", {"code": "LIMIT_EXCEEDED", "limit": "images"})
+        image = self.images[fields["name"]] = Image(fields["name"], self.folder)
+        image.build([line[4:] for line in fields["dockerfile"].splitlines() if line.startswith("RUN ")])
+        return web.json_response(_image(image), status=202)
+
+    async def describe_image(self, request):
+        return web.json_response(_image(self.find_image(request.match_info["image"])))
+
+    async def delete_image(self, request):
+        await self.remove_image(request.match_info["image"])
+        return web.Response(status=204)
+
+    async def locate_build_log(self, request):
+        return web.json_response({"url": f"{self.url}/build-logs/images/{request.match_info['image']}"})
+
+    async def build_log(self, request):
+        image = self.find_image(request.match_info["image"])
+        sent = int(request.headers.get("Last-Event-ID") or request.query.get("cursor") or 0)
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        while True:
+            status, text = image.status, "".join(f"{line}\n" for line in image.lines).encode()
+            if chunk := text[sent : sent + 500]:
+                place = {"start_offset": str(sent), "next_offset": str(sent := sent + len(chunk))}
+                await response.write(
+                    server_event("log", {"data_base64": base64.b64encode(chunk).decode(), **place}, sent)
+                )
+                if request[FAULT] == CUT_STREAM:
+                    return break_connection(request)
+            elif status != "building":
+                done = {"status": status, "reason": "terminal", "output_complete": True}
+                await response.write(server_event("done", done))
+                return response
+            else:
+                await asyncio.sleep(0.05)
 
     async def write(self, request):
         content = await (await (await request.multipart()).next()).read()

@@ -3,6 +3,7 @@
 import base64
 import json
 import struct
+from datetime import UTC, datetime
 from urllib.parse import parse_qsl, unquote
 
 from aiohttp import web
@@ -17,7 +18,9 @@ from tests.providers.standins.base import (
     StandIn,
     break_connection,
 )
+from tests.providers.standins.images import Image
 
+_LOG_PAGE = 3
 _ENVD = "0.6.13"
 _ENVELOPE = struct.Struct("!BI")
 _IN_MACHINE = ("/files", "/health", "/process.")
@@ -60,6 +63,10 @@ class E2BStandIn(StandIn):
             web.get("/sandboxes/{id}", self.describe),
             web.delete("/sandboxes/{id}", self.delete),
             web.post("/sandboxes/{id}/timeout", self.renew),
+            web.post("/v3/templates", self.create_image),
+            web.post("/v2/templates/{id}/builds/{build}", self.start_build),
+            web.get("/templates/{id}/builds/{build}/status", self.build_log),
+            web.delete("/templates/{id}", self.delete_image),
             web.get("/health", self.health),
             web.post("/files", self.write),
             web.get("/files", self.read),
@@ -69,7 +76,7 @@ class E2BStandIn(StandIn):
     def is_authorized(self, request):
         return request.path.startswith(_IN_MACHINE) or request.headers.get("X-API-Key") == KEY
 
-    def error(self, status, message):
+    def error(self, status, message, more=None):
         return web.json_response(models.Error(code=status, message=message).to_dict(), status=status)
 
     async def create(self, request):
@@ -77,7 +84,11 @@ class E2BStandIn(StandIn):
         wanted = models.NewSandboxV2.from_dict(fields)
         assert not wanted.additional_properties
         machine = await self.make_machine(
-            request.headers.get("Idempotency-Key"), fields, wanted.metadata, wanted.timeout or 300
+            request.headers.get("Idempotency-Key"),
+            fields,
+            wanted.metadata,
+            wanted.timeout or 300,
+            wanted.template_id,
         )
         made = models.Sandbox(
             template_id=wanted.template_id,
@@ -105,6 +116,41 @@ class E2BStandIn(StandIn):
 
     async def renew(self, request):
         self.running_machine(request.match_info["id"]).renew((await request.json())["timeout"])
+        return web.Response(status=204)
+
+    async def create_image(self, request):
+        name = models.TemplateBuildRequestV3.from_dict(fields := await request.json()).name
+        image = self.images.setdefault(name, Image(name, self.folder))
+        image.request = fields
+        made = models.TemplateRequestResponseV3(
+            template_id=image.id, build_id=image.id, public=False, names=[name], tags=[], aliases=[name]
+        )
+        return web.json_response(made.to_dict(), status=202)
+
+    async def start_build(self, request):
+        steps = models.TemplateBuildStartV2.from_dict(await request.json()).steps
+        assert all(step.type_ == "RUN" and step.args[1] == "root" for step in steps)
+        self.find_image(request.match_info["id"]).build([step.args[0] for step in steps])
+        return web.Response(status=202)
+
+    async def build_log(self, request):
+        image, start = self.find_image(request.match_info["id"]), int(request.query.get("logsOffset", 0))
+        entries = [
+            models.BuildLogEntry(timestamp=datetime.now(UTC), message=line, level=models.LogLevel.INFO)
+            for line in image.lines[start : start + _LOG_PAGE]
+        ]
+        status = models.TemplateBuildStatus(
+            {"pending": "waiting", "failed": "error"}.get(image.status, image.status)
+        )
+        news = models.TemplateBuildInfo(
+            logs=[], log_entries=entries, template_id=image.id, build_id=image.id, status=status
+        )
+        if image.status == "failed":
+            news.reason = models.BuildStatusReason(message="a command failed")
+        return web.json_response(news.to_dict())
+
+    async def delete_image(self, request):
+        await self.remove_image(request.match_info["id"])
         return web.Response(status=204)
 
     def _addressed(self, request):

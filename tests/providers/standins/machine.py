@@ -3,12 +3,11 @@
 import asyncio
 import json
 import os
-import shutil
 import socket
+import subprocess
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
-from subprocess import DEVNULL
 
 from sealrun_common.images.layout import DEFAULT_IMAGE, Mount
 from sealrun_common.jail import spawn
@@ -76,6 +75,7 @@ class Machine:
         self.commands = []
         self.started_at = self.ends_at = datetime.now(UTC)
         self.is_running = False
+        self.image = None
 
     def renew(self, seconds):
         self.ends_at = datetime.now(UTC) + timedelta(seconds=seconds)
@@ -90,7 +90,7 @@ class Machine:
         user = host_user(_SETTINGS)
         mounts = [Mount(user.make_folder(self.path(top)), top, writable=True) for top in WRITABLE]
         if image_folder is not None:
-            mounts[-1] = Mount(image_folder, WRITABLE[-1])
+            subprocess.run(["cp", "-a", f"{image_folder}/.", self.path(WRITABLE[-1])], check=True)
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         view = view_image(DEFAULT_IMAGE, host_network=True) if host_network else _view()
         with theirs:
@@ -104,7 +104,7 @@ class Machine:
                 host_network=host_network,
             )
             self._process = await spawn.spawn(
-                spec, _SETTINGS, stdout=DEVNULL, stderr=2, pass_fds=[theirs.fileno()]
+                spec, _SETTINGS, stdout=subprocess.DEVNULL, stderr=2, pass_fds=[theirs.fileno()]
             )
         self.is_running = True
 
@@ -134,7 +134,7 @@ class Machine:
             return None
 
     def keep_image(self, target):
-        shutil.move(self.path(WRITABLE[-1]), target)
+        subprocess.run(["cp", "-a", self.path(WRITABLE[-1]), target], check=True)
 
     async def destroy(self):
         if self.is_running:
