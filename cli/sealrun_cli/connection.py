@@ -2,13 +2,12 @@
 
 import contextlib
 import functools
-import importlib
 import inspect
 import socket
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Concatenate, ParamSpec
+from typing import Annotated, Any, Concatenate, ParamSpec
 
 import typer
 
@@ -62,24 +61,23 @@ class Target:
             )
 
     @contextlib.contextmanager
-    def connect(self, *, platform: bool = False) -> Iterator[Client]:
-        """`platform` is for calls that belong to no tenant."""
+    def locate(self, *, platform: bool = False) -> Iterator[dict[str, Any]]:
+        """The keywords that make a client of the server, which is up for the length of the block."""
         with contextlib.ExitStack() as stack:
             address, token = self.address, None
             if not self.has_server:
+                from sealrun_cli.server.private import private_server
+
                 folder = find_data_dir(self.data_dir)
-                private = importlib.import_module("sealrun_cli.server.private")
-                address = f"http://{stack.enter_context(private.private_server(folder))}"
+                address = f"http://{stack.enter_context(private_server(folder))}"
                 token = local_token(folder, find_tenant(self.tenant, platform), platform)
-            client = Client(
-                address,
-                token=token,
-                tenant=self.tenant,
-                ca_file=self.ca_file,
-                data_dir=self.data_dir,
-                platform=platform,
-            )
-            yield stack.enter_context(client)
+            yield {**vars(self), "address": address, "token": token, "platform": platform}
+
+    @contextlib.contextmanager
+    def connect(self, *, platform: bool = False) -> Iterator[Client]:
+        """`platform` is for calls that belong to no tenant."""
+        with self.locate(platform=platform) as keywords, Client(**keywords) as client:
+            yield client
 
 
 def with_server(command: Callable[Concatenate[Target, P], None]) -> Callable[P, None]:

@@ -74,6 +74,11 @@ def test_a_bad_address_is_refused_without_being_quoted(address):
     assert "hunter2" not in str(caught.value)
 
 
+def test_the_folders_own_server_needs_no_tls_under_its_host_name(folder):
+    (folder / "address").write_text("this-host:7001")
+    assert not find_endpoint().tls
+
+
 def test_with_no_server_the_error_says_how_to_get_one():
     with pytest.raises(ConfigurationError, match="sealrun serve"):
         find_endpoint()

@@ -1,7 +1,6 @@
 """`sealrun doctor`."""
 
 import dataclasses
-import importlib
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +17,9 @@ def doctor(
     as_json: JsonFlag = False,
 ) -> None:
     """Show what isolation this host gives, and how to mend what is missing."""
-    checks = importlib.import_module("sealrun_cli.server.host").host_checks(find_data_dir(data_dir))
+    from sealrun_cli.server.host import host_checks  # It loads the whole runner.
+
+    checks = host_checks(find_data_dir(data_dir))
     broken = any(each.required and not each.passed for each in checks)
     if as_json:
         print_json([dataclasses.asdict(each) for each in checks])

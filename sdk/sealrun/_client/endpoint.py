@@ -148,5 +148,6 @@ def find_endpoint(
         )
     ca_file = ca_file or _setting("TLS_CA_FILE")
     # A token leaves this machine in the clear only if the address says `http://`.
-    tls = (bool(ca_file) or not found.is_loopback) if found.tls is None else found.tls
+    elsewhere = bool(named) and not found.is_loopback
+    tls = (bool(ca_file) or elsewhere) if found.tls is None else found.tls
     return Endpoint(found, token, tenant, tls, _read_certificates(ca_file) if tls and ca_file else None)

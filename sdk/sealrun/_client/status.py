@@ -3,13 +3,14 @@
 from typing import Any
 
 from sealrun import errors
+from sealrun._client.endpoint import Endpoint
 
 _KINDS = {
     kind.code: kind for kind in errors.SealrunError.__subclasses__() if kind.code != errors.SealrunError.code
 }
 
 
-def from_rpc_error(error: Any, address: str) -> errors.SealrunError:
+def from_rpc_error(error: Any, endpoint: Endpoint) -> errors.SealrunError:
     """`error` is the `grpc.RpcError` of a blocking or an asyncio call."""
     from google.rpc import error_details_pb2, status_pb2
 
@@ -18,7 +19,12 @@ def from_rpc_error(error: Any, address: str) -> errors.SealrunError:
     packed = trailers.get("grpc-status-details-bin")
     if packed is None:  # From gRPC itself or a proxy, not from a service.
         lead = "No answer from" if kind is errors.Unavailable else f"{error.code().name} from"
-        return kind(f"{lead} the server at {address}: {error.details()}")
+        message = f"{lead} the server at {endpoint.address}: {error.details()}"
+        if not endpoint.tls and ("Socket closed" in message or "reset by peer" in message):
+            message += ". If it uses TLS, give an https:// address or set SEALRUN_TLS_CA_FILE."
+        elif endpoint.tls and "WRONG_VERSION_NUMBER" in message:
+            message += ". If it doesn't use TLS, give an http:// address."
+        return kind(message)
     status = status_pb2.Status.FromString(packed)
     info, bad = error_details_pb2.ErrorInfo(), error_details_pb2.BadRequest()
     retry = error_details_pb2.RetryInfo()

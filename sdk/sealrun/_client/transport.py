@@ -98,7 +98,7 @@ class Transport(ABC):
         try:
             yield
         except grpc.RpcError as error:
-            raise from_rpc_error(error, str(self.endpoint.address)) from None
+            raise from_rpc_error(error, self.endpoint) from None
 
     def retries(self, repeatable: bool) -> Retries:
         return Retries(self._policy, self.sleep, repeatable)
