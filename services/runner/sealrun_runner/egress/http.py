@@ -101,7 +101,7 @@ class Peer:
 
     def abandon(self) -> None:
         """As a server, leave. Between answers a plain close must follow: a reset could cut the last one."""
-        if self._state.our_state is not h11.IDLE:
+        if self._state.our_state in (h11.SEND_RESPONSE, h11.SEND_BODY, h11.ERROR):
             self.stream.close(reset=True)
 
     @property
