@@ -1,0 +1,125 @@
+"""Real packages, from the host's own registries, in real steps."""
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from sealrun.builder.v1.builder_pb2 import BUILD_STATE_READY, BuildFailure
+from tests.support import ordinary_user
+from tests.support import server as servers
+from tests.support.server import refused
+
+pytestmark = pytest.mark.timeout(1200)
+
+TOOLS = {"name": "tools", "language": "LANGUAGE_PYTHON", "system_packages": ["shellcheck\r\nfiglet\r\n"]}
+LINT = "figlet -f term sealed; echo 'echo $1' | shellcheck -s sh -f gcc - | grep -o SC2086"
+CHART = """
+import os
+import pandas as pd
+from sklearn.linear_model import LinearRegression
+
+pd.DataFrame({"x": [1, 2, 3], "y": [2, 4, 6]}).to_excel("data.xlsx", index=False)
+table = pd.read_excel("data.xlsx")
+table.plot().figure.savefig(os.environ["STEP_OUT"] + "/chart.png")
+return round(LinearRegression().fit(table[["x"]], table.y).coef_[0], 6)
+"""
+
+
+def run(caller, *arguments, **fields):
+    """With time for a build on a busy machine."""
+    return servers.Ran.of(caller.call("Execute", step=servers.step(*arguments, **fields), timeout=1100))
+
+
+def installed_something(ran):
+    return any(event.HasField("build_progress") for event in ran.events)
+
+
+def finished(caller, sandbox):
+    events = list(caller.call("WatchBuild", id=sandbox.build.id, timeout=1100))
+    return events[-1].build, "".join(event.log for event in events)
+
+
+@pytest.fixture(scope="module")
+def callers(server):
+    """By who runs the server. Their builds start together, since each takes a while."""
+    with contextlib.ExitStack() as stack:
+        found = {"own user": server.new_tenant()}
+        if os.geteuid() == 0:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
+            folder.chmod(0o755)
+            command, home = ordinary_user.wrap(servers.COMMAND, folder)
+            (home / "data").mkdir(mode=0o700)
+            os.chown(home / "data", ordinary_user.NOBODY, ordinary_user.NOBODY)
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(servers, "COMMAND", command)
+                found["nobody"] = stack.enter_context(servers.start_server(home / "data"))
+            assert (home / "data/admin-token").stat().st_uid == ordinary_user.NOBODY
+        for caller in found.values():
+            caller.call("CreateSandbox", **TOOLS, dependencies=["six==1.15.0"])
+        yield found
+
+
+def test_base_packages_come_on_first_use_and_only_then(tenant, callers):
+    first, second = run(tenant, CHART, "python"), run(tenant, CHART, "python")
+    assert first.result == second.result == 2
+    assert tenant.download(second.outcome.files[0].value).startswith(b"\x89PNG")
+    assert (installed_something(first), installed_something(second)) == (True, False)
+    assert len(tenant.call("ListBuilds").builds) == 1
+
+
+def test_javascript_gets_what_it_imports_and_a_pin_holds(tenant):
+    code = 'import _ from "lodash"; return [_.VERSION, require("ms")("2s")];'
+    assert run(tenant, code, dependencies=["lodash@4.17.20"]).result == ["4.17.20", 2000]
+    assert not installed_something(run(tenant, code, dependencies=["lodash@4.17.20"]))
+
+
+def test_a_sandbox_must_exist_except_for_an_isolate(tenant):
+    assert run(tenant, "return 1;", sandbox="absent").result == 1
+    with refused("NOT_FOUND"):
+        run(tenant, "true", "shell", sandbox="absent")
+
+
+@pytest.mark.parametrize("user", ["own user", "nobody"] if os.geteuid() == 0 else ["own user"])
+def test_system_packages_go_into_the_image_and_not_onto_the_host(callers, user):
+    caller, on_host = callers[user], Path("/var/lib/dpkg/status").read_bytes()
+    build, log = finished(caller, caller.call("GetSandbox", name="tools"))
+    assert build.state == BUILD_STATE_READY, log
+    for _ in range(2):
+        ran = run(caller, LINT, "shell", sandbox="tools")
+        assert (ran.stdout, installed_something(ran)) == ("sealed\nSC2086\n", False), ran.stderr
+    assert (
+        run(caller, "import six, ssl\nreturn six.__version__", "python", sandbox="tools").result == "1.15.0"
+    )
+    assert {"figlet", "six"} <= {each.name for each in caller.call("GetSandboxLock", name="tools").packages}
+    assert Path("/var/lib/dpkg/status").read_bytes() == on_host
+
+
+def test_dependencies_and_node_work_on_top_of_system_packages(callers):
+    caller = callers["own user"]
+    ran = run(
+        caller,
+        "import yaml, six\nreturn yaml.safe_load('[1]')",
+        "python",
+        sandbox="tools",
+        wait_for_sandbox=True,
+    )
+    assert ran.result == [1]
+    assert run(caller, "node -p 1+1", "shell", sandbox="tools").stdout == "2\n"
+
+
+def test_apt_failures_are_classed(callers):
+    caller = callers["own user"]
+    wanted = {
+        "figle.t": (BuildFailure.KIND_NO_SUCH_PACKAGE, "figle.t"),
+        "figlet=0.1": (BuildFailure.KIND_NO_MATCHING_VERSION, "figlet"),
+    }
+    started = [
+        caller.call("CreateSandbox", name=f"bad{n}", system_packages=[each]) for n, each in enumerate(wanted)
+    ]
+    failures = [finished(caller, sandbox)[0].failure for sandbox in started]
+    for sandbox in started:
+        caller.call("DeleteSandbox", name=sandbox.name)
+    assert [(each.kind, each.package) for each in failures] == list(wanted.values())
