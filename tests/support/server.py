@@ -21,7 +21,14 @@ from grpc_status import rpc_status
 
 from sealrun.builder.v1 import builder_pb2  # noqa: F401 (each registers its services)
 from sealrun.compiler.v1 import compiler_pb2  # noqa: F401
-from sealrun.runner.v1 import outcome_pb2, run_service_pb2, runner_pb2, value_service_pb2  # noqa: F401
+from sealrun.runner.v1 import (  # noqa: F401
+    agent_service_pb2,
+    outcome_pb2,
+    run_service_pb2,
+    runner_pb2,
+    tool_service_pb2,
+    value_service_pb2,
+)
 from sealrun.secrets.v1 import access_pb2, keys_pb2, secrets_pb2  # noqa: F401
 
 COMMAND = str(Path(sys.executable).with_name("sealrun"))

@@ -28,6 +28,10 @@ def _requirement(specifier: str) -> str | None:
         return None
 
 
+def imported_packages(imports: Iterable[str]) -> set[str]:
+    return set(map(npm_name, filter(None, map(_requirement, imports))))
+
+
 def _allowed(name: str, settings: BuilderSettings) -> bool:
     if settings.auto_install_only is None:
         return settings.auto_install

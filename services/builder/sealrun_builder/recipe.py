@@ -55,6 +55,7 @@ class Package(Struct, frozen=True, order=True):
     name: str
     version: str
     modules: tuple[str, ...] = ()  # The top-level modules of a Python package.
+    nested: bool = False  # An npm package that only another package can import.
 
 
 class Product(Struct, frozen=True):

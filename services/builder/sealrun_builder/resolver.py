@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from sealrun_builder.base import BaseManifest
 from sealrun_builder.builds import Build, Builds, State
 from sealrun_builder.detection import detect_packages
+from sealrun_builder.pins import npm_pins, pip_pins
 from sealrun_builder.recipe import Product, Recipe
 from sealrun_builder.requirements import npm_name
 from sealrun_builder.sandboxes import Sandbox, Sandboxes
@@ -77,6 +78,14 @@ class Resolver:
                 elif not optional:
                     raise not_ready(f"The image with {event.summary}", "BUILD_FAILED", event)
         yield product
+
+    async def pins(self, tenant: str, needs: Needs, product: Product) -> list[str]:
+        spec = parse_spec(self._settings, needs.ecosystem or Ecosystem.PIP, needs.dependencies)
+        if needs.ecosystem is Ecosystem.NPM:
+            found = npm_pins(spec, needs.imports, product)
+        else:
+            found = pip_pins(spec, needs.imports, product, await self._sandboxes.ground(tenant))
+        return found[: self._settings.max_dependencies]
 
     async def _sandbox(self, tenant: str, needs: Needs) -> Sandbox | None:
         if not needs.sandbox:

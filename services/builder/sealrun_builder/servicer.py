@@ -50,7 +50,8 @@ class BuilderServicer(Servicer):
                 image.preload.extend(name for name in self.base.preload if name in event.modules)
                 seconds = 0 if request.sandbox else self.settings.image_answer_ttl
                 image.cache_ttl.FromMilliseconds(round(seconds * 1000))
-                yield pb.ResolveResponse(image=image)
+                pins = await self.resolver.pins(call.tenant, needs, event) if request.pin else ()
+                yield pb.ResolveResponse(image=image, pins=pins)
 
     def _parse(self, given: pb.CreateSandboxRequest | pb.Sandbox) -> tuple[Ecosystem, Spec]:
         ecosystem = messages.sandbox_ecosystem(given.language)

@@ -3,28 +3,31 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
+from sealrun.runner.v1.agent_service_pb2 import ExecuteAgentResponse
 from sealrun.runner.v1.runner_pb2 import ExecuteResponse, Heartbeat
 from sealrun_common.errors import DeadlineExceeded
 from sealrun_common.settings import KIB
 
 _BUFFER_BYTES = 256 * KIB
 
+Event = TypeVar("Event", ExecuteResponse, ExecuteAgentResponse)
+
 
 class Emit(Protocol):
     async def __call__(self, event: ExecuteResponse, /) -> None: ...
 
 
-class _Channel:
+class _Channel(Generic[Event]):
     def __init__(self, max_stall: float) -> None:
         self._max_stall = max_stall
-        self._events: deque[ExecuteResponse] = deque()
+        self._events: deque[Event] = deque()
         self._bytes = 0
         self._has_room = asyncio.Event()
         self.has_news = asyncio.Event()
 
-    async def put(self, event: ExecuteResponse) -> None:
+    async def put(self, event: Event) -> None:
         if self._bytes > _BUFFER_BYTES:
             self._has_room.clear()
             try:
@@ -37,7 +40,7 @@ class _Channel:
         self._bytes += event.ByteSize()
         self.has_news.set()
 
-    def take(self) -> ExecuteResponse | None:
+    def take(self) -> Event | None:
         if not self._events:
             return None
         event = self._events.popleft()
@@ -56,10 +59,14 @@ class _Channel:
 
 
 async def stream_events(
-    produce: Callable[[Emit], Awaitable[None]], *, heartbeat: float, max_stall: float
-) -> AsyncGenerator[ExecuteResponse, None]:
+    produce: Callable[[Callable[[Event], Awaitable[None]]], Awaitable[None]],
+    kind: type[Event],
+    *,
+    heartbeat: float,
+    max_stall: float,
+) -> AsyncGenerator[Event, None]:
     """Yield what `produce` emits, then raise what it raised. Closing the generator cancels it."""
-    channel = _Channel(max_stall)
+    channel = _Channel[Event](max_stall)
     task = asyncio.ensure_future(produce(channel.put))
     task.add_done_callback(lambda _: channel.has_news.set())
     try:
@@ -74,7 +81,7 @@ async def stream_events(
                 async with asyncio.timeout(heartbeat):
                     await channel.has_news.wait()
             except TimeoutError:
-                yield ExecuteResponse(heartbeat=Heartbeat())
+                yield kind(heartbeat=Heartbeat())
     finally:
         if not task.done():
             task.cancel()

@@ -45,6 +45,7 @@ class RunnerServicer(Servicer):
     def Execute(self, request: pb.ExecuteRequest, call: Call) -> AsyncGenerator[pb.ExecuteResponse, None]:
         return stream_events(
             functools.partial(self._route, request, call),
+            pb.ExecuteResponse,
             heartbeat=self._settings.heartbeat_seconds,
             max_stall=self._settings.max_stall_seconds,
         )

@@ -62,12 +62,15 @@ class ResolveRequest(_message.Message):
     DEPENDENCIES_FIELD_NUMBER: _builtins.int
     IMPORTS_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
+    PIN_FIELD_NUMBER: _builtins.int
     language: _code_pb2.Language.ValueType
     """Defaults to JavaScript."""
     sandbox: _builtins.str
     """A saved sandbox's name. None by default; an unknown one is NOT_FOUND."""
     wait: _builtins.bool
     """Wait for a saved sandbox that is still being built. By default that is FAILED_PRECONDITION."""
+    pin: _builtins.bool
+    """Also give `ResolveResponse.pins`. Off by default; not with `sandbox`."""
     @_builtins.property
     def dependencies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """pip or npm requirements, by the language. None by default; at most 50."""
@@ -84,10 +87,11 @@ class ResolveRequest(_message.Message):
         dependencies: _abc.Iterable[_builtins.str] | None = ...,
         imports: _abc.Iterable[_builtins.str] | None = ...,
         wait: _builtins.bool = ...,
+        pin: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependencies", b"dependencies", "imports", b"imports", "language", b"language", "sandbox", b"sandbox", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependencies", b"dependencies", "imports", b"imports", "language", b"language", "pin", b"pin", "sandbox", b"sandbox", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -101,21 +105,29 @@ class ResolveResponse(_message.Message):
 
     PROGRESS_FIELD_NUMBER: _builtins.int
     IMAGE_FIELD_NUMBER: _builtins.int
+    PINS_FIELD_NUMBER: _builtins.int
     progress: _builtins.str
     """Lines of the build's log, or a change of its state."""
     @_builtins.property
     def image(self) -> Global___Image:
         """The ready image."""
 
+    @_builtins.property
+    def pins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With the image, if `pin` asked for them: `dependencies` that give the same versions again, of what
+        was declared or imported and, for pip, of what that brought along. At most 50.
+        """
+
     def __init__(
         self,
         *,
         progress: _builtins.str = ...,
         image: Global___Image | None = ...,
+        pins: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "image", b"image", "progress", b"progress"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "image", b"image", "progress", b"progress"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "image", b"image", "pins", b"pins", "progress", b"progress"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["progress", "image"]  # noqa: Y015
     _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015

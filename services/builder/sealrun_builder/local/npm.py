@@ -51,9 +51,6 @@ async def install(
     # Read in the jail, where a link that an install script left leads nowhere.
     text = await shop.run(room, "cat", f"{home.target}/node_modules/.package-lock.json", capture=True)
     installed = msgspec.json.decode(text.replace("\\u0000", ""), type=_Lock).packages
-    return sorted(
-        {
-            Package(Source.NPM, path.rpartition("node_modules/")[2], each.version)
-            for path, each in installed.items()
-        }
-    )
+    top = {(path.removeprefix("node_modules/"), each.version) for path, each in installed.items()}
+    found = {(path.rpartition("node_modules/")[2], each.version) for path, each in installed.items()}
+    return sorted(Package(Source.NPM, *each, nested=each not in top) for each in found)

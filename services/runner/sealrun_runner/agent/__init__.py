@@ -1,0 +1,1 @@
+"""The agent step, and the model behind it."""

@@ -1,0 +1,152 @@
+"""An agent's machine: each command is a script step in one session."""
+
+import asyncio
+import contextlib
+import functools
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from sealrun.runner.v1.agent_service_pb2 import ExecuteAgentRequest
+from sealrun.runner.v1.outcome_pb2 import Outcome
+from sealrun.runner.v1.runner_pb2 import ExecuteResponse, OpenSessionRequest, RunResponse
+from sealrun.runner.v1.step_pb2 import Step as StepMessage
+from sealrun.type.v1 import code_pb2
+from sealrun_common.errors import (
+    FailedPrecondition,
+    InvalidArgument,
+    ResourceExhausted,
+    ServiceError,
+    Violation,
+)
+from sealrun_common.identity import Call
+from sealrun_runner.events import Emit
+from sealrun_runner.forwarding import forward
+from sealrun_runner.pipeline import Pipeline
+from sealrun_runner.step import parse_step
+from sealrun_runner.unary import run_to_end
+
+OnLog = Callable[[str, str], Awaitable[None]]  # Takes `stdout` or `stderr`, and the text.
+
+_NOT_STARTED = ("QUEUE_FULL", "RATE_LIMITED")
+_OWN_STEP_SECONDS = 60
+# Prints a line only if there is a result file, since a result of `null` looks like none.
+_COLLECT = """\
+[ -d {out} ] || exit 0
+cp -RP {out}/. "$STEP_OUT" || exit
+if [ -f "$STEP_OUT/result.json" ] && [ ! -L "$STEP_OUT/result.json" ]; then echo written; fi"""
+
+
+class Machine:
+    def __init__(self, pipeline: Pipeline, call: Call, template: StepMessage) -> None:
+        self._pipeline, self._call, self._template = pipeline, call, template
+        self.session = template.session
+        # A step's own $STEP_OUT ends with it, and an agent's must last through its commands.
+        self._out = f"/tmp/out-{uuid.uuid4().hex[:8]}"
+
+    def _step(self, code: str) -> StepMessage:
+        message = StepMessage()
+        message.CopyFrom(self._template)
+        message.code = code
+        return message
+
+    async def _run(self, message: StepMessage, emit: Emit) -> None:
+        step = parse_step(message, self._pipeline.settings)
+        if holder := await self._pipeline.sessions.holder(self._call, self.session):
+            await forward(holder, self._call, step, emit)
+        else:
+            await self._pipeline.run(self._call, step, emit)
+
+    async def _run_when_admitted(self, message: StepMessage, emit: Emit) -> None:
+        """The caller bounds the wait."""
+        while True:
+            try:
+                return await self._run(message, emit)
+            except ResourceExhausted as error:
+                if error.reason not in _NOT_STARTED:
+                    raise
+                await asyncio.sleep(error.retry_after or 1)
+
+    async def prove(self) -> None:
+        """Find a bad input, connection or limit before the model has cost anything."""
+        message = self._step(":")
+        message.limits.ClearField("timeout")
+        run = functools.partial(self._run, message)
+        ran = await run_to_end(run, self._call.tenant, self._pipeline.store, self._pipeline.folder)
+        if ran.outcome.HasField("error"):
+            error = ran.outcome.error
+            raise FailedPrecondition(
+                error.reason, f"The agent's machine can't run a command: {error.message}"
+            )
+
+    async def command(self, text: str, on_log: OnLog) -> Outcome:
+        outcome = Outcome()
+
+        async def listen(event: ExecuteResponse, /) -> None:
+            if (kind := event.WhichOneof("event")) in ("stdout", "stderr"):
+                await on_log(kind, getattr(event, kind))
+            elif kind == "outcome":
+                outcome.CopyFrom(event.outcome)
+
+        # On the command's first line, so that Bash's messages number the lines as the model does.
+        message = self._step(f'export STEP_OUT={self._out}; mkdir -p "$STEP_OUT"; {text}')
+        message.allow_nonzero_exit = True
+        await self._run_when_admitted(message, listen)
+        for field in ("result", "masked_result", "files"):
+            outcome.ClearField(field)
+        return outcome
+
+    async def collect(self) -> RunResponse:
+        """What the commands left under their `$STEP_OUT`. `result` is unset unless they wrote one."""
+        message = self._step(_COLLECT.format(out=self._out))
+        for field in ("inputs", "connections"):  # The session goes on masking their values.
+            message.ClearField(field)
+        message.limits.ClearField("timeout")
+        run = functools.partial(self._run_when_admitted, message)
+        async with asyncio.timeout(_OWN_STEP_SECONDS):
+            ran = await run_to_end(run, self._call.tenant, self._pipeline.store, self._pipeline.folder)
+        if not ran.stdout:
+            ran.outcome.ClearField("result")
+        return ran
+
+
+def _as_agent_fields(error: InvalidArgument) -> InvalidArgument:
+    violations = [Violation(each.field.removeprefix("step."), each.description) for each in error.violations]
+    return InvalidArgument(error.reason, error.message.removeprefix("step."), violations=violations)
+
+
+@contextlib.asynccontextmanager
+async def open_machine(
+    pipeline: Pipeline, call: Call, request: ExecuteAgentRequest
+) -> AsyncIterator[Machine]:
+    template = StepMessage(
+        language=code_pb2.LANGUAGE_SHELL,
+        dialect=code_pb2.DIALECT_SCRIPT,
+        inputs=request.inputs,
+        session=request.session,
+        sandbox=request.sandbox,
+        dependencies=request.dependencies,
+        connections=request.connections,
+        mask_secrets=request.mask_secrets,
+        limits=request.limits,
+        network=request.network if request.HasField("network") else None,
+        time_zone=request.time_zone,
+    )
+    try:
+        parse_step(template, pipeline.settings)
+        pipeline.admission.check_open()
+        if not request.session:
+            image = OpenSessionRequest(
+                sandbox=request.sandbox, dependencies=request.dependencies, wait_for_sandbox=True
+            )
+            if request.sandbox:  # As for Bash, whose sandbox may be of either language.
+                image.language = code_pb2.LANGUAGE_SHELL
+            template.session = await pipeline.sessions.open(call, image)
+        machine = Machine(pipeline, call, template)
+        await machine.prove()
+        yield machine
+    except InvalidArgument as error:
+        raise _as_agent_fields(error) from None
+    finally:
+        if template.session and not request.session:
+            with contextlib.suppress(ServiceError):
+                await pipeline.sessions.close(call, template.session)

@@ -1,0 +1,1 @@
+"""Saved tools: code with a parameter schema, for a model to call."""

@@ -1,0 +1,31 @@
+"""A token's lists of tools and secrets, as they bear on saved tools."""
+
+from collections.abc import Iterable
+
+from sealrun.runner.v1.step_pb2 import SecretAccess
+from sealrun.runner.v1.tool_service_pb2 import PutToolRequest
+from sealrun_common.errors import PermissionDenied
+from sealrun_common.identity import Principal
+
+
+def require_tool(principal: Principal, name: str) -> None:
+    if principal.tools is not None and name not in principal.tools:
+        message = f"This token may not use the tool {name[:64]!r}."
+        raise PermissionDenied("TOOL_NOT_ALLOWED", message, metadata={"tool": name})
+
+
+def require_secrets(principal: Principal, names: Iterable[str]) -> None:
+    for name in names:
+        if principal.secrets is not None and name not in principal.secrets:
+            message = f"The tool selects the secret {name[:128]!r}, which this token may not use."
+            raise PermissionDenied("SECRET_NOT_ALLOWED", message, metadata={"secret": name})
+
+
+def secret_access_to_save(principal: Principal, request: PutToolRequest) -> SecretAccess | None:
+    """Never more than its author may use, or a wider token's call would hand the author's code the rest."""
+    if request.HasField("secret_access"):
+        require_secrets(principal, request.secret_access.names)
+        return SecretAccess(names=sorted(set(request.secret_access.names)))
+    if principal.secrets is None:
+        return None
+    return SecretAccess(names=sorted(name for name in principal.secrets if "/" not in name))

@@ -1,0 +1,100 @@
+"""One call of a saved tool: check its arguments, run it as a step, and word the result for a model."""
+
+import functools
+from dataclasses import replace
+
+from sealrun.runner.v1.outcome_pb2 import Outcome
+from sealrun.runner.v1.step_pb2 import Step as StepMessage
+from sealrun.runner.v1.tool_service_pb2 import CallToolResponse, Tool
+from sealrun_common.errors import InvalidArgument, Violation
+from sealrun_common.identity import Call
+from sealrun_common.languages import MAX_NAMES
+from sealrun_runner.admission import Admission
+from sealrun_runner.jsontext.check import BadJson, check_json
+from sealrun_runner.jsontext.paths import as_text, members
+from sealrun_runner.jsontext.strings import without_lone_surrogates
+from sealrun_runner.pipeline import Pipeline
+from sealrun_runner.spool import off_loop_if_large
+from sealrun_runner.step import parse_step
+from sealrun_runner.tools.access import require_secrets
+from sealrun_runner.tools.checking import listed
+from sealrun_runner.tools.function import Function, dumps
+from sealrun_runner.tools.schemas import Schemas
+from sealrun_runner.unary import run_to_end
+
+
+def _bad_arguments(tool: Tool, faults: list[Violation]) -> InvalidArgument:
+    opening = f"{tool.name} was not run. Correct these arguments and call it again:"
+    message = "\n- ".join([opening, *listed(faults)])
+    return InvalidArgument("INVALID_TOOL_ARGUMENTS", message, violations=faults)
+
+
+def _split(arguments: bytes, max_depth: int) -> dict[str, str]:
+    """Each argument's own text, so that no number is rounded."""
+    check_json(arguments, max_depth)
+    found = members(arguments)
+    if not isinstance(found, dict):
+        raise BadJson("must be a JSON object with a member for each argument")
+    if len(found) > MAX_NAMES:
+        raise BadJson(f"has more than {MAX_NAMES:,} members")
+    return {name: bytes(text).decode() for name, text in found.items()}
+
+
+class Calls:
+    def __init__(self, pipeline: Pipeline, schemas: Schemas, max_text_bytes: int) -> None:
+        self._pipeline, self._schemas, self._max_text_bytes = pipeline, schemas, max_text_bytes
+        settings = self._settings = pipeline.settings
+        # A call that waits for its tool's turn holds no place in the pipeline, so it is bounded here.
+        capacity = settings.max_running_steps + settings.max_queued_steps
+        self._turns = Admission(capacity, 0, settings.max_queue_seconds)
+
+    async def call(self, call: Call, tool: Tool, arguments_json: str) -> CallToolResponse:
+        require_secrets(call.principal, tool.secret_access.names)
+        function, pipeline = Function.of_saved(tool.schema_json), self._pipeline
+        with self._turns.place(call.tenant):
+            inputs = await self._arguments(call, tool, function, arguments_json.strip().encode() or b"{}")
+            message = StepMessage(
+                language=tool.language,
+                dialect=tool.dialect,
+                code=tool.code,
+                dependencies=tool.locked_dependencies,
+                secret_access=tool.secret_access if tool.HasField("secret_access") else None,
+                network=tool.network if tool.HasField("network") else None,
+                limits=tool.limits,
+            )
+            for name, text in inputs.items():
+                message.inputs[name].json = text
+            step = replace(parse_step(message, self._settings), placeholder_inputs=function.declared)
+            async with self._turns.turn(f"{call.tenant}/{tool.name}", tool.max_concurrency):
+                run = functools.partial(pipeline.run, call, step)
+                ran = await run_to_end(run, call.tenant, pipeline.store, pipeline.folder)
+        text = await self._model_text(call, ran.outcome)
+        return CallToolResponse(outcome=ran.outcome, model_text=text, stdout=ran.stdout, stderr=ran.stderr)
+
+    async def _arguments(self, call: Call, tool: Tool, function: Function, text: bytes) -> dict[str, str]:
+        try:
+            inputs = await off_loop_if_large(len(text), lambda: _split(text, self._settings.max_json_depth))
+        except BadJson as error:
+            raise _bad_arguments(tool, [Violation("arguments_json", str(error))]) from None
+        schema = dumps(function.parameters)
+        if faults := await self._schemas.check_arguments(call.tenant, schema, without_lone_surrogates(text)):
+            raise _bad_arguments(tool, faults)
+        return inputs
+
+    async def _model_text(self, call: Call, outcome: Outcome) -> str:
+        limit, store = self._max_text_bytes, self._pipeline.store
+        result = outcome.masked_result if outcome.HasField("masked_result") else outcome.result
+        if outcome.HasField("error"):
+            cause = f"{outcome.error.type}: {outcome.error.message}".removeprefix(": ")
+            text = f"The tool failed: {cause}".encode()
+        elif result.HasField("stored"):
+            stored = await store.get(call.tenant, result.stored.id)
+            text = b"".join([chunk async for chunk in store.read(stored, 0, limit)])
+        else:
+            text = as_text(result.json.encode())
+        size = result.stored.size_bytes or len(text)
+        if size <= limit:
+            return text.decode(errors="replace")
+        return (
+            f"{text[:limit].decode(errors='ignore')}\n[Cut: these are the first {limit:,} of {size:,} bytes.]"
+        )

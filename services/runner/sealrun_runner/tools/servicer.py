@@ -1,0 +1,88 @@
+"""ToolService."""
+
+from dataclasses import dataclass
+
+from google.protobuf.empty_pb2 import Empty
+
+from sealrun.runner.v1 import tool_service_pb2 as pb
+from sealrun_common.errors import InvalidArgument
+from sealrun_common.identity import Call, Scope
+from sealrun_common.peers import Peer
+from sealrun_common.rpc.servicer import Servicer, requires
+from sealrun_runner.agent.models import Models
+from sealrun_runner.paging import page_size
+from sealrun_runner.tenants import Tenants
+from sealrun_runner.tools.access import require_tool
+from sealrun_runner.tools.calling import Calls
+from sealrun_runner.tools.checking import Checker, listed
+from sealrun_runner.tools.drafting import draft
+from sealrun_runner.tools.export import export
+from sealrun_runner.tools.locking import lock_versions
+from sealrun_runner.tools.store import ToolStore
+
+_reads = requires(Scope.READ, Scope.WRITE_TOOLS, Scope.CALL_TOOLS)
+
+
+@dataclass(frozen=True)
+class ToolServicer(Servicer):
+    descriptor = pb.DESCRIPTOR.services_by_name["ToolService"]
+
+    store: ToolStore
+    checker: Checker
+    calls: Calls
+    models: Models
+    builder: Peer
+    tenants: Tenants
+
+    @requires(Scope.WRITE_TOOLS)
+    async def PutTool(self, request: pb.PutToolRequest, call: Call) -> pb.Tool:
+        checked = await self.checker.check(call, request)
+        if checked.faults:
+            raise InvalidArgument(
+                "INVALID_TOOL", "; ".join(listed(checked.faults)), violations=checked.faults
+            )
+        tool = checked.tool
+        require_tool(call.principal, tool.name)
+        if request.validate_only:
+            return tool
+        tool.locked_dependencies.extend(await lock_versions(self.builder, call, tool, checked.imports))
+        saved = await self.store.put(call.tenant, tool, request.etag, request.create_only)
+        await self.tenants.audit(call, "tool.put", tool.name)
+        saved.warnings.extend(tool.warnings)
+        return saved
+
+    @_reads
+    async def GetTool(self, request: pb.GetToolRequest, call: Call) -> pb.Tool:
+        require_tool(call.principal, request.name)
+        tool = await self.store.get(call.tenant, request.name)
+        if not (call.principal.has(Scope.READ) or call.principal.has(Scope.WRITE_TOOLS)):
+            tool.ClearField("code")
+        return tool
+
+    @_reads
+    async def ListTools(self, request: pb.ListToolsRequest, call: Call) -> pb.ListToolsResponse:
+        size, only = page_size(request.page_size), call.principal.tools
+        tools, token = await self.store.page(call.tenant, size, request.page_token, request.query, only)
+        return pb.ListToolsResponse(tools=tools, next_page_token=token)
+
+    @requires(Scope.WRITE_TOOLS)
+    async def DeleteTool(self, request: pb.DeleteToolRequest, call: Call) -> Empty:
+        require_tool(call.principal, request.name)
+        await self.store.delete(call.tenant, request.name, request.etag)
+        await self.tenants.audit(call, "tool.delete", request.name)
+        return Empty()
+
+    @requires(Scope.CALL_TOOLS)
+    async def CallTool(self, request: pb.CallToolRequest, call: Call) -> pb.CallToolResponse:
+        require_tool(call.principal, request.name)
+        return await self.calls.call(
+            call, await self.store.get(call.tenant, request.name), request.arguments_json
+        )
+
+    @_reads
+    async def ExportTools(self, request: pb.ExportToolsRequest, call: Call) -> pb.ExportToolsResponse:
+        return await export(self.store, call, request)
+
+    @requires(Scope.WRITE_TOOLS)
+    async def DraftTool(self, request: pb.DraftToolRequest, call: Call) -> pb.DraftToolResponse:
+        return await draft(self.models, self.checker, call, request)
