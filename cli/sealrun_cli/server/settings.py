@@ -13,6 +13,12 @@ class ServerSettings(CodeLimits):
     drain_seconds: NonNegativeFloat = Field(
         default=30, description="How long running steps may go on after SIGTERM."
     )
+    max_connection_age_seconds: NonNegativeFloat = Field(
+        default=0,
+        le=86_400,
+        description="After this long a client is asked to reconnect, so that it finds new replicas. Its"
+        " running calls go on. 0 for never.",
+    )
     log_level: str = Field(
         default="info",
         pattern="(?i)^(debug|info|warning|error)$",
