@@ -86,3 +86,10 @@ def pairs(arguments: Iterable[str] | None, option: str) -> dict[str, str]:
             raise BadInput(f"{option} gives {name!r} twice.")
         found[name] = value
     return found
+
+
+def only(names: list[str] | None, none: bool, options: str) -> list[str] | None:
+    """None for no restriction."""
+    if names and none:
+        raise BadInput(f"{options} can't go together.")
+    return [] if none else names or None

@@ -13,7 +13,7 @@ from sealrun_cli.connection import Target, with_server
 from sealrun_cli.failure import BadInput, report
 from sealrun_cli.package_lists import read_dependencies
 from sealrun_cli.quantities import duration_option, size_option
-from sealrun_cli.reading import pairs
+from sealrun_cli.reading import only, pairs
 from sealrun_cli.source import DialectChoice, DialectOption, LanguageOption, Source
 from sealrun_cli.step_inputs import read_values
 from sealrun_common.errors import StartupError
@@ -24,12 +24,6 @@ DATA, OUTPUT, PACKAGES, ACCESS, LIMITS = "Data", "Output", "Packages", "Secrets 
 
 def _option(panel: str, names: str, metavar: str | None, help: str, **more: Any) -> Any:
     return typer.Option(*names.split(), metavar=metavar, help=help, rich_help_panel=panel, **more)
-
-
-def _only(names: Words, none: bool, options: str) -> Words:
-    if names and none:
-        raise BadInput(f"{options} can't go together.")
-    return [] if none else names or None
 
 
 @with_server
@@ -112,10 +106,10 @@ def run(
         sandbox=sandbox,
         wait_for_sandbox=True,
         session=session,
-        secrets=_only(secrets, no_secrets, "--secret and --no-secrets"),
+        secrets=only(secrets, no_secrets, "--secret and --no-secrets"),
         mask_secrets=masked or (),
         connections=pairs(connections, "--connection"),
-        allow_hosts=_only(hosts, no_network, "--allow-host and --no-network"),
+        allow_hosts=only(hosts, no_network, "--allow-host and --no-network"),
         timeout=timeout,
         memory_bytes=memory or 0,
         disk_bytes=disk or 0,

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator
 from typing import ClassVar, Self
 
 from sealrun._client.access import Audit, Keys, Tenants, Tokens
+from sealrun._client.agent import Agent
 from sealrun._client.arguments import Dependencies, Language
 from sealrun._client.compiler import Compiler
 from sealrun._client.endpoint import PathLike, find_endpoint
@@ -14,6 +15,7 @@ from sealrun._client.retry import RetryPolicy
 from sealrun._client.runs import Runs
 from sealrun._client.sandboxes import Builds, Sandboxes
 from sealrun._client.steps import Session, Sessions, Steps
+from sealrun._client.tools import Tools
 from sealrun._client.transport import AsyncioTransport, BlockingTransport, Transport
 from sealrun._client.values import Tables, Values
 from sealrun._client.vault import Connections, Secrets
@@ -56,6 +58,8 @@ class _Sections(Steps[Mode]):
         self.connections: Connections[Mode] = Connections(transport)
         self.sandboxes: Sandboxes[Mode] = Sandboxes(transport)
         self.builds: Builds[Mode] = Builds(transport)
+        self.tools: Tools[Mode] = Tools(transport)
+        self.agent: Agent[Mode] = Agent(transport)
         self.tenants: Tenants[Mode] = Tenants(transport)
         self.tokens: Tokens[Mode] = Tokens(transport)
         self.audit: Audit[Mode] = Audit(transport)

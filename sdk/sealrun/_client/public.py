@@ -1,5 +1,14 @@
 """Every name that `sealrun` exports."""
 
+from sealrun._client.agent import (
+    AgentEvent,
+    AgentOptions,
+    AgentOutcome,
+    AgentRemark,
+    AgentStarted,
+    CommandEnded,
+    CommandStarted,
+)
 from sealrun._client.arguments import Dialect, Language
 from sealrun._client.client import AsyncClient, Client
 from sealrun._client.jsontext import Json
@@ -8,6 +17,7 @@ from sealrun._client.outcome import BuildProgress, Event, Log, Outcome, Started
 from sealrun._client.retry import RetryPolicy
 from sealrun._client.step import StepOptions
 from sealrun._client.steps import Session as _Session
+from sealrun._client.tools import ToolOutcome
 from sealrun.errors import SealrunError, StepFailed
 from sealrun.runner.v1.value_pb2 import File, StoredValue, Table
 
@@ -15,10 +25,17 @@ Session = _Session[Sync]
 AsyncSession = _Session[Async]
 
 __all__ = [
+    "AgentEvent",
+    "AgentOptions",
+    "AgentOutcome",
+    "AgentRemark",
+    "AgentStarted",
     "AsyncClient",
     "AsyncSession",
     "BuildProgress",
     "Client",
+    "CommandEnded",
+    "CommandStarted",
     "Dialect",
     "Event",
     "File",
@@ -34,4 +51,5 @@ __all__ = [
     "StepOptions",
     "StoredValue",
     "Table",
+    "ToolOutcome",
 ]

@@ -1,0 +1,106 @@
+"""MCP over stdio, with the user's token, and over streamable HTTP, with each request's."""
+
+import socket
+import ssl
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from mcp.server.stdio import stdio_server
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from sealrun import AsyncClient
+from sealrun._client.endpoint import Address
+from sealrun.errors import ConfigurationError, SealrunError, Unauthenticated
+from sealrun_cli.failure import BadInput, note
+from sealrun_cli.mcp.run_code import RunCode
+from sealrun_cli.mcp.server import Context, build_server
+
+Upstream = Mapping[str, Any]  # The keywords that make a client of the server.
+
+_CLIENT_KEY = "sealrun.client"
+_STOP_SECONDS = 5
+
+
+async def serve_stdio(upstream: Upstream, extra: RunCode | None) -> None:
+    async with AsyncClient(**upstream) as client:
+        await client.tokens.identity()  # A bad address or token shows now, and not in some client's log.
+        server = build_server(lambda _: client, extra)
+        async with stdio_server() as (reading, writing):
+            await server.run(reading, writing, server.create_initialization_options())
+
+
+def _client_for(upstream: Upstream, headers: Headers) -> AsyncClient:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    # A client that is given no token would look for this process's own.
+    if (
+        scheme.lower() != "bearer"
+        or not (token := token.strip())
+        or not (token.isascii() and token.isprintable())
+    ):
+        raise Unauthenticated("Send a sealrun token as `Authorization: Bearer TOKEN`.")
+    return AsyncClient(**{**upstream, "token": token})
+
+
+def _refusal(error: SealrunError) -> JSONResponse:
+    if isinstance(error, Unauthenticated):
+        body = {"error": "invalid_token", "error_description": error.message}
+        return JSONResponse(body, 401, {"WWW-Authenticate": 'Bearer error="invalid_token"'})
+    return JSONResponse({"error": "temporarily_unavailable"}, 503, {"Retry-After": "5"})
+
+
+def _authenticated(inner: ASGIApp, upstream: Upstream) -> ASGIApp:
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await inner(scope, receive, send)
+        try:
+            client = _client_for(upstream, Headers(scope=scope))
+        except (Unauthenticated, ConfigurationError) as error:
+            return await _refusal(error)(scope, receive, send)
+        async with client:
+            try:
+                await client.tokens.identity()
+            except SealrunError as error:
+                return await _refusal(error)(scope, receive, send)
+            return await inner({**scope, _CLIENT_KEY: client}, receive, send)
+
+    return app
+
+
+def _client_of(context: Context) -> AsyncClient:
+    assert context.request is not None
+    client: AsyncClient = context.request.scope[_CLIENT_KEY]
+    return client
+
+
+async def serve_http(
+    upstream: Upstream, extra: RunCode | None, listener: Address, cert: Path | None, key: Path | None
+) -> None:
+    AsyncClient(**{**upstream, "token": "-"})  # Only for its checks of the address and the CA file.
+    # Stateless, so that no session outlives a token, and any replica can answer.
+    app = build_server(_client_of, extra).streamable_http_app(stateless_http=True, host=listener.host)
+    config = uvicorn.Config(
+        _authenticated(app, upstream),
+        interface="asgi3",
+        ws="none",
+        log_level="warning",
+        ssl_certfile=cert,
+        ssl_keyfile=key,
+        timeout_graceful_shutdown=_STOP_SECONDS,
+    )
+    try:
+        config.load()
+    except (ssl.SSLError, OSError) as error:
+        raise BadInput(f"Can't use the certificate and key: {error.strerror}.") from None
+    family = socket.AF_INET6 if ":" in listener.host else socket.AF_INET
+    try:
+        listening = socket.create_server((listener.host, listener.port), family=family)
+    except OSError as error:
+        raise BadInput(f"Can't listen on {listener}: {error.strerror}. Try --port.") from None
+    with listening:
+        bound = Address(listener.host, listening.getsockname()[1], listener.tls)
+        note(f"Serving MCP on {'https' if cert else 'http'}://{bound}/mcp")
+        await uvicorn.Server(config).serve([listening])
