@@ -6,7 +6,6 @@ import logging
 import os
 import resource
 import signal
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from sealrun_cli.server.wiring import Services
 from sealrun_common.errors import StartupError
 from sealrun_common.rpc.server import RpcServer
 from sealrun_common.tasks import in_background
+from sealrun_common.telemetry.main import TelemetrySettings, open_telemetry
 
 _LAST_CALLS_SECONDS = 5
 _MAX_DESCRIPTORS = 65_536
@@ -34,9 +34,6 @@ def _prepare_process(settings: ServerSettings) -> None:
         raise StartupError(f"Can't make the data folder {settings.data_dir}: {error.strerror}.") from None
     if not os.access(settings.data_dir, os.W_OK):
         raise StartupError(f"Can't write to the data folder {settings.data_dir}. Try --data-dir.")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", stream=sys.stderr)
-    for name in ("", "_cli", "_common", "_compiler", "_runner", "_builder", "_secrets"):
-        logging.getLogger(f"sealrun{name}").setLevel(settings.log_level.upper())
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(OSError, ValueError):  # Each ready sandbox holds a few descriptors.
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_DESCRIPTORS)), hard))
@@ -69,14 +66,22 @@ async def _serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop)
     async with contextlib.AsyncExitStack() as stack:
+        name = f"sealrun-{only}" if only else "sealrun"
+        metrics_port = stack.enter_context(
+            open_telemetry(TelemetrySettings(), name, settings.host, settings.log_level)
+        )
         services = Services(settings, egress_hosts, stack)
         authenticate = await services.open(only)
-        server = RpcServer(services.servicers, authenticate, settings.max_request_bytes)
+        server = RpcServer(
+            services.servicers, authenticate, settings.max_request_bytes, settings.max_connection_age_seconds
+        )
         port = server.listen(settings.host, settings.port, credentials)
         address = reachable_address(settings.host, port)
         stack.push_async_callback(server.stop, 0)
         if runner := services.runner:
             runner.pipeline.egress.protect(port)
+            if metrics_port is not None:
+                runner.pipeline.egress.protect(metrics_port)
             await runner.cluster.join(runner.pipeline.settings.advertise_address or address)
             for check in runner.pipeline.backends.local.checks:
                 if not check.passed:

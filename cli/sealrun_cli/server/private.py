@@ -37,6 +37,7 @@ def _start(data_dir: Path, alive: IO[str]) -> None:
         "TLS_CERT_FILE": "",
         "TLS_KEY_FILE": "",
         "LOG_LEVEL": "error",
+        "METRICS_PORT": "",
     }
     environment = os.environ | {f"SEALRUN_{name}": value for name, value in listening.items()}
     log = data_dir / "private-server.log"

@@ -16,6 +16,7 @@ from sealrun_common.errors import StartupError
 from sealrun_common.identity import Authenticator, Principal
 from sealrun_common.peers import Peer
 from sealrun_common.rpc.peers import LocalPeer, OwnIdentityPeer, cached, remote_authenticator
+from sealrun_common.rpc.retry import RetryingPeer
 from sealrun_common.rpc.servicer import Servicer
 from sealrun_common.secret import Secret
 
@@ -95,9 +96,9 @@ class Services:
     def _peer(self, identity: str, service: ServiceDescriptor) -> Peer:
         for servicer in self.servicers:
             if servicer.descriptor is service:
-                return LocalPeer(servicer, self._own_identities[identity])
+                return RetryingPeer(LocalPeer(servicer, self._own_identities[identity]))
         channel = self._channels.to_service(self._address(service.full_name.split(".")[1]))
-        return OwnIdentityPeer(channel, service, self._own_token(identity))
+        return RetryingPeer(OwnIdentityPeer(channel, service, self._own_token(identity)))
 
     async def _open_compiler(self) -> None:
         from sealrun_compiler.main import CompilerSettings, open_compiler

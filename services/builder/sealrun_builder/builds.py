@@ -15,6 +15,7 @@ from asyncpg import Record
 from sealrun_builder.making import Maker
 from sealrun_builder.recipe import Failure, Product, Recipe, digest_of, to_json
 from sealrun_builder.settings import BuilderSettings
+from sealrun_common import telemetry
 from sealrun_common.database import Connection, Database
 from sealrun_common.errors import NotFound, ResourceExhausted, Unavailable
 
@@ -168,10 +169,11 @@ class Builds:
         build_id = new_build_id()
         await connection.execute(
             "INSERT INTO builds"
-            " (id, tenant, key, summary, recipe, parent, layers, shared_on, state, due_time)"
-            " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 'queued', now())",
+            " (id, tenant, key, summary, recipe, parent, layers, shared_on, traceparent, state, due_time)"
+            " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 'queued', now())",
             *(build_id, tenant, key, recipe.summary, to_json(recipe), to_json(parent), layers_of(parent)),
             digest_of(parent) if shared else None,
+            telemetry.traceparent(),
         )
         if not recipe:
             await connection.execute(

@@ -37,6 +37,7 @@ class Claim:
     parent: Product
     failures: int
     taken_over: bool
+    traceparent: str | None
 
 
 class Queue:
@@ -53,6 +54,11 @@ class Queue:
         )
         return [row["tenant"] for row in rows]
 
+    async def length(self) -> int:
+        """The builds that no builder has yet, or has any more."""
+        query = f"SELECT count(*) FROM builds WHERE state IN ('queued', 'building') AND NOT ({_RUNNING})"
+        return int(await self._database.fetchval(query))
+
     async def claim(self, tenant: str, limit: int, own: Collection[str]) -> Claim | None:
         """The tenant's next build, unless `limit` of them are running."""
         async with self._database.transaction() as connection:
@@ -65,7 +71,8 @@ class Queue:
                 UPDATE builds SET state = 'building', attempts = attempts + 1, failure = NULL,
                     end_time = NULL, start_time = now(), due_time = now() + make_interval(secs => $5)
                 FROM next WHERE builds.id = next.id
-                RETURNING builds.id, attempts, recipe, parent, failures, next.state = 'building' AS taken""",
+                RETURNING builds.id, attempts, recipe, parent, failures, traceparent,
+                    next.state = 'building' AS taken""",
                 *(list(own), self._settings.build_max_retry_delay, tenant, limit, self._settings.build_lease),
             )
             if row is None:
@@ -73,7 +80,8 @@ class Queue:
             await connection.execute("DELETE FROM build_logs WHERE build_id = $1", row["id"])
         recipe = msgspec.json.decode(row["recipe"], type=Recipe)
         parent = msgspec.json.decode(row["parent"], type=Product)
-        return Claim(row["id"], row["attempts"], tenant, recipe, parent, row["failures"], row["taken"])
+        trace = None if row["failures"] else row["traceparent"]  # A retry may come hours after that call.
+        return Claim(row["id"], row["attempts"], tenant, recipe, parent, row["failures"], row["taken"], trace)
 
     async def _update(self, claim: Claim, changes: str, *values: object) -> None:
         query = f"UPDATE builds SET {changes} WHERE {_HELD} RETURNING true"

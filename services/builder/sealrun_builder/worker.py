@@ -13,12 +13,15 @@ from sealrun_builder.queue import Claim, LeaseLost, Queue
 from sealrun_builder.recipe import BuildFailed, Failure, FailureKind, Product
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.tenants import Tenants
+from sealrun_common import telemetry
 from sealrun_common.errors import ServiceError, Unavailable
-from sealrun_common.tasks import in_background, log_failure
+from sealrun_common.tasks import every, in_background, log_failure
+from sealrun_common.telemetry import metrics
 
 _FLUSH_SECONDS = 0.3
 _OUTAGE_SECONDS = 120
 _RELEASE_SECONDS = 2
+_COUNT_SECONDS = 5
 _log = logging.getLogger(__name__)
 
 
@@ -64,7 +67,7 @@ class _Attempt:
             async with asyncio.TaskGroup() as tasks:
                 lease = tasks.create_task(self._keep_lease())
                 async with in_background(self._keep_flushing()):
-                    outcome = await self._make(maker)
+                    outcome = await self._make_measured(maker)
                 self._log.close()
                 await _patiently(self._log.flush)
                 lease.cancel()
@@ -75,6 +78,16 @@ class _Attempt:
         except* LeaseLost:
             _log.info("The build %s was taken over or removed.", self._claim.id)
         self._builds.progress.tell()
+
+    async def _make_measured(self, maker: Maker) -> Product | Failure:
+        claim, began = self._claim, time.monotonic()
+        with telemetry.span("build", claim.traceparent) as span:
+            span.set(build_id=claim.id, tenant=claim.tenant, attempt=claim.attempt)
+            outcome = await self._make(maker)
+            status = outcome.kind.name.lower() if isinstance(outcome, Failure) else "ready"
+            span.set(status=status)
+            telemetry.record(metrics.BUILD_DURATION, time.monotonic() - began, status=status)
+        return outcome
 
     async def _make(self, maker: Maker) -> Product | Failure:
         claim, settings, began = self._claim, self._settings, time.monotonic()
@@ -122,11 +135,25 @@ class Worker:
         self._settings, self._queue, self._builds = settings, queue, builds
         self._tenants, self._maker = tenants, maker
         self._running: set[str] = set()
+        self._queued = 0
 
     async def run(self) -> None:
         """Until cancelled, which puts the running builds back in the queue."""
+        readings = {
+            metrics.BUILDS_RUNNING: self._running.__len__,
+            metrics.BUILDS_QUEUED: lambda: self._queued,
+        }
+        with telemetry.observing(readings):
+            await self._take_builds()
+
+    async def _count_queued(self) -> None:
+        self._queued = await self._queue.length()
+
+    async def _take_builds(self) -> None:
         failing = False
         async with asyncio.TaskGroup() as tasks:
+            if telemetry.is_measuring():
+                tasks.create_task(every(_COUNT_SECONDS, self._count_queued))
             while True:
                 news = self._builds.queued.next
                 try:

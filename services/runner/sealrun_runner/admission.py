@@ -28,7 +28,8 @@ class Admission:
     def __init__(self, max_running: int, max_queued: int, max_wait: float) -> None:
         self._max_running, self._capacity, self._max_wait = max_running, max_running + max_queued, max_wait
         self._held, self._running = Counter[str](), Counter[str]()
-        self.held = self.running = 0
+        self.held = self.running = self.queued = 0
+        self._passing = 0
         # Each waiter's turn and its tenant's cap. The first tenant's turn is next.
         self._waiting: dict[str, deque[tuple[asyncio.Future[None], int]]] = {}
         self._draining = False
@@ -58,8 +59,22 @@ class Admission:
         finally:
             self.held -= 1
             _count_down(self._held, tenant)
-            if self._draining and not self.held:
-                self._empty.set()
+            self._note_leaving()
+
+    @contextlib.contextmanager
+    def passing(self) -> Iterator[None]:
+        """For a step that is passed on to another runner: it takes no place, but a drain waits for it."""
+        self.check_open()
+        self._passing += 1
+        try:
+            yield
+        finally:
+            self._passing -= 1
+            self._note_leaving()
+
+    def _note_leaving(self) -> None:
+        if self._draining and not (self.held or self._passing):
+            self._empty.set()
 
     def _take(self, tenant: str, cap: int) -> bool:
         if self._running[tenant] >= cap or not self._fits(
@@ -83,6 +98,7 @@ class Admission:
     async def _wait(self, tenant: str, cap: int) -> None:
         turn = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(tenant, deque()).append((turn, cap))
+        self.queued += 1
         try:
             async with asyncio.timeout(self._max_wait):
                 await turn
@@ -98,6 +114,8 @@ class Admission:
                     f"The step waited {self._max_wait:g} s for its turn and didn't start."
                 ) from None
             raise
+        finally:
+            self.queued -= 1
 
     def _give_back(self, tenant: str) -> None:
         self.running -= 1
@@ -123,6 +141,6 @@ class Admission:
         self._draining = True
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace):
-                if self.held:
+                if self.held or self._passing:
                     await self._empty.wait()
-        return not self.held
+        return not (self.held or self._passing)

@@ -80,6 +80,9 @@ class Sessions:
         self._opening: dict[str, str] = {}  # Each one's tenant.
         self._unrecorded: dict[str, str] = {}  # Endings that the database has yet to be told.
 
+    def count(self) -> int:
+        return len(self._open)
+
     async def open(self, call: Call, request: pb.OpenSessionRequest) -> str:
         settings = await self._tenants.settings(call.tenant)
         if sum(tenant == call.tenant for tenant in self._opening.values()) >= _MAX_WAITING:

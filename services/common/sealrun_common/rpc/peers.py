@@ -11,9 +11,11 @@ from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
 
 from sealrun.secrets.v1 import access_pb2
+from sealrun_common import telemetry
 from sealrun_common.errors import DeadlineExceeded, Unauthenticated, Unavailable
 from sealrun_common.identity import Authenticator, Principal
 from sealrun_common.peers import Reply
+from sealrun_common.rpc.retry import RetryingPeer
 from sealrun_common.rpc.server import TENANT_KEY
 from sealrun_common.rpc.servicer import Servicer
 from sealrun_common.rpc.status import from_rpc_error
@@ -33,6 +35,13 @@ def open_channel(
         ("grpc.max_reconnect_backoff_ms", 1000),
         # A name may stand for several replicas; by default the first would get every call.
         ("grpc.lb_policy_name", "round_robin"),
+        # By default a name is looked up at most every 30 s, in which all its replicas may be replaced.
+        ("grpc.dns_min_time_between_resolutions_ms", 1000),
+        # A machine that is lost closes nothing. Pings end the calls to it, and take it out of the round.
+        ("grpc.keepalive_time_ms", 10_000),
+        ("grpc.keepalive_timeout_ms", 10_000),
+        ("grpc.http2.ping_timeout_ms", 10_000),
+        ("grpc.http2.max_pings_without_data", 0),
         # A proxy meant for the outside world must not see bound secrets.
         ("grpc.enable_http_proxy", 0),
     ]
@@ -47,9 +56,9 @@ class RemotePeer:
     def __init__(self, channel: grpc.aio.Channel, service: ServiceDescriptor, token: Secret) -> None:
         self._channel, self._service, self._token = channel, service, token
 
-    def _metadata(self, tenant: str) -> list[tuple[str, str]]:
+    def _metadata(self, tenant: str, span: telemetry.Span) -> tuple[tuple[str, str], ...]:
         named = [(TENANT_KEY, tenant)] if tenant else []
-        return [("authorization", f"Bearer {self._token.reveal()}"), *named]
+        return (("authorization", f"Bearer {self._token.reveal()}"), *named, *span.headers())
 
     def _error(self, error: grpc.aio.AioRpcError) -> Exception:
         return from_rpc_error(error, self._service.name.removesuffix("Service").lower())
@@ -57,28 +66,28 @@ class RemotePeer:
     async def call(
         self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float
     ) -> Reply:
-        rpc = self._channel.unary_unary(
-            f"/{self._service.full_name}/{method}", type(request).SerializeToString, reply.FromString
-        )
-        try:
-            return await rpc(request, metadata=tuple(self._metadata(tenant)), timeout=timeout)
-        except grpc.aio.AioRpcError as error:
-            raise self._error(error) from None
+        name = f"{self._service.full_name}/{method}"
+        rpc = self._channel.unary_unary(f"/{name}", type(request).SerializeToString, reply.FromString)
+        with telemetry.rpc_span(name, "client", current=False) as span:
+            try:
+                return await rpc(request, metadata=self._metadata(tenant, span), timeout=timeout)
+            except grpc.aio.AioRpcError as error:
+                raise self._error(error) from None
 
     async def stream(
         self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float
     ) -> AsyncGenerator[Reply, None]:
-        rpc = self._channel.unary_stream(
-            f"/{self._service.full_name}/{method}", type(request).SerializeToString, reply.FromString
-        )
-        replies = rpc(request, metadata=tuple(self._metadata(tenant)), timeout=timeout)
-        try:
-            async for message in replies:
-                yield message
-        except grpc.aio.AioRpcError as error:
-            raise self._error(error) from None
-        finally:
-            replies.cancel()
+        name = f"{self._service.full_name}/{method}"
+        rpc = self._channel.unary_stream(f"/{name}", type(request).SerializeToString, reply.FromString)
+        with telemetry.rpc_span(name, "client", current=False) as span:
+            replies = rpc(request, metadata=self._metadata(tenant, span), timeout=timeout)
+            try:
+                async for message in replies:
+                    yield message
+            except grpc.aio.AioRpcError as error:
+                raise self._error(error) from None
+            finally:
+                replies.cancel()
 
 
 class OwnIdentityPeer(RemotePeer):
@@ -102,11 +111,12 @@ class LocalPeer:
     ) -> Reply:
         handle, rule = self._servicer.handler(method)
         call = rule.authorize(self._principal, tenant or None, time.monotonic() + timeout)
-        try:
-            async with asyncio.timeout(timeout):
-                message: Reply = await handle(request, call)
-        except TimeoutError:
-            raise DeadlineExceeded("PEER_UNAVAILABLE", f"{method} didn't answer in time.") from None
+        with telemetry.rpc_span(f"{self._servicer.descriptor.full_name}/{method}", "local"):
+            try:
+                async with asyncio.timeout(timeout):
+                    message: Reply = await handle(request, call)
+            except TimeoutError:
+                raise DeadlineExceeded("PEER_UNAVAILABLE", f"{method} didn't answer in time.") from None
         return message
 
     async def stream(
@@ -114,9 +124,16 @@ class LocalPeer:
     ) -> AsyncGenerator[Reply, None]:
         handle, rule = self._servicer.handler(method)
         call = rule.authorize(self._principal, tenant or None, time.monotonic() + timeout)
-        async with contextlib.aclosing(handle(request, call)) as replies:
-            async for message in replies:
-                yield message
+        with telemetry.rpc_span(
+            f"{self._servicer.descriptor.full_name}/{method}", "local", current=False
+        ) as span:
+            async with contextlib.aclosing(handle(request, call)) as replies:
+                while True:
+                    with span.as_parent():
+                        message = await anext(replies, None)
+                    if message is None:
+                        return
+                    yield message
 
 
 def remote_authenticator(channel: grpc.aio.Channel) -> Authenticator:
@@ -124,7 +141,7 @@ def remote_authenticator(channel: grpc.aio.Channel) -> Authenticator:
     service = access_pb2.DESCRIPTOR.services_by_name["AccessService"]
 
     async def authenticate(token: Secret) -> Principal:
-        identity = await RemotePeer(channel, service, token).call(
+        identity = await RetryingPeer(RemotePeer(channel, service, token)).call(
             "GetIdentity", access_pb2.GetIdentityRequest(), access_pb2.Identity, tenant="", timeout=10
         )
         return Principal(

@@ -11,7 +11,8 @@ from google.protobuf.descriptor import MethodDescriptor
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from sealrun_common.errors import StartupError, Unauthenticated
+from sealrun_common import telemetry
+from sealrun_common.errors import ServiceError, StartupError, Unauthenticated
 from sealrun_common.identity import Authenticator, Call
 from sealrun_common.rpc.servicer import Servicer
 from sealrun_common.rpc.status import as_service_error, to_status
@@ -25,38 +26,49 @@ Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
 def _method_handler(servicer: Servicer, method: MethodDescriptor, authenticate: Authenticator) -> Any:
     handle, rule = servicer.handler(method.name)
+    name = f"{servicer.descriptor.full_name}/{method.name}"
 
-    async def authorize(context: Context) -> Call:
-        metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
+    async def authorize(context: Context, metadata: dict[str, Any], span: telemetry.Span) -> Call:
         scheme, _, token = metadata.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not token.strip():
             raise Unauthenticated("TOKEN_MISSING", "Send the metadata `authorization: Bearer TOKEN`.")
         presented = Secret(token.strip())
         principal = await authenticate(presented)
         left: float | None = context.time_remaining()
-        return rule.authorize(
+        call = rule.authorize(
             principal, metadata.get(TENANT_KEY), None if left is None else time.monotonic() + left, presented
         )
+        span.set(tenant=call.tenant)
+        return call
+
+    def explained(error: Exception, span: telemetry.Span) -> ServiceError:
+        span.fail(failure := as_service_error(error, method.full_name))
+        return failure
 
     async def reply_once(request: Any, context: Context) -> Any:
-        try:
-            return await handle(request, await authorize(context))
-        except Exception as error:
-            status = to_status(as_service_error(error, method.full_name))
+        metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
+        with telemetry.rpc_span(name, "server", metadata) as span:
+            try:
+                return await handle(request, await authorize(context, metadata, span))
+            except Exception as error:
+                status = to_status(explained(error, span))
         return await context.abort(*status)
 
     async def reply_stream(request: Any, context: Context) -> None:
-        try:
-            # Closed here and now: left to the collector, a lost client's step would run on.
-            async with contextlib.aclosing(handle(request, await authorize(context))) as replies:
-                async for reply in replies:
-                    try:
-                        await context.write(reply)
-                    except grpc.aio.BaseError:  # The client has gone.
-                        return
-            return
-        except Exception as error:
-            status = to_status(as_service_error(error, method.full_name))
+        metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
+        with telemetry.rpc_span(name, "server", metadata) as span:
+            try:
+                call = await authorize(context, metadata, span)
+                # Closed here and now: left to the collector, a lost client's step would run on.
+                async with contextlib.aclosing(handle(request, call)) as replies:
+                    async for reply in replies:
+                        try:
+                            await context.write(reply)
+                        except grpc.aio.BaseError:  # The client has gone.
+                            return
+                return
+            except Exception as error:
+                status = to_status(explained(error, span))
         await context.abort(*status)
 
     sides = [
@@ -71,8 +83,14 @@ def _method_handler(servicer: Servicer, method: MethodDescriptor, authenticate: 
 
 class RpcServer:
     def __init__(
-        self, servicers: Sequence[Servicer], authenticate: Authenticator, max_request_bytes: int = 16 * MIB
+        self,
+        servicers: Sequence[Servicer],
+        authenticate: Authenticator,
+        max_request_bytes: int = 16 * MIB,
+        max_connection_age: float = 0,
     ) -> None:
+        # A client looks its server's name up again only when a connection ends.
+        age = [("grpc.max_connection_age_ms", round(max_connection_age * 1000))] if max_connection_age else []
         self._server = grpc.aio.server(
             options=[
                 ("grpc.max_receive_message_length", max_request_bytes),
@@ -81,8 +99,10 @@ class RpcServer:
                 # Pings find a client that vanished without closing, so that its step is cancelled.
                 ("grpc.keepalive_time_ms", 30_000),
                 ("grpc.keepalive_timeout_ms", 20_000),
+                ("grpc.http2.ping_timeout_ms", 20_000),
                 ("grpc.http2.max_pings_without_data", 0),
                 ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+                *age,
             ]
         )
         self._names = [servicer.descriptor.full_name for servicer in servicers]

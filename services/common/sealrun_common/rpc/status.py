@@ -1,9 +1,11 @@
 """The one table between our errors and `google.rpc.Status`."""
 
+import errno
+
 import grpc
 from google.rpc import error_details_pb2, status_pb2
 
-from sealrun_common.errors import ServiceError, Unavailable, Violation
+from sealrun_common.errors import ResourceExhausted, ServiceError, Unavailable, Violation
 from sealrun_common.tasks import log_failure
 
 DOMAIN = "sealrun"
@@ -29,6 +31,8 @@ def as_service_error(error: Exception, method: str) -> ServiceError:
     log_failure(method, error)
     if isinstance(error, ExceptionGroup):
         return as_service_error(error.exceptions[0], method)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return ResourceExhausted("DISK_FULL", "The server's data disk is full.", retry_after=60)
     return ServiceError("INTERNAL", f"The server failed with {type(error).__name__}; its log has the place.")
 
 

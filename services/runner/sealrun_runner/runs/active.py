@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator
 
 from sealrun.runner.v1.outcome_pb2 import STATUS_CANCELLED, StepError
 from sealrun.runner.v1.run_service_pb2 import RunRecord
+from sealrun_common import telemetry
 from sealrun_common.errors import ServiceError
 from sealrun_common.identity import Call
 from sealrun_runner.runs.history import History
+from sealrun_runner.runs.measures import measure
 from sealrun_runner.step import Step
 
 
@@ -30,8 +32,15 @@ class ActiveRun:
         )
         self.record.create_time.FromNanoseconds(now // 1000 * 1000)
         self.code_began = False
+        self.runtime = self.backend = "none"
+        self._arrived = time.monotonic()
+        self.wait: float | None = None  # Seconds until its code began, once it has.
         self.cancel_reason = ""
         self.scope: asyncio.Timeout | None = None  # Set while cancelling can still stop something.
+
+    def begin_code(self, runtime: str, backend: str) -> None:
+        self.code_began = True
+        self.runtime, self.backend, self.wait = runtime, backend, time.monotonic() - self._arrived
 
     def cancel(self, reason: str) -> None:
         if self.scope is not None and not self.cancel_reason:
@@ -50,16 +59,19 @@ class ActiveRuns:
         run = ActiveRun(call, step)
         record, self._runs[run.id] = run.record, run
         self._history.note(run.tenant, record)
-        try:
-            yield run
-        except BaseException as error:
-            if record.state == RunRecord.STATE_RUNNING:
-                _record_failure(run, error)
-            raise
-        finally:
-            del self._runs[run.id]
-            record.end_time.FromNanoseconds(time.time_ns())
-            self._history.note(run.tenant, record)
+        with telemetry.span("step") as span:
+            try:
+                yield run
+            except BaseException as error:
+                if record.state == RunRecord.STATE_RUNNING:
+                    _record_failure(run, error)
+                raise
+            finally:
+                del self._runs[run.id]
+                record.end_time.FromNanoseconds(time.time_ns())
+                self._history.note(run.tenant, record)
+                if telemetry.is_on():
+                    measure(span, record, run.runtime, run.backend, run.wait)
 
     def find(self, tenant: str, id: str) -> ActiveRun | None:
         run = self._runs.get(id)
