@@ -109,3 +109,8 @@ def test_result_json_is_read_as_people_write_it(server):
     ran = server.run(code, "python", inputs={"text": '[NaN, "NaN", -Infinity]\r\n'})
     assert (ran.result, ran.warnings) == ([None, "NaN", None], ["NON_FINITE_NUMBER"])
     assert server.run(code, "python", inputs={"text": "{oops"}).error.reason == "INVALID_RESULT"
+
+
+def test_bash_complains_of_a_placeholder_as_written(server):
+    ran = server.run("echo hi > {{to}}", "shell", inputs={"to": "two words"})
+    assert "{{to}}: ambiguous redirect" in ran.stderr

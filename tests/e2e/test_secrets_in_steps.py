@@ -101,3 +101,9 @@ def test_a_secret_stays_masked_for_its_whole_session(connected):
         )
         ran = connected.run("cat key; echo __SIM_RESULT__=$(<key)", "shell", session=session)
     assert (ran.stdout, json.loads(ran.masked_text)) == ("***\n", "***")
+
+
+def test_json_parse_doesnt_quote_the_start_of_a_secret(tenant):
+    tenant.call("PutSecret", name="K", value=KEY * 3)
+    error = tenant.run("JSON.parse({{K}})").error
+    assert '"{{K}}"' in error.message and KEY[:6] not in str(error)

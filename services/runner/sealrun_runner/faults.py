@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 
 from sealrun.compiler.v1 import compiler_pb2
 from sealrun.runner.v1 import outcome_pb2 as pb
@@ -11,8 +12,9 @@ from sealrun_runner.guest.shell.main import SCRIPT
 from sealrun_runner.job import Ending, Fault, Job, Runtime, Stop
 from sealrun_runner.masking.masker import Masker
 
-_GENERATED = re.compile(r"__sr[0-9]*_[0-9]+_(?:[vsfp][0-9]+__)?")
-_BINDING = re.compile(r"__sr[0-9]*_[0-9]+_")
+_GENERATED = re.compile(r"\$\{(__sr[0-9]*_[0-9]+_)\}|(__sr[0-9]*_[0-9]+_)(?:[vsfp][0-9]+__)?")
+# V8 quotes up to ten characters on each side of a fault in JSON: too few for the masker to know a secret by.
+_JSON_EXCERPT = re.compile(r'(?<=")[\s\S]{1,24}?(?="(?:\.\.\.)? is not valid JSON)')
 _REASON = re.compile(r"[A-Z][A-Z_]{0,62}")
 _BASH_COMPLAINT = re.compile(
     rf"^{re.escape(SCRIPT)}: line ([0-9]{{1,8}}): (.*)\n(?:{re.escape(SCRIPT)}: .*\n)?\Z", re.M
@@ -46,10 +48,22 @@ class Cleaner:
 
     def _text(self, text: str, size: int) -> str:
         text = self._masker.text(text)  # Before any other change, which could hide a secret from it.
-        if self._program is not None and "__sr" in text:
-            written = {each.identifier: each.written for each in self._program.bindings}
-            text = _GENERATED.sub(lambda found: written.get(_BINDING.findall(found[0])[0], found[0]), text)
-        return _cut(text, size)
+        if self._masker and " is not valid JSON" in text:
+            text = _JSON_EXCERPT.sub(lambda found: self._masker.excerpt(found[0]), text[: 4 * size])
+        return _cut(self.as_written(text), size)
+
+    @cached_property
+    def _written(self) -> dict[str, str]:
+        """Cut short, so that a log full of generated names can't grow many times over."""
+        return (
+            {each.identifier: each.written[:100] for each in self._program.bindings} if self._program else {}
+        )
+
+    def as_written(self, text: str) -> str:
+        """With each generated name replaced by the placeholder or reference that it stands for."""
+        if "__sr" not in text:
+            return text
+        return _GENERATED.sub(lambda found: self._written.get(found[1] or found[2], found[0]), text)
 
     def _reason(self, fault: Fault) -> str:
         """A step can write to its own channel, so even this may be its text."""

@@ -1,6 +1,7 @@
 """Turns a step's raw output into log events: masked, in whole characters, and within the limit."""
 
 import codecs
+from collections.abc import Callable
 from typing import Literal
 
 from sealrun.runner.v1.runner_pb2 import ExecuteResponse
@@ -14,7 +15,9 @@ _SLICE_BYTES = 64 * 1024  # Labels and U+FFFD are longer than what they replace;
 
 
 class Logs:
-    def __init__(self, emit: Emit, masker: Masker, limit: int) -> None:
+    def __init__(self, emit: Emit, masker: Masker, limit: int, reword: Callable[[str], str] = str) -> None:
+        """`reword` is for stderr, where an interpreter complains of the compiled program."""
+        self._reword = reword
         self._emit, self._masker, self._left = emit, masker, limit
         self._streams: dict[Stream, tuple[MaskingStream, codecs.IncrementalDecoder]] = {}
         self.truncated = False
@@ -42,6 +45,7 @@ class Logs:
         self.truncated = len(data) > self._left
         data, self._left = data[: self._left], max(0, self._left - len(data))
         if text := decoder.decode(data, last and not self.truncated):
+            text = self._reword(text) if stream == "stderr" else text
             self.tails[stream] = (self.tails[stream] + text[-_TAIL_CHARACTERS:])[-_TAIL_CHARACTERS:]
             await self._emit(
                 ExecuteResponse(stdout=text) if stream == "stdout" else ExecuteResponse(stderr=text)

@@ -14,6 +14,7 @@ from sealrun.runner.v1 import outcome_pb2 as pb
 from sealrun.runner.v1.run_service_pb2 import RunRecord
 from sealrun.runner.v1.runner_pb2 import ExecuteResponse, Started
 from sealrun.secrets.v1.access_pb2 import TenantSettings
+from sealrun_common import telemetry
 from sealrun_common.errors import invalid_field
 from sealrun_common.identity import Call
 from sealrun_common.languages import normalize_code
@@ -264,7 +265,7 @@ class _Attempt:
 
     async def _execute(self, backend: Backend, job: Job, network: RunNetwork, cleaner: Cleaner) -> None:
         outcome, settings = self._outcome, self._with.settings
-        logs = Logs(self._emit, self._masker, settings.max_log_bytes)
+        logs = Logs(self._emit, self._masker, settings.max_log_bytes, cleaner.as_written)
         collector = Collector(job, logs, self._masker, self._spools, self._with.store)
         try:
             ending = await self._run_job(backend, job, collector)
@@ -297,11 +298,13 @@ class _Attempt:
     async def _run_job(self, backend: Backend, job: Job, collector: Collector) -> Ending:
         cap = self._tenant.max_concurrent_steps or self._with.settings.max_tenant_steps
         async with self._with.admission.turn(job.tenant, cap):
-            self._run.code_began, started, ending = True, time.monotonic(), None
+            self._run.begin_code(job.runtime.value, backend.name)
+            started, ending = time.monotonic(), None
             if self._code_began is not None:
                 self._code_began()
             try:
-                ending = await backend.run(job, collector)
+                with telemetry.span("step.code"):
+                    ending = await backend.run(job, collector)
             except StepFailed as failure:
                 ending = Ending(error=failure.fault, wall_seconds=time.monotonic() - started)
             finally:  # A run that was cancelled used its time too.

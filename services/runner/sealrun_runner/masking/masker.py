@@ -97,6 +97,13 @@ class Masker:
                 return start
         return len(data)
 
+    def excerpt(self, text: str) -> str:
+        """A few characters cut from a longer text, or the label of a secret that they overlap."""
+        pieces = [text[start : start + MIN_LENGTH] for start in range(len(text) - MIN_LENGTH + 1)]
+        return next(
+            (each.label for each in self.hidden if any(map(each.value.reveal().__contains__, pieces))), text
+        )
+
     def text(self, text: str) -> str:
         """Mask a whole text. What can't be UTF-8 in it is replaced, so that it fits a proto."""
         data = text.encode(errors="replace")

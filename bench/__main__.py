@@ -1,0 +1,66 @@
+"""Measure everything, or the parts named, and put the tables between their marks in docs/performance.md."""
+
+import os
+import platform
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from bench import data, scale, speed
+from bench.chart import chart
+
+PAGE = Path(__file__).resolve().parent.parent / "docs/performance.md"
+
+
+def _table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> Iterator[str]:
+    headings = list(headings)
+    for cells in (headings, ["---"] * len(headings), *rows):
+        yield f"| {' | '.join(cells)} |"
+
+
+def _ratio(ratio: float, floor: float) -> str:
+    return f"**{ratio:.2f}** ({floor:g}{'' if ratio >= floor else ', missed'})"
+
+
+def _times(side: dict[str, float]) -> list[str]:
+    latencies = [f"{side[name]:.1f} / {side[f'{name}_p99']:.1f}" for name in ("paced", "back_to_back")]
+    return [*latencies, f"{side['rate']:.0f}" if side["rate"] >= 10 else f"{side['rate']:.1f}"]
+
+
+def _speed() -> Iterator[str]:
+    found = speed.measure()
+    PAGE.with_suffix(".svg").write_text(chart(found))
+    node, kernel = subprocess.getoutput("node --version"), platform.release().split("-")[0]
+    software = f"Linux {kernel}, Python {platform.python_version()}, Node {node}"
+    yield f"On {os.cpu_count()} {platform.machine()} cores, {software}.\n"
+    yield from _table(
+        ("Job", "Peer", "Paced median (floor)", "Runs a second (floor)"),
+        ([each.job.name, each.job.peer, *map(_ratio, each.ratios, each.job.floors)] for each in found),
+    )
+    yield ""
+    rows = [
+        ([each.job.name, "sealrun", *_times(each.ours)], ["", each.job.peer, *_times(each.theirs)])
+        for each in found
+    ]
+    headings = ("Job", "On", "Paced, ms: median / p99", "Back to back, ms: median / p99", "Runs a second")
+    yield from _table(headings, (row for pair in rows for row in pair))
+
+
+def _network() -> Iterator[str]:
+    yield subprocess.check_output([sys.executable, "-m", "bench.network"], text=True).strip()
+
+
+_PARTS = {
+    "speed": _speed,
+    "scale": lambda: _table(("What", "Measured", "Target"), scale.measure()),
+    "data": lambda: _table(("What", "Measured", "Target"), data.measure()),
+    "network": _network,
+}
+
+for name in sys.argv[1:] or _PARTS:
+    text = "\n".join(_PARTS[name]())
+    print(text, end="\n\n", flush=True)
+    before, _, after = re.split(rf"(<!-- {name} -->.*<!-- /{name} -->)", PAGE.read_text(), flags=re.S)
+    PAGE.write_text(f"{before}<!-- {name} -->\n{text}\n<!-- /{name} -->{after}")

@@ -1,0 +1,49 @@
+"""The two ways in which a subject is timed."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Protocol
+
+
+class Subject(Protocol):
+    def latencies(self, count: int, pause: float) -> list[float]:
+        """The seconds that each of `count` calls took, with `pause` seconds before each."""
+
+    def rate(self, callers: int, seconds: float) -> float:
+        """Calls a second, from callers that each call again as soon as they have an answer."""
+
+
+@dataclass(frozen=True)
+class Calls:
+    """A subject in this process. `call` raises if its result is wrong."""
+
+    call: Callable[[], object]
+
+    def latencies(self, count: int, pause: float) -> list[float]:
+        seconds = []
+        for _ in range(count):
+            if pause:
+                time.sleep(pause)
+            began = time.perf_counter()
+            self.call()
+            seconds.append(time.perf_counter() - began)
+        return seconds
+
+    def rate(self, callers: int, seconds: float) -> float:
+        began = time.perf_counter()
+
+        def caller(_: int) -> int:
+            count = 0
+            while time.perf_counter() < began + seconds:
+                self.call()
+                count += 1
+            return count
+
+        with ThreadPoolExecutor(callers) as pool:
+            return sum(pool.map(caller, range(callers))) / (time.perf_counter() - began)
+
+
+def percentile(values: Sequence[float], share: float) -> float:
+    return sorted(values)[min(len(values) - 1, int(share * len(values)))]
