@@ -118,6 +118,18 @@ async def test_a_private_registry_behind_a_proxy_with_its_own_authority(start_bu
     assert heads and all("Proxy-Authorization: Basic Z2F0ZTpwZWFy" in head for head in heads)
 
 
+async def test_plain_http_goes_through_the_operators_proxy(start_builder):
+    with open_registry() as proxy:  # It answers a request for a whole URL as it would one for the path.
+        proxy.add_wheel("afar")
+        settings = {"pip_index_url": "http://only-the-proxy-knows.test/simple", "registry_no_proxy": "none"}
+        async with start_builder(
+            **settings, registry_proxy=proxy.url, build_allow_hosts="127.0.0.1"
+        ) as builder:
+            assert await builder.python_versions(await builder.image(dependencies=["afar"]), "afar") == [
+                "1.0"
+            ]
+
+
 async def test_a_token_goes_to_its_registry_only(start_builder):
     with open_registry() as private, open_registry() as public:
         private.authorization = "Bearer t0ken"

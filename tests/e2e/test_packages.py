@@ -82,6 +82,21 @@ def test_a_sandbox_must_exist_except_for_an_isolate(tenant):
         run(tenant, "true", "shell", sandbox="absent")
 
 
+def test_a_sandbox_is_audited_and_goes_with_its_tenant(server, tenant):
+    tenant.call("CreateSandbox", name="empty")
+    assert [each.subject for each in tenant.call("ListAuditEvents", action="sandbox.create").events] == [
+        "empty"
+    ]
+    server.platform.call("DeleteTenant", name=tenant.tenant)
+
+    def pending():
+        deleting = server.platform.call("ListTenants", deleting=True).tenants
+        return [name for each in deleting if each.name == tenant.tenant for name in each.pending_purges]
+
+    servers.eventually(lambda: "builder" not in pending())
+    assert not server.using(server.platform.token, tenant.tenant).call("ListSandboxes").sandboxes
+
+
 @pytest.mark.parametrize("user", ["own user", "nobody"] if os.geteuid() == 0 else ["own user"])
 def test_system_packages_go_into_the_image_and_not_onto_the_host(callers, user):
     caller, on_host = callers[user], Path("/var/lib/dpkg/status").read_bytes()
