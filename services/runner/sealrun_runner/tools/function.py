@@ -128,7 +128,7 @@ def read_function(schema_json: str, name: str, description: str, faults: list[Vi
     if not is_bare and key is None:
         for each in filter(given.__contains__, _MISPLACED_KEYS):
             faults.append(Violation(f"{field}.{each}", "is misplaced: the schema goes under `parameters`"))
-    parameters = given if is_bare else given[key] if key else {}
+    parameters = given if is_bare else given[key] if key and given[key] is not None else {}
     place = field if is_bare else f"{field}.{key or 'parameters'}"
 
     name = _name(name, given.get("name"), f"{field}.name" if "name" in given else "name", faults)

@@ -30,7 +30,8 @@ Fault = tuple[list[str | int], str]
 
 
 def _parse(text: bytes) -> Any:
-    return json.loads(text, parse_float=Decimal)  # As floats, 19.99 is no multiple of 0.01.
+    # As floats, 19.99 is no multiple of 0.01; and `int` refuses over 4,300 digits.
+    return json.loads(text, parse_float=Decimal, parse_int=lambda n: int(n) if len(n) < 4000 else Decimal(n))
 
 
 @functools.lru_cache(maxsize=64)
@@ -62,7 +63,7 @@ def _describe(error: ValidationError) -> Iterator[Fault]:
             yield path, f"must be of type {' or '.join(facts['types'])}, not {_type_of(error.instance)}"
         case "enum":
             yield path, f"must be one of {', '.join(map(_shown, facts['options']))}"
-        case "anyOf" | "oneOf" if facts.get("context"):
+        case "anyOf" | "oneOf" if facts.get("context") and all(facts["context"]):
             forms = [
                 " and ".join(
                     " ".join([*map(str, inner[len(path) :]), problem])
