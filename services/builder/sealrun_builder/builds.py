@@ -13,6 +13,7 @@ import msgspec
 from asyncpg import Record
 
 from sealrun_builder.making import Maker
+from sealrun_builder.providers.products import holds_of
 from sealrun_builder.recipe import Failure, Product, Recipe, digest_of, to_json
 from sealrun_builder.settings import BuilderSettings
 from sealrun_common import telemetry
@@ -81,7 +82,7 @@ async def lock_tenant(connection: Connection, tenant: str) -> None:
 
 
 def layers_of(product: Product) -> list[str]:
-    return [layer.digest for layer in product.image.layers]
+    return [layer.digest for layer in product.image.layers] + holds_of(product)
 
 
 def new_build_id() -> str:

@@ -1,6 +1,8 @@
 """Removes builds and layers that nothing uses, and all that a deleted tenant had."""
 
 from sealrun_builder.builds import lock_tenant
+from sealrun_builder.providers.maker import ProviderMaker
+from sealrun_builder.providers.products import is_hold
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.tenants import Tenants
 from sealrun_common.blobs import BlobStore
@@ -16,8 +18,14 @@ class Collector:
     """Several may run at once."""
 
     def __init__(
-        self, database: Database, blobs: BlobStore, tenants: Tenants, settings: BuilderSettings
+        self,
+        database: Database,
+        blobs: BlobStore,
+        tenants: Tenants,
+        settings: BuilderSettings,
+        providers: ProviderMaker,
     ) -> None:
+        self._providers = providers
         self._database, self._blobs, self._tenants, self._settings = database, blobs, tenants, settings
 
     async def collect(self) -> None:
@@ -48,7 +56,13 @@ class Collector:
                 " LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING tenant, digest",
                 min(_UPLOAD_SECONDS, self._settings.image_keep_unused),
             )
-            if row:
+            if row and is_hold(row["digest"]):
+                if not await self._providers.remove(row["digest"]):  # A later round tries again.
+                    again = (
+                        "INSERT INTO layers VALUES ($1, $2, clock_timestamp() + make_interval(secs => $3))"
+                    )
+                    await connection.execute(again, *row, self._settings.image_collect_interval)
+            elif row:
                 await self._blobs.delete(layer_key(row["tenant"], row["digest"]))
         return row is not None
 

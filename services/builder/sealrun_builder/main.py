@@ -9,6 +9,7 @@ from sealrun_builder.builds import Builds
 from sealrun_builder.catalog import load_catalog
 from sealrun_builder.collector import Collector
 from sealrun_builder.local.maker import open_local_maker
+from sealrun_builder.providers.maker import ProviderMaker
 from sealrun_builder.queue import Queue
 from sealrun_builder.resolver import Resolver
 from sealrun_builder.sandboxes import Sandboxes
@@ -37,12 +38,13 @@ async def open_builder(
     catalog, base, tenants = load_catalog(settings.cli_catalog), load_base(), Tenants(access, settings)
     async with (
         open_database(database_url, "builder", _MIGRATIONS, settings) as database,
-        open_local_maker(settings, blobs) as maker,
+        open_local_maker(settings, blobs) as local,
+        contextlib.aclosing(ProviderMaker(local, settings, base, tenants)) as maker,
     ):
         builds = Builds(database, settings, maker)
-        sandboxes = Sandboxes(database, builds, settings, catalog, base)
-        resolver = Resolver(settings, builds, sandboxes, base)
-        collector = Collector(database, blobs, tenants, settings)
+        sandboxes = Sandboxes(database, builds, settings, catalog, base, maker)
+        resolver = Resolver(settings, builds, sandboxes, base, maker)
+        collector = Collector(database, blobs, tenants, settings, maker)
         async with (
             in_background(Worker(settings, Queue(database, settings), builds, tenants, maker).run()),
             in_background(every(settings.image_collect_interval, collector.collect)),

@@ -66,6 +66,7 @@ class Product(Struct, frozen=True):
     pip_requirements: tuple[str, ...] = ()  # What users asked for, which images on top go on honouring.
     modules: frozenset[str] = frozenset()  # Python modules whose versions are known to fit together.
     npm_names: frozenset[str] = frozenset()  # Asked for by name, unlike what they brought along.
+    provider_commands: tuple[str, ...] = ()  # Those that make it at a provider, its parents' first.
 
     @property
     def image(self) -> Image:

@@ -13,6 +13,8 @@ from sealrun_builder.base import BaseManifest
 from sealrun_builder.builds import Build, Builds, State
 from sealrun_builder.detection import detect_packages
 from sealrun_builder.pins import npm_pins, pip_pins
+from sealrun_builder.providers.maker import ProviderMaker
+from sealrun_builder.providers.products import PLAIN, backend_of
 from sealrun_builder.recipe import Product, Recipe
 from sealrun_builder.requirements import npm_name
 from sealrun_builder.sandboxes import Sandbox, Sandboxes
@@ -31,6 +33,7 @@ class Needs:
     dependencies: Sequence[str]
     imports: Sequence[str]
     wait: bool
+    backend: str = ""
 
 
 def not_ready(subject: str, reason: str, build: Build) -> FailedPrecondition:
@@ -44,8 +47,14 @@ def not_ready(subject: str, reason: str, build: Build) -> FailedPrecondition:
 
 class Resolver:
     def __init__(
-        self, settings: BuilderSettings, builds: Builds, sandboxes: Sandboxes, base: BaseManifest
+        self,
+        settings: BuilderSettings,
+        builds: Builds,
+        sandboxes: Sandboxes,
+        base: BaseManifest,
+        providers: ProviderMaker,
     ) -> None:
+        self._providers = providers
         self._settings, self._builds, self._sandboxes, self._base = settings, builds, sandboxes, base
 
     async def resolve(self, tenant: str, needs: Needs) -> AsyncGenerator[str | Product, None]:
@@ -64,9 +73,9 @@ class Resolver:
                     yield event
             sandbox = await self._sandbox(tenant, needs)  # It may have been changed or deleted meanwhile.
         product = sandbox.product if sandbox and sandbox.spec else None
-        product = product or await self._sandboxes.ground(tenant)
+        product = product or await self._sandboxes.ground(tenant, needs.backend)
 
-        for stage in (self._for_dependencies, self._for_imports):
+        for stage in (self._for_backend, self._for_dependencies, self._for_imports, self._for_machine):
             build, optional = await stage(tenant, needs, spec, product)
             if build is None:
                 continue
@@ -84,7 +93,9 @@ class Resolver:
         if needs.ecosystem is Ecosystem.NPM:
             found = npm_pins(spec, needs.imports, product)
         else:
-            found = pip_pins(spec, needs.imports, product, await self._sandboxes.ground(tenant))
+            found = pip_pins(
+                spec, needs.imports, product, await self._sandboxes.ground(tenant, needs.backend)
+            )
         return found[: self._settings.max_dependencies]
 
     async def _sandbox(self, tenant: str, needs: Needs) -> Sandbox | None:
@@ -98,6 +109,25 @@ class Resolver:
             )
             raise FailedPrecondition("SANDBOX_LANGUAGE_MISMATCH", message)
         return sandbox
+
+    async def _for_backend(
+        self, tenant: str, needs: Needs, spec: Spec, product: Product
+    ) -> tuple[Build | None, bool]:
+        """A sandbox that was built for another backend is built again."""
+        if not needs.sandbox or backend_of(product) == backend_of(
+            await self._providers.empty(tenant, needs.backend)
+        ):
+            return None, False
+        recipe = self._sandboxes.recipe((await self._sandboxes.get(tenant, needs.sandbox)).spec)
+        return await self._builds.ensure(
+            tenant, recipe, await self._sandboxes.ground(tenant, needs.backend)
+        ), False
+
+    async def _for_machine(
+        self, tenant: str, needs: Needs, spec: Spec, parent: Product
+    ) -> tuple[Build | None, bool]:
+        lacking = self._providers.lacks_image(parent)
+        return await self._builds.ensure(tenant, PLAIN, parent) if lacking else None, False
 
     async def _for_dependencies(
         self, tenant: str, needs: Needs, spec: Spec, parent: Product

@@ -12,6 +12,8 @@ from asyncpg import Record
 from sealrun_builder.base import BaseManifest
 from sealrun_builder.builds import Build, Builds, State, lock_tenant
 from sealrun_builder.catalog import ManagedCli
+from sealrun_builder.providers.maker import ProviderMaker
+from sealrun_builder.providers.products import backend_of
 from sealrun_builder.recipe import Product, Recipe, to_json
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.spec import Ecosystem, Spec, is_name
@@ -62,9 +64,10 @@ class Sandboxes:
         settings: BuilderSettings,
         catalog: Mapping[str, ManagedCli],
         base: BaseManifest,
+        providers: ProviderMaker,
     ) -> None:
         self._database, self._builds, self._settings = database, builds, settings
-        self._catalog, self._base = catalog, base
+        self._catalog, self._base, self._providers = catalog, base, providers
 
     async def _load(self, rows: Sequence[Record]) -> list[Sandbox]:
         ids = [row[column] for row in rows for column in ("build_id", "previous_id") if row[column]]
@@ -95,10 +98,12 @@ class Sandboxes:
     async def base(self, tenant: str) -> Sandbox | None:
         return await self._find(tenant, _BASE)
 
-    async def ground(self, tenant: str) -> Product:
+    async def ground(self, tenant: str, backend: str = "") -> Product:
         """What sandboxes and dependencies add to: the base once it is built, else the default image."""
-        base = await self.base(tenant)
-        return (base and base.product) or Product()
+        base, empty = await self.base(tenant), await self._providers.empty(tenant, backend)
+        return (
+            base.product if base and base.product and backend_of(base.product) == backend_of(empty) else empty
+        )
 
     async def page(self, tenant: str, after: str, ecosystem: Ecosystem | None, size: int) -> list[Sandbox]:
         rows = await self._database.fetch(
@@ -113,7 +118,7 @@ class Sandboxes:
         self, tenant: str, recipe: Recipe, *, afresh: bool = False
     ) -> AsyncIterator[tuple[Connection, str]]:
         """A transaction, and a build that is queued only if it commits. A Failed one is tried again."""
-        parent = Product() if recipe.is_base else await self.ground(tenant)
+        parent = await (self._providers.empty(tenant) if recipe.is_base else self.ground(tenant))
         key = await self._builds.key(recipe, parent)
         async with self._database.transaction() as connection:
             await lock_tenant(connection, tenant)
@@ -121,14 +126,14 @@ class Sandboxes:
             yield connection, build_id
         await self._builds.retry(tenant, build_id)
 
-    def _recipe(self, spec: Spec) -> Recipe:
+    def recipe(self, spec: Spec) -> Recipe:
         if gone := [name for name in spec.managed_clis if name not in self._catalog]:
             message = f"The catalog no longer has {gone[0]}. Update the sandbox's managed CLIs."
             raise FailedPrecondition("MANAGED_CLI_REMOVED", message)
         return Recipe.of(spec, self._catalog)
 
     async def create(self, tenant: str, name: str, ecosystem: Ecosystem, spec: Spec) -> Sandbox:
-        async with self._with_build(tenant, self._recipe(spec)) as (connection, build_id):
+        async with self._with_build(tenant, self.recipe(spec)) as (connection, build_id):
             if not await connection.fetchval(
                 "INSERT INTO sandboxes VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING RETURNING true",
                 *(tenant, name, ecosystem, to_json(spec), secrets.token_hex(8), build_id),
@@ -145,7 +150,7 @@ class Sandboxes:
             raise _changed()
         if (ecosystem, spec) == (old.ecosystem, old.spec):
             return old
-        async with self._with_build(tenant, self._recipe(spec)) as (connection, build_id):
+        async with self._with_build(tenant, self.recipe(spec)) as (connection, build_id):
             await connection.execute(_LET_GO, tenant, old.name)
             if not await connection.fetchval(
                 "UPDATE sandboxes SET ecosystem = $4, spec = $5, etag = $6, build_id = $7,"
@@ -167,7 +172,7 @@ class Sandboxes:
 
     async def rebuild(self, tenant: str, name: str) -> Sandbox:
         old = await self.get(tenant, name)
-        async with self._with_build(tenant, self._recipe(old.spec), afresh=True) as (connection, build_id):
+        async with self._with_build(tenant, self.recipe(old.spec), afresh=True) as (connection, build_id):
             query = "SELECT etag FROM sandboxes WHERE tenant = $1 AND name = $2"
             if await connection.fetchval(query, tenant, name) != old.etag:
                 raise _changed()

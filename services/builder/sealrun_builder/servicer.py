@@ -40,7 +40,9 @@ class BuilderServicer(Servicer):
     @requires(Scope.RUNNER)
     async def Resolve(self, request: pb.ResolveRequest, call: Call) -> AsyncIterator[pb.ResolveResponse]:
         ecosystem = messages.ecosystem_of(request.language)
-        needs = Needs(ecosystem, request.sandbox, request.dependencies, request.imports, request.wait)
+        needs = Needs(
+            ecosystem, request.sandbox, request.dependencies, request.imports, request.wait, request.backend
+        )
         async with contextlib.aclosing(self.resolver.resolve(call.tenant, needs)) as events:
             async for event in events:
                 if isinstance(event, str):

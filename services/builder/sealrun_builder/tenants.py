@@ -36,6 +36,16 @@ class Tenants:
             self._limits[tenant] = (time.monotonic() + _LIMIT_TTL_SECONDS, limit)
         return limit
 
+    async def backend(self, tenant: str) -> str:
+        """Empty if it leaves that to the server."""
+        if self._access is None:
+            return ""
+        request = access_pb2.GetTenantRequest(name=tenant)
+        found = await self._access.call(
+            "GetTenant", request, access_pb2.Tenant, tenant=tenant, timeout=_TIMEOUT_SECONDS
+        )
+        return found.settings.backend
+
     async def awaiting_purge(self) -> list[str]:
         names: list[str] = []
         request = access_pb2.ListTenantsRequest(deleting=True, page_size=1000)

@@ -34,6 +34,7 @@ class Images:
     async def use(
         self, call: Call, request: ResolveRequest, backend: Backend, emit: Emit | None = None
     ) -> AsyncIterator[HeldImage]:
+        request.backend = backend.name
         image = await self._resolve(call, request, emit)
         if backend.name != "local":
             yield HeldImage(remote=RemoteImage(image))

@@ -63,6 +63,7 @@ class ResolveRequest(_message.Message):
     IMPORTS_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
     PIN_FIELD_NUMBER: _builtins.int
+    BACKEND_FIELD_NUMBER: _builtins.int
     language: _code_pb2.Language.ValueType
     """Defaults to JavaScript."""
     sandbox: _builtins.str
@@ -71,6 +72,8 @@ class ResolveRequest(_message.Message):
     """Wait for a saved sandbox that is still being built. By default that is FAILED_PRECONDITION."""
     pin: _builtins.bool
     """Also give `ResolveResponse.pins`. Off by default; not with `sandbox`."""
+    backend: _builtins.str
+    """The backend that the step runs on: `local`, `e2b` or `daytona`. Defaults to the tenant's."""
     @_builtins.property
     def dependencies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """pip or npm requirements, by the language. None by default; at most 50."""
@@ -88,10 +91,11 @@ class ResolveRequest(_message.Message):
         imports: _abc.Iterable[_builtins.str] | None = ...,
         wait: _builtins.bool = ...,
         pin: _builtins.bool = ...,
+        backend: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependencies", b"dependencies", "imports", b"imports", "language", b"language", "pin", b"pin", "sandbox", b"sandbox", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "dependencies", b"dependencies", "imports", b"imports", "language", b"language", "pin", b"pin", "sandbox", b"sandbox", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -167,6 +171,7 @@ class Image(_message.Message):
     LAYERS_FIELD_NUMBER: _builtins.int
     REQUIREMENTS_FIELD_NUMBER: _builtins.int
     PRELOAD_FIELD_NUMBER: _builtins.int
+    PROVIDER_IMAGE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The address of its content, or `default` for the runner's own interpreters and tools."""
     tenant: _builtins.str
@@ -189,6 +194,10 @@ class Image(_message.Message):
     def preload(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Heavy Python modules that a template may import ahead of time. None by default."""
 
+    @_builtins.property
+    def provider_image(self) -> Global___ProviderImage:
+        """Set, in place of layers, for a remote backend."""
+
     def __init__(
         self,
         *,
@@ -198,14 +207,69 @@ class Image(_message.Message):
         layers: _abc.Iterable[Global___Layer] | None = ...,
         requirements: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         preload: _abc.Iterable[_builtins.str] | None = ...,
+        provider_image: Global___ProviderImage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cache_ttl", b"cache_ttl"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cache_ttl", b"cache_ttl", "provider_image", b"provider_image"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_ttl", b"cache_ttl", "id", b"id", "layers", b"layers", "preload", b"preload", "requirements", b"requirements", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_ttl", b"cache_ttl", "id", b"id", "layers", b"layers", "preload", b"preload", "provider_image", b"provider_image", "requirements", b"requirements", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Image: _TypeAlias = Image  # noqa: Y015
+
+@_typing.final
+class ProviderImage(_message.Message):
+    """An image that E2B or Daytona keeps."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROVIDER_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    SETUP_SCRIPT_FIELD_NUMBER: _builtins.int
+    SETUP_TIMEOUT_FIELD_NUMBER: _builtins.int
+    PYTHON_PATHS_FIELD_NUMBER: _builtins.int
+    NODE_PATHS_FIELD_NUMBER: _builtins.int
+    BIN_PATHS_FIELD_NUMBER: _builtins.int
+    provider: _builtins.str
+    """`e2b` or `daytona`."""
+    name: _builtins.str
+    """The template or image. Empty for the operator's own, or else the provider's default."""
+    setup_script: _builtins.str
+    """A Bash script that installs further packages, as root, before a machine's first step. Empty by default."""
+    @_builtins.property
+    def setup_timeout(self) -> _duration_pb2.Duration:
+        """How long that script may take. Unset if there is none."""
+
+    @_builtins.property
+    def python_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Site folders; the first wins. None by default."""
+
+    @_builtins.property
+    def node_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """`node_modules` folders; the first wins. None by default."""
+
+    @_builtins.property
+    def bin_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Folders to put before the usual PATH. None by default."""
+
+    def __init__(
+        self,
+        *,
+        provider: _builtins.str = ...,
+        name: _builtins.str = ...,
+        setup_script: _builtins.str = ...,
+        setup_timeout: _duration_pb2.Duration | None = ...,
+        python_paths: _abc.Iterable[_builtins.str] | None = ...,
+        node_paths: _abc.Iterable[_builtins.str] | None = ...,
+        bin_paths: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["setup_timeout", b"setup_timeout"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bin_paths", b"bin_paths", "name", b"name", "node_paths", b"node_paths", "provider", b"provider", "python_paths", b"python_paths", "setup_script", b"setup_script", "setup_timeout", b"setup_timeout"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProviderImage: _TypeAlias = ProviderImage  # noqa: Y015
 
 @_typing.final
 class Layer(_message.Message):

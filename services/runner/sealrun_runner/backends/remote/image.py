@@ -17,6 +17,15 @@ class MachineImage:
 
 def machine_image(job: Job, provider: str, own_image: str | None) -> MachineImage:
     """Raises FailedPrecondition for an image that wasn't made for this provider."""
-    if job.remote_image is not None and job.remote_image.message.layers:
+    if job.remote_image is None:
+        return MachineImage(own_image)
+    image = job.remote_image.message.provider_image
+    if image.provider != provider:
         raise FailedPrecondition("IMAGE_UNFIT", f"The step's image wasn't built for {provider}.")
-    return MachineImage(own_image)
+    layout = ImageLayout(
+        job.remote_image.message.id,
+        python_paths=tuple(image.python_paths),
+        node_paths=tuple(image.node_paths),
+        bin_paths=tuple(image.bin_paths),
+    )
+    return MachineImage(image.name or own_image, layout, image.setup_script, image.setup_timeout.seconds)

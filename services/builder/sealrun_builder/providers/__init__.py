@@ -1,0 +1,1 @@
+"""Images for the remote backends: E2B templates and Daytona images, from the same recipes."""

@@ -1,0 +1,1 @@
+"""Scripts that run at a provider, with only the standard library."""
