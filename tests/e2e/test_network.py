@@ -1,13 +1,18 @@
 """Everyday clients, unchanged, against servers on loopback."""
 
 import json
+import os
+import shutil
 import socket
 import socketserver
+import tempfile
+from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from tests.support.server import refused, start_server
+from tests.support import ordinary_user
+from tests.support.server import COMMAND, refused, start_server
 from tests.support.web import Api, Issuer, PrivateRegistry, listening, splice
 
 KEY = "plum-7731-quince"
@@ -149,6 +154,22 @@ def test_the_key_reaches_its_host_and_is_nowhere_in_the_sandbox(online, weather,
     assert [each.headers["x-key"] for each in weather.seen] == [KEY]
     assert json.loads(reply)["headers"]["x-key"] == stand_in != KEY
     assert found == [False, True]
+
+
+def test_an_ordinary_users_server_seals_too(issuer, weather, monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.chmod(folder, 0o755)
+        bundle, data = shutil.copy(issuer.bundle, folder), Path(folder, "data")
+        data.mkdir(mode=0o700)
+        if os.geteuid() == 0:
+            monkeypatch.setattr("tests.support.server.COMMAND", ordinary_user.wrap(COMMAND, folder)[0])
+            os.chown(data, ordinary_user.NOBODY, ordinary_user.NOBODY)
+        published = f"--egress-host={WEATHER_HOST}:443=127.0.0.1:{weather.port}"
+        with start_server(data, published, egress_ca_bundle=bundle) as server:
+            server.call("PutSecret", name="KEY", value=KEY, allowed_hosts=[WEATHER_HOST])
+            ran = server.run(f'curl -sSf -H "X-Key: $KEY" {URL}/ordinary', "shell")
+        assert ran.status == "succeeded" and (data / "admin-token").stat().st_uid != 0, ran.stderr
+    assert (weather.seen[-1].target, weather.seen[-1].headers["x-key"]) == ("/echo/ordinary", KEY)
 
 
 def test_psql_needs_no_proxy(online, postgres):
