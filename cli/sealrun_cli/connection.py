@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import socket
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,16 +40,7 @@ class Target:
 
     @property
     def has_server(self) -> bool:
-        if named_address(self.address, self.data_dir):
-            return True
-        address = local_address(find_data_dir(self.data_dir))
-        if address is None:
-            return False
-        try:  # A server that was killed leaves its address behind.
-            socket.create_connection((address.host, address.port), timeout=5).close()
-        except OSError:
-            return False
-        return True
+        return bool(named_address(self.address, self.data_dir) or local_address(find_data_dir(self.data_dir)))
 
     def require_server(self, purpose: str) -> None:
         """For what a server that ends with the command can't do."""

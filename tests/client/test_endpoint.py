@@ -1,3 +1,4 @@
+import fcntl
 import subprocess
 import sys
 
@@ -18,7 +19,9 @@ def folder():
         "platform-token": "platform",
     }.items():
         (path / name).write_text(text + "\n")
-    return path
+    with (path / "address").open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        yield path
 
 
 def found(**given):
@@ -77,6 +80,13 @@ def test_a_bad_address_is_refused_without_being_quoted(address):
 def test_the_folders_own_server_needs_no_tls_under_its_host_name(folder):
     (folder / "address").write_text("this-host:7001")
     assert not find_endpoint().tls
+
+
+def test_a_killed_servers_address_gets_no_token(tmp_path):
+    (tmp_path / "address").write_text("127.0.0.1:7001")
+    (tmp_path / "admin-token").write_text("admin")
+    with pytest.raises(ConfigurationError, match="No server runs"):
+        find_endpoint(data_dir=tmp_path)
 
 
 def test_with_no_server_the_error_says_how_to_get_one():

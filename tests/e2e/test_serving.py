@@ -11,6 +11,7 @@ from sealrun.runner.v1.run_service_pb2 import RunRecord
 from tests.support.processes import descendants, is_alive, running_with
 from tests.support.server import (
     COMMAND,
+    Caller,
     Process,
     Ran,
     Server,
@@ -136,3 +137,24 @@ def test_any_runner_serves_a_session_a_retry_or_a_cancellation(tmp_path, databas
             process.stop()
         with refused("FAILED_PRECONDITION", "SESSION_LOST"):
             first.run("cat note", "shell", session=session)
+
+
+def test_workers_share_a_port_and_end_with_the_first(tmp_path):
+    with start_server(tmp_path / "data", workers=2) as server, server.session() as session:
+        server.run("echo hi > note", "shell", session=session)
+        holders = set()
+
+        def both_have_served():
+            with grpc.insecure_channel(server.address, [("grpc.use_local_subchannel_pool", 1)]) as channel:
+                caller = Caller({"runner": channel}, server.token)
+                assert caller.run("cat note", "shell", session=session).stdout == "hi\n"
+                with caller.session() as own:
+                    caller.run("true", "shell", session=own)
+                    holders.update(
+                        each.parents[1] for each in server.data_dir.glob(f"scratch/*/*/session-{own}")
+                    )
+            return len(holders) == 2
+
+        eventually(both_have_served)
+        family = descendants(server.processes["runner"].process.pid)
+    assert not any(map(is_alive, family)) and not list(server.data_dir.glob("scratch/*"))

@@ -50,6 +50,7 @@ def serve(
     ] = None,
     host: Annotated[str | None, _option("The address to listen on. By default 127.0.0.1.")] = None,
     port: Annotated[int | None, _option("The port. By default 7325; 0 picks a free one.")] = None,
+    workers: Annotated[int | None, _option("Server processes. By default one for every 4 cores.")] = None,
     egress_host: Annotated[
         list[str] | None,
         _option("Publish an internal address to steps. Repeatable.", metavar="NAME=ADDRESS[:PORT]"),

@@ -10,6 +10,13 @@ from sealrun_common.settings import CodeLimits
 class ServerSettings(CodeLimits):
     host: str = Field(default="127.0.0.1", description="The address to listen on.")
     port: int = Field(default=7325, ge=0, le=65535, description="The port to listen on; 0 picks a free one.")
+    workers: int = Field(
+        default=0,
+        ge=0,
+        le=64,
+        description="Server processes that share the port; each connection goes to one. By default one"
+        " for every 4 cores, up to 8, and 1 for a service on its own. Each takes the next metrics port.",
+    )
     drain_seconds: NonNegativeFloat = Field(
         default=30, description="How long running steps may go on after SIGTERM."
     )

@@ -25,6 +25,12 @@ def _read(path: Path) -> bytes:
         raise StartupError(f"Can't read {path}: {error.strerror}.") from None
 
 
+def _authorities(path: Path) -> bytes:
+    if b"-----BEGIN CERTIFICATE-----" not in (content := _read(path)):  # gRPC would fail each call instead.
+        raise StartupError(f"The CA file {path} holds no PEM certificate.")
+    return content
+
+
 def _is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -62,7 +68,7 @@ class Channels:
         self._runner_name = settings.tls_runner_name
         self._credentials = None
         if settings.tls_cert_file or settings.tls_ca_file:
-            roots = _read(settings.tls_ca_file) if settings.tls_ca_file else None
+            roots = _authorities(settings.tls_ca_file) if settings.tls_ca_file else None
             self._credentials = grpc.ssl_channel_credentials(roots)
         self._services: dict[str, grpc.aio.Channel] = {}
         self._runners: dict[str, grpc.aio.Channel] = {}

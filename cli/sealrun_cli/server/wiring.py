@@ -49,7 +49,7 @@ class Services:
     servicers: list[Servicer] = field(default_factory=list)
     runner: "Runner | None" = None
     _authenticate: Authenticator | None = None
-    _database_url: Secret | None = None
+    database_url: Secret | None = None
     _own_identities: dict[str, Principal] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -57,11 +57,11 @@ class Services:
         self.stack.push_async_callback(self._channels.close)
 
     async def open(self, only: str | None) -> Authenticator:
-        self._database_url = _given(self.settings, "database_url")
-        if only is None and self._database_url is None:
+        self.database_url = _given(self.settings, "database_url")
+        if only is None and self.database_url is None:
             from sealrun_common.database import embedded_postgres
 
-            self._database_url = await self.stack.enter_async_context(
+            self.database_url = await self.stack.enter_async_context(
                 embedded_postgres(self.settings.data_dir)
             )
         for name in [only] if only else ["compiler", "secrets", "builder", "runner"]:
@@ -71,9 +71,9 @@ class Services:
         )
 
     def _database(self) -> Secret:
-        if self._database_url is None:
+        if self.database_url is None:
             raise StartupError("A service on its own needs a database: set SEALRUN_DATABASE_URL.")
-        return self._database_url
+        return self.database_url
 
     def _address(self, service: str) -> str:
         if address := getattr(self.settings, f"{service}_address"):

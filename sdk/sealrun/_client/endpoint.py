@@ -83,10 +83,24 @@ def _read_note(path: Path) -> str:
         raise ConfigurationError(f"Can't read {path}: {error.strerror}.", reason="DATA_DIR_CLOSED") from None
 
 
+def _is_held(path: Path) -> bool:
+    """A server holds a lock on its address file for as long as it lives."""
+    try:
+        import fcntl
+
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except (OSError, ImportError):  # No server runs on Windows.
+        pass
+    return False
+
+
 def local_address(data_dir: Path) -> Address | None:
-    """Where the server on this folder said that it listens."""
-    text = _read_note(data_dir / "address")
-    return Address.parse(text) if text else None
+    """Where the server on this folder listens. Another may have the port of one that was killed."""
+    text = _read_note(path := data_dir / "address")
+    return Address.parse(text) if text and _is_held(path) else None
 
 
 def find_tenant(given: str | None, platform: bool) -> str:

@@ -201,7 +201,7 @@ class _Attempt:
             host_calls={"fetch": network.fetch, **reads.host_calls()},
             network=network,
             allow_hosts=network.allowed,
-            deny_hosts=self._tenant.network.deny_hosts,
+            deny_hosts=network.denied,
             has_seals=bool(secrets.seals),
             remote_image=image.remote,
         )
@@ -288,7 +288,7 @@ class _Attempt:
             if logs.truncated:
                 message = f"The logs were cut at {settings.max_log_bytes:,} bytes; the step went on."
                 outcome.warnings.insert(0, pb.StepWarning(reason="LOGS_TRUNCATED", message=message))
-            outcome.warnings.extend(cleaner.warnings(collector.warnings))
+            outcome.warnings.extend(cleaner.warnings([*collector.warnings, *network.warnings]))
             outcome.files.extend(collector.files)
             for each in network.contacts:
                 host, refusal = self._masker.text(each.host), self._masker.text(each.refusal)

@@ -88,6 +88,8 @@ class RpcServer:
         authenticate: Authenticator,
         max_request_bytes: int = 16 * MIB,
         max_connection_age: float = 0,
+        *,
+        shares_port: bool = False,
     ) -> None:
         # A client looks its server's name up again only when a connection ends.
         age = [("grpc.max_connection_age_ms", round(max_connection_age * 1000))] if max_connection_age else []
@@ -95,7 +97,7 @@ class RpcServer:
             options=[
                 ("grpc.max_receive_message_length", max_request_bytes),
                 # By default a second server would share the port in silence.
-                ("grpc.so_reuseport", 0),
+                ("grpc.so_reuseport", int(shares_port)),
                 # Pings find a client that vanished without closing, so that its step is cancelled.
                 ("grpc.keepalive_time_ms", 30_000),
                 ("grpc.keepalive_timeout_ms", 20_000),
