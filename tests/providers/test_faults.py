@@ -101,6 +101,18 @@ async def test_a_machine_that_is_made_after_its_step_was_cancelled_is_deleted(st
     assert not stand_in.commands
 
 
+async def test_a_step_that_is_cancelled_while_its_start_is_retried_never_runs(stand_in, open_backend):
+    stand_in.fail("start", *[503] * 100)
+    async with open_backend() as backend:
+        task = asyncio.create_task(run(backend, SHELL, "touch ran", session="s"))
+        await eventually(lambda: stand_in.calls["start"])
+        task.cancel()
+        await eventually(lambda: list(stand_in.running[0].folder.glob("step/post/*/stop")))
+        stand_in.recover()
+        await asyncio.wait([task])
+        assert (await run(backend, SHELL, "ls; echo end", session="s")).out == b"end\n"
+
+
 async def test_a_sink_that_fails_ends_the_step(stand_in, open_backend):
     class Full(Seen):
         async def stdout(self, data):

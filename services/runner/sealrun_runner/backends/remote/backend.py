@@ -18,7 +18,6 @@ from sealrun_runner.backends.remote.settings import RemoteSettings
 from sealrun_runner.job import Check, Ending, Job, Runtime, Sink
 
 _SYSTEM_MEMORY_MIB = 256  # For the kernel, the provider's daemon and the launcher.
-_SYSTEM_DISK_MIB = 6144  # For the image, and the step's input on its way in.
 _MIN_MEMORY_MIB, _MEMORY_STEP_MIB = 512, 128
 _STOP_SECONDS = 30
 
@@ -50,7 +49,6 @@ class RemoteBackend:
             image.reference,
             limits.cpus,
             max(_MIN_MEMORY_MIB, memory * _MEMORY_STEP_MIB),
-            math.ceil(limits.disk_bytes / MIB) + _SYSTEM_DISK_MIB,
             egress,
         )
 
@@ -78,7 +76,6 @@ class RemoteBackend:
             "another network policy": wanted.egress != held.egress,
             "more memory": wanted.memory_mib > held.memory_mib,
             "more CPUs": wanted.cpus > held.cpus,
-            "more disk": wanted.disk_mib > held.disk_mib,
         }
         if asked := [name for name, changed in changes.items() if changed]:
             message = (

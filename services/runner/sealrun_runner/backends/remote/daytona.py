@@ -78,9 +78,7 @@ class Daytona:
                 shape.image,
                 labels=labels,
                 # Only these cap a machine; the other fields reserve. A core is two CPUs.
-                resources=v2.Resources(
-                    cpu_max=shape.cpus / 2, memory_max_mib=shape.memory_mib, disk_mib=shape.disk_mib
-                ),
+                resources=v2.Resources(cpu_max=shape.cpus / 2, memory_max_mib=shape.memory_mib),
                 user="root",
                 persistent=False,
                 # The project's default might stop a session's machine between its steps.

@@ -15,7 +15,6 @@ class Shape:
     image: str | None  # None: the provider's default.
     cpus: int
     memory_mib: int
-    disk_mib: int
     egress: Egress
 
 

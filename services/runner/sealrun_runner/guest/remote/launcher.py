@@ -122,8 +122,9 @@ class _Step:
         status, breach = None, ""
         try:
             while status is None and not breach:
-                self._carry()
                 self._mailbox.tend()
+                if not self._mailbox.stopped:  # A step that was cancelled before its start gets no job.
+                    self._carry()
                 if (status := family.reap(self._pid)[0]) is None:
                     breach = self._breach(time.monotonic())
         finally:
