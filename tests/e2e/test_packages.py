@@ -18,12 +18,14 @@ TOOLS = {"name": "tools", "language": "LANGUAGE_PYTHON", "system_packages": ["sh
 LINT = "figlet -f term sealed; echo 'echo $1' | shellcheck -s sh -f gcc - | grep -o SC2086"
 CHART = """
 import os
+import matplotlib.pyplot as plt
 import pandas as pd
 from sklearn.linear_model import LinearRegression
 
 pd.DataFrame({"x": [1, 2, 3], "y": [2, 4, 6]}).to_excel("data.xlsx", index=False)
 table = pd.read_excel("data.xlsx")
-table.plot().figure.savefig(os.environ["STEP_OUT"] + "/chart.png")
+table.plot()
+plt.savefig(os.environ["STEP_OUT"] + "/chart.png")
 return round(LinearRegression().fit(table[["x"]], table.y).coef_[0], 6)
 """
 
