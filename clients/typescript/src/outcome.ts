@@ -1,0 +1,111 @@
+import { create } from "@bufbuild/protobuf";
+
+import { StepFailure } from "./errors.js";
+import { type Outcome as OutcomeMessage, Status } from "./gen/sealrun/runner/v1/outcome_pb.js";
+import type { ExecuteResponse } from "./gen/sealrun/runner/v1/runner_pb.js";
+import { type Value, ValueSchema } from "./gen/sealrun/runner/v1/value_pb.js";
+
+export type RunEvent<Result = unknown> =
+  | { type: "started"; runId: string }
+  | { type: "stdout" | "stderr" | "buildProgress"; text: string }
+  | { type: "outcome"; outcome: Outcome<Result> };
+
+const STATUSES = {
+  [Status.SUCCEEDED]: "succeeded",
+  [Status.FAILED]: "failed",
+  [Status.TIMED_OUT]: "timedOut",
+  [Status.OUT_OF_MEMORY]: "outOfMemory",
+  [Status.CANCELLED]: "cancelled",
+} as const;
+type StatusName = (typeof STATUSES)[keyof typeof STATUSES];
+
+/** How a step ended. `Result` is the caller's word for the result's shape; nothing checks it. */
+export class Outcome<Result = unknown> {
+  readonly #message: OutcomeMessage; // Private, so that logging an outcome can't show a raw result.
+  readonly status: StatusName;
+  readonly error: OutcomeMessage["error"];
+
+  constructor(
+    message: OutcomeMessage,
+    readonly stdout: string,
+    readonly stderr: string,
+  ) {
+    this.#message = message;
+    // A status that is newer than this client is some kind of failure.
+    this.status = (STATUSES as Record<number, StatusName>)[message.status] ?? "failed";
+    this.error = message.error;
+  }
+
+  /** Every field of the API's outcome, with a chunked result put back in place. */
+  get message(): OutcomeMessage {
+    return this.#message;
+  }
+
+  /**
+   * The parsed result, or the handle of one that the server holds. Integers past 2^53 are rounded.
+   * Throws `StepFailure` unless the step succeeded, as do the next two.
+   */
+  get result(): Result {
+    return parsed(resultValue(this)) as Result;
+  }
+
+  /** The same with its secrets masked, for a model or a log. */
+  get maskedResult(): Result {
+    return parsed(this.#message.maskedResult ?? resultValue(this)) as Result;
+  }
+
+  /** The result's text, with every digit; undefined for one that the server holds. */
+  get resultJson(): string | undefined {
+    const { kind } = resultValue(this);
+    return kind.case === "json" ? kind.value : undefined;
+  }
+}
+
+export function resultValue(outcome: Outcome): Value {
+  if (outcome.status !== "succeeded") throw new StepFailure(outcome);
+  return outcome.message.result ?? jsonValue("null");
+}
+
+export function jsonValue(text: string): Value {
+  return create(ValueSchema, { kind: { case: "json", value: text } });
+}
+
+function parsed(value: Value): unknown {
+  return value.kind.case === "json" ? JSON.parse(value.kind.value) : value;
+}
+
+/** Gathers a run's messages into events. */
+export class Transcript<Result> {
+  readonly #logs = { stdout: "", stderr: "" };
+  readonly #chunks = { resultChunk: [] as Uint8Array[], maskedResultChunk: [] as Uint8Array[] };
+
+  add({ event }: ExecuteResponse): RunEvent<Result> | undefined {
+    switch (event.case) {
+      case "started":
+        return { type: "started", runId: event.value.runId };
+      case "stdout":
+      case "stderr":
+        this.#logs[event.case] += event.value;
+        return { type: event.case, text: event.value };
+      case "buildProgress":
+        return { type: event.case, text: event.value };
+      case "resultChunk":
+      case "maskedResultChunk":
+        this.#chunks[event.case].push(event.value);
+        return undefined;
+      case "outcome": {
+        const message = event.value;
+        message.result = joined(this.#chunks.resultChunk) ?? message.result;
+        message.maskedResult = joined(this.#chunks.maskedResultChunk) ?? message.maskedResult;
+        return { type: "outcome", outcome: new Outcome(message, this.#logs.stdout, this.#logs.stderr) };
+      }
+      default:
+        return undefined; // A heartbeat, or a kind of event that is newer than this client.
+    }
+  }
+}
+
+/** Decoded only once whole, since a chunk may end inside a character. */
+function joined(chunks: Uint8Array[]): Value | undefined {
+  return chunks.length ? jsonValue(Buffer.concat(chunks).toString()) : undefined;
+}
