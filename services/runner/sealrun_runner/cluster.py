@@ -1,6 +1,7 @@
 """This runner among the others that share its database."""
 
 import contextlib
+import time
 import uuid
 from collections.abc import Callable
 
@@ -12,7 +13,8 @@ from sealrun_common.identity import Call
 from sealrun_common.peers import Peer
 from sealrun_common.secret import Secret
 
-HEARTBEAT_SECONDS = 3  # A fifth of the silence after which the view `live_runners` takes a runner for dead.
+HEARTBEAT_SECONDS = 3
+_SILENCE_SECONDS = 15  # After which the view `live_runners` takes a runner for dead.
 FORWARDED_SECONDS = 86_400  # For a call with no deadline; the step's own limits end it sooner.
 
 # A service at another runner's address, called with a token.
@@ -24,9 +26,11 @@ class Cluster:
         self._database, self._dial = database, dial
         self.runner_id = uuid.uuid4().hex
         self._address = ""
+        self._last_beat = time.monotonic()
+        self._doubts_end = 0.0
 
     async def join(self, address: str) -> None:
-        self._address = address
+        self._address, self._last_beat = address, time.monotonic()
         await self.beat()
 
     async def beat(self) -> None:
@@ -37,6 +41,12 @@ class Cluster:
                 " ON CONFLICT (address) DO UPDATE SET id = $1, seen_time = now()",
                 *(self.runner_id, self._address),
             )
+            if self._missed_a_beat():
+                self._doubts_end = time.monotonic() + _SILENCE_SECONDS
+            self._last_beat = time.monotonic()
+
+    def _missed_a_beat(self) -> bool:
+        return time.monotonic() - self._last_beat > 2 * HEARTBEAT_SECONDS
 
     async def leave(self) -> None:
         self._address = ""
@@ -46,7 +56,11 @@ class Cluster:
 
     async def peer(self, runner_id: str, service: ServiceDescriptor, call: Call) -> Peer | None:
         """Another runner, called as our own caller. None if it is gone."""
-        address = await self._database.fetchval("SELECT address FROM live_runners WHERE id = $1", runner_id)
+        query = "SELECT address, id IN (SELECT id FROM live_runners) AS is_live FROM runners WHERE id = $1"
+        row = await self._database.fetchrow(query, runner_id)
+        # While the database was away, no runner could be heard: their silence then proves nothing.
+        in_doubt = self._missed_a_beat() or time.monotonic() < self._doubts_end
+        address = row["address"] if row and (row["is_live"] or in_doubt) else None
         if address in (None, self._address) or call.token is None:
             return None
         return self._dial(address, service, call.token)

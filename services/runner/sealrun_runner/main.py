@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import functools
+import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 from sealrun.runner.v1.step_pb2 import Limits
+from sealrun_common import telemetry
 from sealrun_common.blobs import BlobStore
 from sealrun_common.database import open_database
 from sealrun_common.errors import ServiceError
@@ -18,8 +20,12 @@ from sealrun_common.rpc.servicer import Servicer
 from sealrun_common.scratch import own_folder
 from sealrun_common.secret import Secret
 from sealrun_common.tasks import every, in_background
+from sealrun_common.telemetry import metrics
 from sealrun_runner import purging
 from sealrun_runner.admission import Admission
+from sealrun_runner.agent.models import Models
+from sealrun_runner.agent.servicer import AgentServicer
+from sealrun_runner.agent.settings import AgentSettings
 from sealrun_runner.allowances import Allowances
 from sealrun_runner.backends.local.backend import LocalBackend, LocalSettings, open_local_backend
 from sealrun_runner.backends.local.template import Furnishing
@@ -40,6 +46,7 @@ from sealrun_runner.sessions import Sessions
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.step import limits_of
 from sealrun_runner.tenants import Tenants
+from sealrun_runner.tools.main import open_tools
 from sealrun_runner.values.servicer import ValueServicer
 from sealrun_runner.values.store import ValueStore
 from sealrun_runner.values.tables import Tables
@@ -70,10 +77,11 @@ class Runner:
 
     async def drain(self, grace: float) -> None:
         """Refuse new steps, give the others `grace` seconds, and then cancel them."""
+        deadline = time.monotonic() + grace
         if not await self.pipeline.admission.drain(grace):
             self.pipeline.runs.cancel_all("The server shut down before the step had ended.")
             await self.pipeline.admission.drain(_STOP_SECONDS)
-        await self.requests.close(_STOP_SECONDS)
+        await self.requests.close(max(_STOP_SECONDS, deadline - time.monotonic()))
 
 
 def open_sandboxes(
@@ -81,6 +89,19 @@ def open_sandboxes(
 ) -> AbstractAsyncContextManager[LocalBackend]:
     process, isolate = (limits_of(Limits(), settings, in_isolate=each) for each in (False, True))
     return open_local_backend(LocalSettings(data_dir=settings.data_dir), folder, process, isolate, furnishing)
+
+
+def _observing(pipeline: Pipeline) -> contextlib.AbstractContextManager[object]:
+    admission = pipeline.admission
+    return telemetry.observing(
+        {
+            metrics.STEPS_RUNNING: lambda: admission.running,
+            metrics.STEPS_QUEUED: lambda: admission.queued,
+            metrics.STEPS_HELD: lambda: admission.held,
+            metrics.STEPS_CAPACITY: lambda: pipeline.settings.max_running_steps,
+            metrics.SESSIONS_OPEN: pipeline.sessions.count,
+        }
+    )
 
 
 async def _last_flush(history: History) -> None:
@@ -139,13 +160,23 @@ async def open_runner(
             transformer=transformer,
             delivery=Delivery(store, tables, transformer, settings),
         )
+        stack.enter_context(_observing(pipeline))
         requests = Requests(
             pipeline.run, database, cluster, peers.secrets, folder, settings.request_retention_seconds
         )
         stack.push_async_callback(requests.close, 0)
+        models = Models(AgentSettings(data_dir=settings.data_dir))
+        stack.push_async_callback(models.close)
+        tools = await enter(open_tools(pipeline, database, peers.builder, models))
 
         stops: list[purging.Purge] = [runs.stop_tenant, sessions.end_all, allowances.forget]
-        purges: list[purging.Purge] = [requests.purge, sessions.purge, history.purge, store.purge]
+        purges: list[purging.Purge] = [
+            requests.purge,
+            sessions.purge,
+            history.purge,
+            store.purge,
+            tools.store.purge,
+        ]
         await enter(in_background(history.keep_writing()))
         await enter(in_background(every(HEARTBEAT_SECONDS, cluster.beat)))
         await enter(in_background(every(1, sessions.expire)))
@@ -159,5 +190,7 @@ async def open_runner(
             RunnerServicer(pipeline, requests),
             ValueServicer(store, tables, settings),
             RunServicer(history, runs, cluster, tenants, allowances, store),
+            tools,
+            AgentServicer(pipeline, models),
         ]
         yield Runner(servicers, pipeline, cluster, requests)

@@ -35,7 +35,8 @@ class RunnerServicer(Servicer):
             with contextlib.suppress(*[FailedPrecondition] * bool(step.request_id)):
                 holder = await self._sessions.holder(call, request.step.session)
         if holder is not None:
-            await forward(holder, call, step, emit)
+            with self._pipeline.admission.passing():
+                await forward(holder, call, step, emit)
         elif step.request_id:
             await self._requests.run(call, step, emit)
         else:

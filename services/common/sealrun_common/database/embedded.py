@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
+from sealrun_common.database.failures import watching_disk
 from sealrun_common.database.installation import Account, choose_account, find_programs, run_as
 from sealrun_common.database.settings import DatabaseSettings
 from sealrun_common.errors import StartupError
@@ -236,4 +237,5 @@ async def embedded_postgres(
             ) from None
         except (OSError, ValueError) as error:
             raise StartupError(f"Can't set up the embedded database in {data_dir}: {error}") from None
-        yield url
+        with watching_disk(data_dir.absolute()):
+            yield url

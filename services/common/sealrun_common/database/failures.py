@@ -1,18 +1,42 @@
 """Turns the driver's failures into errors that a caller can act on, and that quote no URL or value."""
 
+import contextlib
+import shutil
 import traceback
+from collections.abc import Iterator
+from pathlib import Path
 
 import asyncpg
 
 from sealrun_common.errors import ResourceExhausted, ServiceError, Unavailable
+from sealrun_common.settings import MIB
 
 _DISK_FULL = "53100"
 # SQLSTATE prefixes: connection, insufficient resources, operator intervention, I/O, and a primary
 # that has become a standby.
 _PASSING = ("08", "53", "57", "58", "25006")
+_LOG_SEGMENT_BYTES = 16 * MIB
+_embedded_folders: list[Path] = []
 
 
-def unavailable() -> Unavailable:
+@contextlib.contextmanager
+def watching_disk(folder: Path) -> Iterator[None]:
+    """PostgreSQL with no room for its log stops without telling its clients why, so we look ourselves."""
+    _embedded_folders.append(folder)
+    try:
+        yield
+    finally:
+        _embedded_folders.remove(folder)
+
+
+def _disk_full() -> ResourceExhausted:
+    return ResourceExhausted("DISK_FULL", "The database's disk is full. Free some space on it.")
+
+
+def unavailable() -> ServiceError:
+    with contextlib.suppress(OSError):
+        if any(shutil.disk_usage(each).free < _LOG_SEGMENT_BYTES for each in _embedded_folders):
+            return _disk_full()
     return Unavailable("DATABASE_UNAVAILABLE", "The database isn't answering. Try again.", retry_after=1)
 
 
@@ -26,7 +50,7 @@ def translate(error: Exception) -> ServiceError | None:
     if isinstance(error, asyncpg.PostgresError):
         state = error.sqlstate or ""
         if state == _DISK_FULL:
-            return ResourceExhausted("DISK_FULL", "The database's disk is full. Free some space on it.")
+            return _disk_full()
         return unavailable() if state.startswith(_PASSING) else None
     if isinstance(error, asyncpg.InterfaceError):
         # The driver has no class for the use of a connection that was lost a moment ago.

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -20,6 +21,7 @@ Connection: TypeAlias = "PoolConnectionProxy[asyncpg.Record]"
 
 _SCHEMA_NAME = re.compile(r"[a-z][a-z0-9_]{0,62}")
 _CLOSE_SECONDS = 2
+_RESTART_SECONDS, _RECONNECT_SECONDS = 3, 0.2
 # A plan made while a table was small would otherwise go on scanning it after it has grown.
 _PLAN_ONCE = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off"}
 _DRIVER_ERRORS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
@@ -35,12 +37,20 @@ class Database:
     def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", connect_seconds: float) -> None:
         self._pool, self._connect_seconds = pool, connect_seconds
 
+    async def _connection(self) -> Connection:
+        """Nothing has been sent yet, so it is safe to wait out a quick restart."""
+        deadline = time.monotonic() + min(_RESTART_SECONDS, self._connect_seconds)
+        while True:
+            try:
+                return await self._pool.acquire(timeout=self._connect_seconds)
+            except _DRIVER_ERRORS as error:
+                if time.monotonic() > deadline:
+                    raise translate(error) or unavailable() from None
+            await asyncio.sleep(_RECONNECT_SECONDS)
+
     @contextlib.asynccontextmanager
     async def acquire(self) -> AsyncIterator[Connection]:
-        try:
-            connection = await self._pool.acquire(timeout=self._connect_seconds)
-        except _DRIVER_ERRORS as error:
-            raise translate(error) or unavailable() from None
+        connection = await self._connection()
         try:
             yield connection
         except Exception as error:

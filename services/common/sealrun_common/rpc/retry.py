@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator
 
 from google.protobuf.message import Message
 
-from sealrun_common.errors import Unavailable
+from sealrun_common.errors import DeadlineExceeded, Unavailable
 from sealrun_common.peers import Peer, Reply
 
 PATIENCE_SECONDS = 15.0  # Long enough for a service or the database to restart.
@@ -58,6 +58,9 @@ class RetryingPeer:
                 backoff = backoff or _Backoff(self._patience, deadline)
                 if not await backoff.waited(method, error):
                     raise
+            except DeadlineExceeded as error:
+                # The time that ran out is ours. Our caller, if it still listens, may try again.
+                raise Unavailable(error.reason, error.message, retry_after=1) from None
             timeout = deadline - time.monotonic()
 
     async def stream(

@@ -104,11 +104,12 @@ class Requests:
         try:
             claim = (*key, digest, call.principal.token_id, self._cluster.runner_id, _LONGEST_RUN)
             while not await self._database.fetchval(_CLAIM, *claim):
-                if row := await self._database.fetchrow(
-                    "SELECT * FROM requests WHERE tenant = $1 AND id = $2", *key
-                ):
+                if row := await self._row(key):
                     _check_same(call, digest, row["digest"], row["token_id"])
-                    return await self._attach(call, step, row, tape)
+                    if await self._attach(call, step, row, tape):
+                        return
+                    if await self._row(key) == row:  # Or its runner kept or released it, and then left.
+                        raise _unknown()
             await self._run_once(call, step, tape)
         except Exception as failure:
             error = failure
@@ -118,6 +119,9 @@ class Requests:
         finally:
             del self._live[key]
             tape.end(error)
+
+    async def _row(self, key: Key) -> Any:
+        return await self._database.fetchrow("SELECT * FROM requests WHERE tenant = $1 AND id = $2", *key)
 
     async def _run_once(self, call: Call, step: Step, tape: Tape) -> None:
         key, began = (call.tenant, step.request_id), asyncio.Event()
@@ -160,13 +164,15 @@ class Requests:
             )
             yield reply.plaintext
 
-    async def _attach(self, call: Call, step: Step, row: Any, tape: Tape) -> None:
+    async def _attach(self, call: Call, step: Step, row: Any, tape: Tape) -> bool:
+        """False if its outcome isn't kept and its runner is gone."""
         if row["part_count"] is not None:
             await play_frames(self._kept((call.tenant, step.request_id), row["part_count"]), tape.record)
         elif peer := await self._cluster.peer(row["runner_id"], _SERVICE, call):
             await forward(peer, call, step, tape.record)
         else:
-            raise _unknown()
+            return False
+        return True
 
     async def sweep(self) -> None:
         await self._database.execute("DELETE FROM requests WHERE expire_time < now()")
