@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from sealrun_common.addresses import closed_kind
 from sealrun_common.errors import InvalidArgument, StartupError
 from sealrun_common.hosts import parse_host_pattern
-from sealrun_runner.egress.addresses import closed_kind
 from sealrun_runner.egress.main import EgressSettings, TenantPolicy
 from sealrun_runner.egress.policy import Policy, Rules
 from sealrun_runner.egress.record import Record, Refused

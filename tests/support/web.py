@@ -21,7 +21,7 @@ from urllib.parse import parse_qsl, urlsplit
 import brotli
 import zstandard
 
-from sealrun_runner.egress.trust import Authority
+from sealrun_common.certificates import Authority
 
 COMPRESSORS = {
     "gzip": gzip.compress,

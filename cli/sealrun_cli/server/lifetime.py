@@ -5,6 +5,7 @@ import contextlib
 import fcntl
 import logging
 import os
+import re
 import resource
 import signal
 import sys
@@ -138,6 +139,13 @@ class _Life:
             if metrics_port is not None:
                 runner.pipeline.egress.protect(metrics_port - crew.index + index)
         runner.pipeline.egress.protect(port)
+        for peer in (
+            self.settings.compiler_address,
+            self.settings.builder_address,
+            self.settings.secrets_address,
+        ):
+            for each in re.findall(r":([0-9]+)(?:,|$)", peer):  # It may be on this machine.
+                runner.pipeline.egress.protect(int(each))
         address = runner.pipeline.settings.advertise_address or reachable_address(self.settings.host, port)
         await runner.cluster.join(f"{address.rpartition(':')[0]}:{own_port}" if own_port else address)
         for check in runner.pipeline.backends.local.checks:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import h11
 
+from sealrun_common.certificates import client_context
 from sealrun_common.hosts import Address, as_address, join_host_port
 from sealrun_common.registries import Registry
 from sealrun_runner.egress.http import Peer
@@ -13,7 +14,6 @@ from sealrun_runner.egress.record import EgressError
 from sealrun_runner.egress.resolver import Resolver
 from sealrun_runner.egress.routes import Route
 from sealrun_runner.egress.streams import SocketStream, Stream, TlsStream
-from sealrun_runner.egress.trust import client_context
 
 _PATIENCE_SECONDS = 3  # With an address, while there are others to try.
 

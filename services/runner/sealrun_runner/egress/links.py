@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 
 import h11
 
+from sealrun_common.certificates import Authority
 from sealrun_common.settings import MIB
 from sealrun_runner.egress.codings import can_decode, decoded
 from sealrun_runner.egress.dialer import Dialer
@@ -15,7 +16,6 @@ from sealrun_runner.egress.record import EgressError, Record
 from sealrun_runner.egress.routes import Route
 from sealrun_runner.egress.seals import Seals
 from sealrun_runner.egress.streams import Stream, TlsStream, join
-from sealrun_runner.egress.trust import Authority
 
 _TLS_HANDSHAKE = b"\x16\x03"
 _REQUEST_LINE = re.compile(rb"[A-Z-]{3,20} [!-~]+ HTTP/1\.[01]\r?\n")

@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
+from sealrun_common.certificates import Authority
 from sealrun_common.errors import invalid_field
 from sealrun_common.registries import RegistrySettings
 from sealrun_runner.backends.local.template import Furnishing
@@ -19,7 +20,7 @@ from sealrun_runner.egress.resolver import Resolver, SystemResolver
 from sealrun_runner.egress.routes import Topology
 from sealrun_runner.egress.seals import Seal
 from sealrun_runner.egress.settings import EgressSettings
-from sealrun_runner.egress.trust import Authority, trusted_certificates
+from sealrun_runner.egress.trust import trusted_certificates
 
 __all__ = ["Contact", "Egress", "EgressSettings", "RunNetwork", "Seal", "TenantPolicy", "open_egress"]
 

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from sealrun_common.certificates import Authority
 from sealrun_common.secret import Secret
 from sealrun_runner.egress.client import Client
 from sealrun_runner.egress.dialer import Dialer
@@ -22,7 +23,6 @@ from sealrun_runner.egress.resolver import Resolver
 from sealrun_runner.egress.routes import Router, Topology
 from sealrun_runner.egress.seals import Seal, Seals
 from sealrun_runner.egress.settings import EgressSettings
-from sealrun_runner.egress.trust import Authority
 from sealrun_runner.job import Fault, HostCall
 
 

@@ -13,6 +13,7 @@ from urllib.parse import quote
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
+from sealrun_common.certificates import certificates_in
 from sealrun_common.registries import Registries, Registry, RegistrySettings, find_registries
 from sealrun_common.settings import MIB
 from sealrun_runner.egress.client import MAX_REDIRECTS, REDIRECTS, Client, Url
@@ -22,7 +23,6 @@ from sealrun_runner.egress.http import header, make_request
 from sealrun_runner.egress.record import EgressError
 from sealrun_runner.egress.resolver import Resolver
 from sealrun_runner.egress.routes import Router
-from sealrun_runner.egress.trust import certificates_in
 
 FILES = "/-/files/"
 _MAX_PAGE_BYTES = 128 * MIB

@@ -20,7 +20,8 @@ def _preload(order: orders.TemplateOrder) -> None:
         try:
             importlib.import_module(name)
         except Exception:  # The step that imports it gets the error, with its own line.
-            continue
+            for part in [each for each in sys.modules if each.startswith(f"{name}.")]:
+                del sys.modules[part]
     # Thread pools shut down on a real fork. A bare clone would leave the cell waiting for their threads.
     if (child := os.fork()) == 0:
         os._exit(0)
