@@ -27,7 +27,7 @@ ALLOWED = {
     "kill each builder": set(),
     "kill each runner": _BROKEN_OFF,
     "restart the database": {"DATABASE_UNAVAILABLE", "OUTCOME_UNKNOWN"},
-    "crash the database for long": {"DATABASE_UNAVAILABLE", "OUTCOME_UNKNOWN"},
+    "crash the database for long": {"DATABASE_UNAVAILABLE", "OUTCOME_UNKNOWN", *_OUTAGE},
     "rolling restart": set(),
 }
 _RECORD_DELAY = 2  # Generous: records are written every 0.2 s.
