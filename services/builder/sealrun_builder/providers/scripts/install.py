@@ -27,6 +27,7 @@ _USUAL = {
     "/usr/share/zoneinfo/UTC": "tzdata",
     "/etc/ssl/certs": "ca-certificates",
 }
+_AUTHORITIES = "/etc/ssl/certs/ca-certificates.crt"
 _ENDING_CHARACTERS = 8000
 _LINE_CHARACTERS = 800
 
@@ -144,6 +145,8 @@ def main(order: dict[str, Any]) -> None:
         PATH=f"{_BIN}:{os.environ['PATH']}",
         DEBIAN_FRONTEND="noninteractive",
         UV_PYTHON_DOWNLOADS="never",
+        # So that an authority in the operator's base image counts for every installer.
+        **dict.fromkeys(("SSL_CERT_FILE", "PIP_CERT", "NODE_EXTRA_CA_CERTS"), _AUTHORITIES),
         **dict.fromkeys(("UV_NO_CONFIG", "UV_NO_PROGRESS", "UV_NO_WRAP", "UV_NO_CACHE"), "1"),
     )
     try:
