@@ -1,0 +1,38 @@
+# One image for the four services and their gateway. From the repository's root:
+#   docker build -f deploy/Dockerfile -t sealrun:0.1.0 .
+FROM node:22-bookworm-slim AS node
+
+FROM python:3.11-slim-bookworm AS base
+COPY --from=node /usr/local/bin/node /usr/local/bin/node
+COPY --from=node /usr/local/lib/node_modules/npm /usr/local/lib/node_modules/npm
+# Steps see this /usr too, so what is installed here is also their default toolbox.
+# Debian drops a package's old versions, so they can't be pinned.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends \
+        bubblewrap ca-certificates curl haproxy jq libatomic1 netbase procps tini tzdata unzip xz-utils \
+    && rm -rf /var/lib/apt/lists/* \
+    && ln -s ../lib/node_modules/npm/bin/npm-cli.js /usr/local/bin/npm \
+    && ln -s ../lib/node_modules/npm/bin/npx-cli.js /usr/local/bin/npx
+
+FROM base AS build
+ARG EXTRAS=agent,daytona,e2b,mcp
+WORKDIR /source
+COPY . .
+RUN python -m venv /opt/venv \
+    && /opt/venv/bin/pip install --no-cache-dir --constraint requirements.lock ".[${EXTRAS}]"
+
+FROM base
+COPY --from=build /opt/venv /opt/venv
+COPY deploy/haproxy.cfg /etc/sealrun/haproxy.cfg
+COPY deploy/gateway.sh /usr/local/bin/sealrun-gateway
+RUN groupadd --gid 10001 sealrun \
+    && useradd --no-log-init --uid 10001 --gid 10001 --home-dir /var/lib/sealrun sealrun \
+    && install -d -o sealrun -g sealrun -m 0700 /var/lib/sealrun /var/lib/sealrun-blobs \
+    && ln -s /opt/venv/bin/sealrun /usr/local/bin/sealrun
+ENV SEALRUN_DATA_DIR=/var/lib/sealrun
+USER 10001:10001
+EXPOSE 7325
+# tini reaps the processes that a killed sandbox leaves.
+ENTRYPOINT ["tini", "--", "sealrun"]
+CMD ["serve"]

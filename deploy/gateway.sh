@@ -1,0 +1,5 @@
+#!/bin/bash
+# The image's `sealrun-gateway`. SIGTERM lets running calls end, where HAProxy itself would cut them.
+haproxy -db -f /etc/sealrun/haproxy.cfg &
+trap 'kill -USR1 $!; wait $!' TERM
+wait $!
