@@ -85,3 +85,10 @@ def test_a_rate_limit_is_an_error_of_the_call_and_no_outcome(remote):
         remote.run("return 1", "python")
     remote.stand_in.recover()
     assert details(raised.value).metadata["provider"] == remote.stand_in.name
+
+
+def test_the_servers_deny_list_is_not_dropped(tmp_path):
+    with server_on("e2b", tmp_path, egress_deny_hosts="api.test", **OWN_IMAGES) as server:
+        with refused("FAILED_PRECONDITION", "NETWORK_POLICY_UNENFORCEABLE"):
+            server.run("return 1", "python")
+        assert not server.stand_in.machines
