@@ -97,7 +97,7 @@ class Job:
     image: ImageLayout = DEFAULT_IMAGE
     files: Sequence[InputFile] = ()
     file_inputs: Sequence[str] = ()  # The inputs that are files, whose `$INPUT_NAME` is a path.
-    preload: Sequence[str] = ()  # Those of the image's heavy modules that the code imports.
+    imports: Sequence[str] = ()  # As the compiler reports them.
     session: str | None = None  # Its steps share their working folder, home and /tmp.
     collect_path: str | None = None  # A further file to return, from any path in the sandbox.
     host_calls: Mapping[str, HostCall] = field(default_factory=dict)

@@ -192,10 +192,7 @@ class _Attempt:
             image=image.layout,
             files=supply.files,
             file_inputs=[name for name, node in inputs.items() if isinstance(node, Stored)],
-            # In a session, a package that an earlier step installed must win over the image's.
-            preload=[]
-            if self._session
-            else [name for name in image.layout.preload if name in compiled.imports],
+            imports=compiled.imports,
             session=self._session.id if self._session else None,
             collect_path=message.output_sandbox_path or None,
             host_calls={"fetch": network.fetch, **reads.host_calls()},

@@ -168,7 +168,10 @@ class CgroupTree:
     ) -> Cgroup:
         """A new cgroup. Where the server has no controller at all, it is one that does nothing."""
         name = str(next(self._numbers))
-        places = {controller: place.below(name) for controller, place in self._places.items()}
+        needed = {"memory": True, "pids": processes, "cpu": cpus}
+        places = {
+            controller: place.below(name) for controller, place in self._places.items() if needed[controller]
+        }
         cgroup = Cgroup(places)
         try:
             for place in set(places.values()):

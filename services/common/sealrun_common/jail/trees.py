@@ -12,6 +12,8 @@ _MAX_OPEN_FOLDERS = 32
 
 def remove_tree(path: Path | str) -> None:
     """Remove a file or folder, if it is there, following no link. This blocks: call it in a thread."""
+    with suppress(OSError):  # Most are empty folders.
+        return os.rmdir(path)
     parent_path, name = os.path.split(os.path.abspath(path))
     with suppress(FileNotFoundError):
         parent = os.open(parent_path, os.O_RDONLY | os.O_DIRECTORY)

@@ -26,7 +26,7 @@ class HostUser:
     uid: int
     gid: int
 
-    def give(self, path: Path) -> None:
+    def give(self, path: Path | str) -> None:
         """Make one file or folder this user's."""
         if os.geteuid() == 0:
             os.chown(path, self.uid, self.gid, follow_symlinks=False)

@@ -1,13 +1,13 @@
 """Turns a sandbox's process into the one that runs a step."""
 
 import os
-import signal
 import sys
 import time
 from pathlib import Path
 from typing import NoReturn
 
 from . import wire
+from .javascript import node_process
 from .python import main as python
 from .shell import main as shell
 
@@ -23,7 +23,6 @@ THREAD_VARIABLES = (
     "PYTHON_CPU_COUNT",
     "GOMAXPROCS",
 )
-_NODE_MAIN = os.path.join(os.path.dirname(__file__), "javascript", "node", "main.js")
 
 
 def warm() -> None:
@@ -37,25 +36,11 @@ def warm_isolates(v8: Path) -> None:
     worker.warm(v8)
 
 
-def _become_node(channel: int, memory_bytes: int) -> NoReturn:
-    """Node starts ahead of the step, and reads the job itself."""
-    os.set_inheritable(channel, True)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    # Told of the limit, V8 collects garbage before it gets there.
-    heap = f"--max-old-space-size={max(16, memory_bytes >> 20)}"
-    try:
-        os.execvp("node", ["node", heap, "--no-warnings", _NODE_MAIN, str(channel)])
-    except OSError as error:
-        message = f"Node.js couldn't be started: {error.strerror}. Install Node.js 20 or later on the runner."
-        wire.send_json(channel, wire.ERROR, {"reason": "START_FAILED", "message": message})
-    os._exit(1)
-
-
 def serve(runtime: str, channel: int, memory_bytes: int, cpus: int) -> NoReturn:
     """Wait for the job on `channel`, run it, and report on the same channel."""
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(cpus)))
     if runtime == "node":
-        _become_node(channel, memory_bytes)
+        node_process.become_node(channel, memory_bytes)
     stream = open(channel, "rb", closefd=False)  # noqa: SIM115
     if runtime == "isolate":
         from .javascript import worker

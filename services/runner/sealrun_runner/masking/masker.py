@@ -1,6 +1,7 @@
 """Replaces secrets in bytes, whole or as they stream by."""
 
 import bisect
+import itertools
 from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from sealrun_runner.masking.forms import MIN_LENGTH, forms_of
 # The quickest automaton to run is the slowest to build, so only a run with much output gets one.
 _SCANNED_BEFORE_DFA = 2_000_000
 _MAX_DFA_PATTERN_BYTES = 100_000
+_KEY_BYTES = 32  # An automaton costs far more than its text, so it holds only the start of each pattern.
 
 
 class Hidden(NamedTuple):
@@ -55,6 +57,15 @@ class Masker:
         return sorted(self._owners)
 
     @cached_property
+    def _by_key(self) -> dict[bytes, list[bytes]]:
+        groups = itertools.groupby(self._patterns, lambda pattern: pattern[:_KEY_BYTES])
+        return {key: list(patterns) for key, patterns in groups}
+
+    @cached_property
+    def _keys(self) -> list[bytes]:
+        return list(self._by_key)
+
+    @cached_property
     def _longest(self) -> int:
         return max(map(len, self._patterns), default=0)
 
@@ -73,15 +84,19 @@ class Masker:
         if len(data) < MIN_LENGTH or not self._patterns:
             return []
         before, self._scanned = self._scanned, self._scanned + len(data)
+        keys = self._keys
         if self._automaton is None:
-            self._automaton = BytesAhoCorasick(self._patterns, implementation=Implementation.NoncontiguousNFA)
-        if before < _SCANNED_BEFORE_DFA <= self._scanned:
-            small = sum(map(len, self._patterns)) <= _MAX_DFA_PATTERN_BYTES
-            if small:
-                self._automaton = BytesAhoCorasick(self._patterns, implementation=Implementation.DFA)
-        found = self._automaton.find_matches_as_indexes(data, overlapping=True)
-        found.sort(key=lambda match: (match[1], -match[2]))
-        return [(start, end, self._owners[self._patterns[index]]) for index, start, end in found]
+            self._automaton = BytesAhoCorasick(keys, implementation=Implementation.NoncontiguousNFA)
+        if before < _SCANNED_BEFORE_DFA <= self._scanned and sum(map(len, keys)) <= _MAX_DFA_PATTERN_BYTES:
+            self._automaton = BytesAhoCorasick(keys, implementation=Implementation.DFA)
+        found = [
+            (start, start + len(pattern), self._owners[pattern])
+            for index, start, _ in self._automaton.find_matches_as_indexes(data, overlapping=True)
+            for pattern in self._by_key[keys[index]]
+            if data.startswith(pattern, start)
+        ]
+        found.sort(key=lambda match: (match[0], -match[1]))
+        return found
 
     def unfinished_from(self, data: bytes) -> int:
         """Where the end of `data` could be the beginning of a secret; its length if nowhere."""

@@ -27,6 +27,8 @@ from sealrun_runner.job import Check, Ending, InputFile, Job, Limits, Runtime, S
 from sealrun_runner.spool import full_disk_explained
 
 _PLAIN = TemplateKind()
+# CommonJS packages whose loading has no effect and reads no setting, so it can come before the step.
+_NODE_PRELOAD = ("dayjs", "lodash", "moment", "papaparse")
 
 
 class LocalSettings(JailSettings):
@@ -40,8 +42,23 @@ class LocalSettings(JailSettings):
     )
 
 
-def _cell_kind(runtime: Runtime, limits: Limits, workspace: str | None = None) -> CellKind:
-    return CellKind(runtime, limits.memory_bytes, limits.cpus, limits.processes, limits.disk_bytes, workspace)
+def _template_kind(job: Job) -> TemplateKind:
+    # In a session, a package that an earlier step installed must win over the image's.
+    imports = () if job.session else job.imports
+    if job.runtime is Runtime.NODE:
+        named = {specifier.partition("@")[0] for specifier in imports}
+        preload = tuple(name for name in _NODE_PRELOAD if name in named)
+        return TemplateKind(Runtime.NODE, preload, memory_bytes=job.limits.memory_bytes)
+    preload = tuple(name for name in job.image.preload if name in imports)
+    return TemplateKind(preload=preload, cpus=job.limits.cpus) if preload else _PLAIN
+
+
+def _cell_kind(
+    runtime: Runtime, limits: Limits, workspace: str | None = None, has_files: bool = False
+) -> CellKind:
+    return CellKind(
+        runtime, limits.memory_bytes, limits.cpus, limits.processes, limits.disk_bytes, workspace, has_files
+    )
 
 
 async def _place(file: InputFile, folder: Path) -> None:
@@ -66,7 +83,7 @@ class LocalBackend:
         self._host, self._settings, self._folder = host, settings, folder
         self._nurseries: dict[tuple[str, TemplateKind], Nursery] = {}
         self._workspaces: dict[str, Path] = {}
-        self._workers = Nursery(host, DEFAULT_IMAGE, TemplateKind(isolates=True), self._scratch("isolates"))
+        self._workers = Nursery(host, DEFAULT_IMAGE, TemplateKind(Runtime.ISOLATE), self._scratch("isolates"))
         self._isolates = Isolates(self._workers)
         self._always_ready: frozenset[CellKind] = frozenset()
         self._unjailed: UnjailedIsolates | None = None
@@ -103,11 +120,8 @@ class LocalBackend:
         self.admit(job)
         if job.runtime is Runtime.ISOLATE:
             return await (self._unjailed or self._isolates).run(job, sink)
-        preload = tuple(job.preload) if job.runtime is Runtime.PYTHON else ()
-        nursery = self._nursery(
-            job.image, TemplateKind(False, preload, job.limits.cpus) if preload else _PLAIN
-        )
-        cell = await nursery.take(_cell_kind(job.runtime, job.limits, self._workspace(job)))
+        nursery = self._nursery(job.image, _template_kind(job))
+        cell = await nursery.take(_cell_kind(job.runtime, job.limits, self._workspace(job), bool(job.files)))
         try:
             return await self._run_in(cell, job, sink)
         except BaseException:
@@ -118,7 +132,7 @@ class LocalBackend:
 
     async def _run_in(self, cell: Cell, job: Job, sink: Sink) -> Ending:
         for file in job.files:
-            await _place(file, cell.folder / "in")
+            await _place(file, cell.inputs)
         async with job.network.serve(cell.network) if job.network else contextlib.nullcontext():
             return await Running(cell, job, sink).run()
 

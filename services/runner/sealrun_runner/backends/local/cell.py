@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import secrets
+import select
 import signal
 import socket
 from dataclasses import dataclass
@@ -14,10 +15,12 @@ from sealrun_common.jail.trees import remove_tree
 from sealrun_common.jail.user import host_user
 from sealrun_runner.backends.local.descriptors import readable
 from sealrun_runner.backends.local.template import JailHost, Template
+from sealrun_runner.guest import paths
 from sealrun_runner.guest.cell import orders
 from sealrun_runner.job import Runtime
 
 _READY_SECONDS = 60
+_LASTING = (("work", paths.WORK), ("home", paths.HOME), ("tmp", "/tmp"))  # For the length of a session.
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +33,7 @@ class CellKind:
     processes: int
     disk_bytes: int
     workspace: str | None = None  # A session's folder.
+    has_files: bool = False
 
 
 def cell_failed(problem: str) -> Unavailable:
@@ -39,17 +43,17 @@ def cell_failed(problem: str) -> Unavailable:
 
 class Cell:
     def __init__(self, host: JailHost, kind: CellKind, scratch: Path) -> None:
-        """Blocks briefly. `discard` must follow."""
+        """Blocks briefly. `remove` must follow."""
         self.kind, self._host = kind, host
-        self.folder = scratch / secrets.token_hex(8)
+        self._scratch, self._name = scratch, secrets.token_hex(8)
+        self._folders: list[tuple[str, str]] = []
         self.network: list[socket.socket] = []
         self.steps = 0
         self._first_process: int | None = None  # A pidfd.
         self._ours, self._theirs = contextlib.ExitStack(), contextlib.ExitStack()
         self._handed: list[int] = []
-        self.cgroup = host.cgroups.create(
-            memory_bytes=kind.memory_bytes, processes=kind.processes, cpus=kind.cpus
-        )
+        # RLIMIT_NPROC limits its processes, as it counts for each user namespace.
+        self.cgroup = host.cgroups.create(memory_bytes=kind.memory_bytes, cpus=kind.cpus)
         try:
             self._open()
         except BaseException:
@@ -64,7 +68,26 @@ class Cell:
         for path in self.cgroup.entrances:
             self._hand(os.open(path, os.O_WRONLY))
         if self.kind.runtime is not Runtime.ISOLATE:
-            host_user(self._host.settings).make_folder(self.folder)
+            self._make_folders()
+
+    def _make_folders(self) -> None:
+        """Side by side, and no more than needed: each costs the disk a block to take and to give back."""
+        kind, user = self.kind, host_user(self._host.settings)
+        for part, target in _LASTING:
+            self._folders.append(
+                (f"{kind.workspace}/{part}" if kind.workspace else f"{self._name}-{part}", target)
+            )
+        self._folders.append((f"{self._name}-out", paths.OUT))
+        if kind.has_files:
+            self._folders.append((self.inputs.name, paths.INPUTS))
+        for name, _ in self._folders:
+            with contextlib.suppress(FileExistsError):  # A session's.
+                os.mkdir(path := f"{self._scratch}/{name}")
+                user.give(path)
+
+    @property
+    def inputs(self) -> Path:
+        return self._scratch / f"{self._name}-in"
 
     def _hand(self, fd: int) -> None:
         self._handed.append(fd)
@@ -90,8 +113,7 @@ class Cell:
         kind, cgroups = self.kind, self._host.cgroups
         order: orders.CellOrder = {
             "runtime": kind.runtime,
-            "folder": self.folder.name,
-            "workspace": kind.workspace or self.folder.name,
+            "folders": self._folders,
             "memory_bytes": kind.memory_bytes,
             "cpus": kind.cpus,
             "processes": kind.processes,
@@ -142,9 +164,15 @@ class Cell:
             await readable(self._first_process)
 
     def remove(self) -> None:
-        """Blocks. Only once it is killed."""
+        """Blocks, and first waits for its processes to end. Only after `kill`."""
+        if self._first_process is not None:
+            ending = select.poll()
+            ending.register(self._first_process, select.POLLIN)
+            ending.poll()
         self._theirs.close()
         self._ours.close()
         self._first_process = None
         self.cgroup.remove()
-        remove_tree(self.folder)
+        for name, _ in self._folders:
+            if name.startswith(self._name):
+                remove_tree(f"{self._scratch}/{name}")

@@ -17,7 +17,8 @@ from sealrun_runner.backends.local.template import JailHost, Template, TemplateK
 _MAX_READY = 8  # Of one kind.
 _MAX_KINDS = 8
 _REFILL_DELAY = 0.008  # Seconds. A short step then ends before its successor's making competes with it.
-_MAX_UNREMOVED = 64
+_REMOVAL_DELAY = 0.1
+_MAX_UNREMOVED = 128
 _log = logging.getLogger(__name__)
 
 
@@ -38,6 +39,8 @@ class Nursery:
         self._shelves: dict[CellKind, _Shelf] = {}
         self._making: set[asyncio.Task[None]] = set()
         self._removing: set[asyncio.Task[None]] = set()
+        self._dead: list[Cell] = []
+        self._unremoved = 0
         self._closed = False
         self.users = 0  # Cells that are taken or asked for.
         self.last_use = time.monotonic()
@@ -52,7 +55,7 @@ class Nursery:
             return self._template
 
     async def _make(self, kind: CellKind) -> Cell:
-        while len(self._removing) > _MAX_UNREMOVED:
+        while self._unremoved > _MAX_UNREMOVED:
             await asyncio.wait(self._removing, return_when=asyncio.FIRST_COMPLETED)
         template = await self._running_template()
         try:
@@ -124,15 +127,20 @@ class Nursery:
             shelf.coming -= 1
 
     def _remove(self, cell: Cell) -> None:
-        async def remove() -> None:
-            await cell.killed()
-            try:
-                await asyncio.to_thread(cell.remove)
-            except OSError as error:
-                _log.error("A sandbox's folder couldn't be removed: %s", error.strerror)
-
         cell.kill()
-        _own(self._removing, remove())
+        self._unremoved += 1
+        self._dead.append(cell)
+        if len(self._dead) == 1:
+            _own(self._removing, self._remove_dead())
+
+    async def _remove_dead(self) -> None:
+        """Several at once: a thread's start costs as much as a cell's removal, and the kernel batches too."""
+        await asyncio.sleep(_REMOVAL_DELAY)
+        cells, self._dead = self._dead, []
+        try:
+            await asyncio.to_thread(_remove_all, cells)
+        finally:
+            self._unremoved -= len(cells)
 
     def trim(self, keep: frozenset[CellKind] = frozenset()) -> None:
         """Shrink to the demand since the last trim."""
@@ -155,6 +163,14 @@ class Nursery:
         if self._template is not None:
             await self._template.stop()
         await asyncio.gather(*self._removing)
+
+
+def _remove_all(cells: list[Cell]) -> None:
+    for cell in cells:
+        try:
+            cell.remove()
+        except OSError as error:
+            _log.error("A sandbox's folder couldn't be removed: %s", error.strerror)
 
 
 def _own(tasks: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]) -> None:

@@ -23,6 +23,7 @@ from sealrun_runner.backends.local.descriptors import readable
 from sealrun_runner.guest import paths
 from sealrun_runner.guest.cell import orders
 from sealrun_runner.guest.runtimes import THREAD_VARIABLES
+from sealrun_runner.job import Runtime
 
 _LIBRARY = "/opt/sealrun/lib"
 # The image's packages come off the path until a step asks for them, so none can stand in for ours.
@@ -45,9 +46,10 @@ class Furnishing:
 
 @dataclass(frozen=True, slots=True)
 class TemplateKind:
-    isolates: bool = False
+    runtime: Runtime = Runtime.PYTHON  # One for Python serves Bash too.
     preload: tuple[str, ...] = ()
-    cpus: int = 1  # Preloaded packages size their thread pools as they load.
+    cpus: int = 1  # Preloaded Python packages size their thread pools as they load.
+    memory_bytes: int = 0  # Node's compiled code holds only for one size of heap.
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +84,7 @@ def template_spec(host: JailHost, image: ImageLayout, kind: TemplateKind, scratc
     ]
     if image.root is None:
         entries.append(Symlink("/var/tmp", "/tmp"))
-    if kind.isolates:
+    if kind.runtime is Runtime.ISOLATE:
         entries.append(Mount(_v8_folder(), orders.V8))
     environment = {
         **view.environment,
@@ -140,7 +142,8 @@ class Template:
     async def _greet(self, host: JailHost, image: ImageLayout, kind: TemplateKind) -> None:
         seccomp = Seccomp.STEP if host.cgroups.controls("memory") else Seccomp.STEP_WITHOUT_CGROUP
         order: orders.TemplateOrder = {
-            "isolates": kind.isolates,
+            "runtime": kind.runtime,
+            "memory_bytes": kind.memory_bytes,
             "python_paths": list(image.python_paths),
             "preload": list(kind.preload),
             "seccomp": compile_filter(seccomp).hex(),

@@ -14,7 +14,8 @@ _MAX_FDS = 16
 
 
 class TemplateOrder(TypedDict):
-    isolates: bool
+    runtime: str  # That of its cells; one for Python serves Bash too.
+    memory_bytes: int  # For Node: its cells' limit.
     python_paths: list[str]
     preload: list[str]
     seccomp: str  # The cells' filter, in hexadecimal.
@@ -24,8 +25,7 @@ class CellOrder(TypedDict):
     """Comes with descriptors: control, channel, stdout, stderr, then the cgroup's entrances."""
 
     runtime: str
-    folder: str  # Below SCRATCH.
-    workspace: str  # Likewise: the folder that has the working folder, the home and /tmp.
+    folders: list[tuple[str, str]]  # Each below SCRATCH, and where to mount it.
     memory_bytes: int
     cpus: int
     processes: int

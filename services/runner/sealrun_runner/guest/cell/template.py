@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from .. import runtimes
+from ..javascript import node_process
 from . import kernel, orders, supervisor
 
 
@@ -32,12 +33,14 @@ def main(control_fd: int) -> None:
     control = socket.socket(fileno=control_fd)
     order: orders.TemplateOrder = orders.receive(control)[0]
     gc.disable()  # A collection touches every object, and a cell pays for each page that it touches.
-    if order["isolates"]:
+    if order["runtime"] == "isolate":
         runtimes.warm_isolates(Path(orders.V8))
+    elif order["runtime"] == "node":
+        node_process.warm(order["preload"], order["memory_bytes"])
     else:
         runtimes.warm()
-    if order["preload"]:
-        _preload(order)
+        if order["preload"]:
+            _preload(order)
     seccomp = kernel.Filter(bytes.fromhex(order["seccomp"]))
     gc.collect()
     gc.freeze()

@@ -23,15 +23,6 @@ def _write(path: str, text: str) -> None:
     os.close(fd)
 
 
-def _bind(folder: str, name: str, target: str) -> None:
-    source = f"{SCRATCH}/{folder}/{name}"
-    try:  # noqa: SIM105 (this runs for every step, and `suppress` is slower)
-        os.mkdir(source)
-    except FileExistsError:  # A session's.
-        pass
-    mount(source, target, flags=MS_BIND)
-
-
 def build(order: CellOrder) -> None:
     """In pid 1: the cell's identity and mounts."""
     _write("/proc/self/setgroups", "deny")
@@ -39,12 +30,11 @@ def build(order: CellOrder) -> None:
     _write("/proc/self/gid_map", f"{_GID} {_GID} 1")
     os.setsid()
     safe = MS_NOSUID | MS_NODEV
+    for name, target in order["folders"]:
+        mount(f"{SCRATCH}/{name}", target, flags=MS_BIND)
+        if target == paths.INPUTS:
+            kernel.make_read_only(target)
     if order["runtime"] != "isolate":  # An isolate's worker has nowhere to write.
-        for name, target in (("work", paths.WORK), ("home", paths.HOME), ("tmp", "/tmp")):
-            _bind(order["workspace"], name, target)
-        _bind(order["folder"], "out", paths.OUT)
-        _bind(order["folder"], "in", paths.INPUTS)
-        kernel.make_read_only(paths.INPUTS)
         mount("tmpfs", paths.PRIVATE, "tmpfs", safe, f"size={_PRIVATE_BYTES},nr_inodes=1000")
         mount("tmpfs", SHARED_MEMORY, "tmpfs", safe, f"size={order['memory_bytes']},nr_inodes=10000")
     # The template's terminals and processes would be every cell's.

@@ -55,8 +55,7 @@ def _prepare(folder: str, mailbox: Mailbox) -> post.Plan:
 def _cell_order(plan: post.Plan) -> CellOrder:
     return {
         "runtime": plan["runtime"],
-        "folder": "",
-        "workspace": "",
+        "folders": [],
         "memory_bytes": plan["memory_bytes"],
         "cpus": plan["cpus"],
         "processes": plan["processes"],

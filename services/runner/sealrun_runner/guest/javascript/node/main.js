@@ -37,11 +37,11 @@ async function ask(method, values) {
   return Buffer.concat(parts).toString();
 }
 
-function run(header) {
+function run(header, preloaded) {
   Object.assign(process.env, header.environment);
   const step = new Step(header, platform);
   const secrets = { ...header.secrets };
-  const { require, load } = createLoaders(FILE, header.node_paths);
+  const { require, load } = createLoaders(FILE, header.node_paths, preloaded);
   Object.assign(console, createConsole((isError, text) => (isError ? stderr : stdout).write(text), () => secrets));
   globalThis.sim = createSim(ask, step.warn);
 
@@ -65,20 +65,24 @@ function run(header) {
   step.start(channel.nextText, names).then(() => setImmediate(() => (step.sendResult(), end())));
 }
 
-builtins.platform.util = require("node:util");
-// A module loader of ours has the step's file name, in whichever folder it loads from.
-const isLoader = (file) => file.endsWith(`/${errors.STEP_FILE}`) && !file.includes("/node_modules/");
-errors.install((file) => !isLoader(file) && (file.includes("/node_modules/") || file.includes(`${FOLDER}/`)));
-// Node's own timer doesn't count as pending, so a step that waits for the signal would seem stuck.
-const { timeout } = AbortSignal;
-AbortSignal.timeout = (delay) => {
-  const signal = timeout(delay);
-  setTimeout(() => signal, delay);
-  return signal;
-};
-Error.stackTraceLimit = errors.TRACE_LENGTH;
-// Or output that is still queued would be lost on exit, and a kill would lose more.
-for (const stream of [stdout, stderr]) stream._handle?.setBlocking(true);
-process.argv.splice(1, Infinity, FILE);
-process.execArgv.length = 0;
-run(JSON.parse(channel.nextText()));
+function serve(preloaded) {
+  builtins.platform.util = require("node:util");
+  // A module loader of ours has the step's file name, in whichever folder it loads from.
+  const isLoader = (file) => file.endsWith(`/${errors.STEP_FILE}`) && !file.includes("/node_modules/");
+  errors.install((file) => !isLoader(file) && (file.includes("/node_modules/") || file.includes(`${FOLDER}/`)));
+  // Node's own timer doesn't count as pending, so a step that waits for the signal would seem stuck.
+  const { timeout } = AbortSignal;
+  AbortSignal.timeout = (delay) => {
+    const signal = timeout(delay);
+    setTimeout(() => signal, delay);
+    return signal;
+  };
+  Error.stackTraceLimit = errors.TRACE_LENGTH;
+  // Or output that is still queued would be lost on exit, and a kill would lose more.
+  for (const stream of [stdout, stderr]) stream._handle?.setBlocking(true);
+  process.argv.splice(1, Infinity, FILE);
+  process.execArgv.length = 0;
+  run(JSON.parse(channel.nextText()), preloaded);
+}
+
+module.exports = { serve };

@@ -18,7 +18,8 @@ function importerAt(filename) {
   return module.exports;
 }
 
-function createLoaders(file, folders) {
+// `preloaded` has the exports of CommonJS packages of the image that are loaded already.
+function createLoaders(file, folders, preloaded) {
   const ownRequire = Module.createRequire(file);
   const require = Object.assign((specifier) => ownRequire(unpinned(specifier)), ownRequire);
 
@@ -28,7 +29,9 @@ function createLoaders(file, folders) {
     const name = Module.isBuiltin(specifier) ? undefined : PACKAGE.exec(specifier)?.[0];
     const home = name && [join(file, "../node_modules"), ...folders].find((each) => existsSync(join(each, name)));
     try {
-      let loaded = await importerAt(home ? join(home, "../step.js") : file)(specifier, options).catch((error) => {
+      const ready = folders.includes(home) && preloaded.get(specifier);
+      let loaded = ready && { ...ready, default: ready };
+      loaded ||= await importerAt(home ? join(home, "../step.js") : file)(specifier, options).catch((error) => {
         // Much code leaves out a path's `.js`, as bundlers allow.
         if (!/^ERR_(MODULE_NOT_FOUND|UNSUPPORTED_DIR_IMPORT)$/.test(error.code) || !home) throw error;
         return { default: ownRequire(specifier) };

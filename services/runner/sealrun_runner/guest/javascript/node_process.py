@@ -1,0 +1,46 @@
+"""Starts Node for a step."""
+
+import fcntl
+import os
+import signal
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .. import wire
+
+_START = os.path.join(os.path.dirname(__file__), "node", "start.js")
+
+_cache, _packages = -1, list[str]()
+
+
+def _command(memory_bytes: int, channel: object, cache: int) -> list[str]:
+    # Told of the limit, V8 collects garbage before it gets there.
+    heap = f"--max-old-space-size={max(16, memory_bytes >> 20)}"
+    return ["node", heap, "--no-warnings", _START, str(channel), str(cache), *_packages]
+
+
+def warm(packages: Sequence[str], memory_bytes: int) -> None:
+    """In a template: compile our runtime and these packages once, under the flags that steps have."""
+    global _cache
+    _packages[:] = packages
+    cache = os.memfd_create("code", os.MFD_ALLOW_SEALING)
+    try:
+        _, status = os.waitpid(os.posix_spawnp("node", _command(memory_bytes, "make", cache), os.environ), 0)
+    except OSError:  # Each step says so.
+        return
+    if not status:
+        seals = fcntl.F_SEAL_SEAL | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE
+        fcntl.fcntl(cache, fcntl.F_ADD_SEALS, seals)  # Every step inherits it, so none may change it.
+        _cache = cache
+
+
+def become_node(channel: int, memory_bytes: int) -> NoReturn:
+    """Node starts ahead of the step, and reads the job itself."""
+    os.set_inheritable(channel, True)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        os.execvp("node", _command(memory_bytes, channel, _cache))
+    except OSError as error:
+        message = f"Node.js couldn't be started: {error.strerror}. Install Node.js 20 or later on the runner."
+        wire.send_json(channel, wire.ERROR, {"reason": "START_FAILED", "message": message})
+    os._exit(1)
