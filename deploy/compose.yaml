@@ -99,6 +99,7 @@ services:
       <<: *addresses
       SEALRUN_RUNNER_ADDRESS: runner:7325
       GATEWAY_BIND: 0.0.0.0:7326
+      GATEWAY_MAX_REPLICAS: "32"
     healthcheck:
       test: [CMD, bash, -c, "</dev/tcp/127.0.0.1/7326"]
       interval: 3s

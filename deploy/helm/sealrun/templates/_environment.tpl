@@ -11,6 +11,7 @@ SEALRUN_{{ . }}: SEALRUN_{{ . }}
 
 {{- define "sealrun.gatewayVariables" -}}
 GATEWAY_BIND: 0.0.0.0:7326
+GATEWAY_MAX_REPLICAS: 128
 {{- if .Values.tls.secretName }}
 GATEWAY_TLS_CERT_FILE: /run/sealrun/tls/tls.crt
 GATEWAY_TLS_CA_FILE: /run/sealrun/tls/ca.crt
