@@ -95,7 +95,8 @@ for count in range(100):
 @pytest.mark.parametrize(
     "code",
     [
-        "for n in 1 2 3 4; do python3 -c 'import time; x = b\"x\" * 40_000_000; time.sleep(20)' & done; wait",
+        "for n in 1 2 3 4; do python3 -c 'import time; x = b\"x\" * 40_000_000; time.sleep(20)' & done;"
+        " sleep 900",
         "head -c 60M /dev/zero > /dev/shm/a;"
         " python3 -c 'import time; x = b\"x\" * 40_000_000; time.sleep(20)'",
     ],

@@ -19,6 +19,7 @@ from sealrun_runner.job import Content, Ending, Fault, Job, Runtime, Sink, Stop
 
 _READ_BYTES = 256 * 1024
 _STOP_SECONDS = 2  # For a cell's first process to report, before it is killed as well.
+_LOOK_SECONDS = 0.25
 _READS_BETWEEN_YIELDS = 8
 
 
@@ -48,7 +49,7 @@ class Running:
     async def run(self) -> Ending:
         sending, started = None, time.monotonic()
         try:
-            self._timer = asyncio.get_running_loop().call_later(self._job.limits.timeout, self._time_out)
+            self._look_later(started + self._job.limits.timeout)
             sending = self._send_job()
             await self._listen(started)
             if sending is not None and sending.done():
@@ -66,10 +67,18 @@ class Running:
             await self._conversation.close()
             self.reusable &= self._conversation.is_tidy
 
-    def _time_out(self) -> None:
-        self._timed_out = True
-        self._cell.stop()
-        self._timer = asyncio.get_running_loop().call_later(_STOP_SECONDS, self._cell.kill)
+    def _look_later(self, deadline: float) -> None:
+        pause = min(_LOOK_SECONDS, deadline - time.monotonic())
+        self._timer = asyncio.get_running_loop().call_later(pause, self._look, deadline)
+
+    def _look(self, deadline: float) -> None:
+        """Under cgroup v1 the kernel kills only one process for want of memory, and the rest may wait on."""
+        self._timed_out = time.monotonic() >= deadline
+        if self._timed_out or self._cell.cgroup.out_of_memory():
+            self._cell.stop()
+            self._timer = asyncio.get_running_loop().call_later(_STOP_SECONDS, self._cell.kill)
+        else:
+            self._look_later(deadline)
 
     def _send_job(self) -> asyncio.Task[None] | None:
         """Returns the task that sends the rest, unless one write took it all."""
