@@ -3,7 +3,9 @@ BIN := .venv/bin
 BUF := js/node_modules/.bin/buf
 JS_SOURCES := js/package-lock.json js/bundle.mjs $(wildcard js/entries/*)
 
-.PHONY: install system demo test lint protos lock
+SPLIT_TESTS := $(filter-out %/test_serving.py %/test_packages.py %/test_network.py,$(wildcard tests/e2e/test_*.py))
+
+.PHONY: install system demo test test-split bench docs lint protos lock
 
 install: system .venv/.installed
 
@@ -25,7 +27,17 @@ demo: install
 	$(BIN)/python examples/demo/pipeline.py
 
 test: install
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 3 --dist loadfile
+
+# The end-to-end tests again, with the four services as four processes.
+test-split: install
+	SEALRUN_TEST_SPLIT=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile $(SPLIT_TESTS)
+
+bench: install
+	$(BIN)/python -m bench
+
+docs: install
+	$(BIN)/python scripts/generate_configuration.py
 
 .PHONY: test-base test-s3 chaos seaweedfs
 
@@ -51,6 +63,7 @@ lint: install
 	$(BIN)/lint-imports
 	$(BUF) lint
 	$(BIN)/python scripts/generate_stubs.py --check
+	$(BIN)/python scripts/generate_configuration.py --check
 
 protos:
 	$(BIN)/python scripts/generate_stubs.py
