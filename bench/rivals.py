@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,6 +89,8 @@ def _under_bubblewrap(command: Sequence[str], inputs: str, expected: str) -> Cal
     argv += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
     for folder in dict.fromkeys(("/usr", "/bin", "/lib", "/lib64", sys.base_prefix, str(PEERS), command[0])):
         argv += ["--ro-bind-try", folder, folder]
+    if os.path.isdir(site := sysconfig.get_path("purelib", vars={"base": sys.base_prefix})):
+        argv += ["--tmpfs", site]  # The host's own start-up hooks would slow the peer.
     argv += ["--setenv", "PYTHONPATH", str(_INSTALLED / "python"), "--chdir", str(PEERS), *command]
 
     def call() -> None:
