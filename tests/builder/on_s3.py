@@ -14,6 +14,7 @@ from tests.builder.test_blobs import (  # noqa: F401 (they run here with this fi
     test_ranges,
 )
 from tests.support.s3 import running_s3
+from tests.support.server import start_server
 
 
 @pytest.fixture(scope="module")
@@ -46,3 +47,16 @@ async def test_an_image_reaches_another_machine_through_the_bucket(store, databa
     async with running_builder(database_url, tmp_path / "other", blobs=store, **registry.settings) as builder:
         assert await builder.python_versions(image, "leaf") == ["1.0"]
         assert len(await builder.stored_layers()) == 1
+
+
+def test_values_go_through_a_step_by_way_of_the_bucket(s3, tmp_path):
+    content = bytes(range(256)) * 50_000  # Several parts.
+    with start_server(tmp_path / "data", **s3.new_bucket()) as server:
+        file = server.upload(content, "big.bin")
+        copied = server.run('cp "$INPUT_BIG" "$STEP_OUT/"', "shell", "script", inputs={"big": file})
+        assert server.download(copied.outcome.files[0].value) == content
+        chunk = "return sim.files.readTextChunk(params.big, {offset: 256 * 40_000 + 65, length: 3})"
+        assert server.run(chunk, inputs={"big": file}).result == "ABC"
+        stored = server.run("return {rows: [{id: 7}]}", store_result=True).outcome.result
+        assert server.run("return <a.rows[0].id>", blocks={"a": stored}).result == 7
+        assert not list(server.data_dir.glob("blobs/values"))

@@ -1,8 +1,11 @@
 """Real packages, from the host's own registries, in real steps."""
 
 import contextlib
+import hashlib
+import io
 import os
 import tempfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -64,12 +67,71 @@ def callers(server):
         yield found
 
 
-def test_base_packages_come_on_first_use_and_only_then(tenant, callers):
+def test_base_packages_come_on_first_use_and_only_then(scientist, callers):
+    tenant = scientist
     first, second = run(tenant, CHART, "python"), run(tenant, CHART, "python")
     assert first.result == second.result == 2
     assert tenant.download(second.outcome.files[0].value).startswith(b"\x89PNG")
     assert (installed_something(first), installed_something(second)) == (True, False)
     assert len(tenant.call("ListBuilds").builds) == 1
+
+
+PRELOADED = """
+import sys
+was_loaded = "pandas" in sys.modules
+import numpy, pandas
+local = pandas.Timestamp.fromtimestamp(0).isoformat()
+[was_loaded, numpy.random.random(), local, pandas.io.common.os.path.expandvars("$INPUT_CITY")]"""
+FRAMES = """
+import numpy, pandas, pydantic
+class Order(pydantic.BaseModel):
+    id: int
+table = pandas.DataFrame({"n": [1, 2], "at": pandas.to_datetime(["2024-01-02", None]), "x": [0.5, None]})
+square = numpy.arange(4).reshape(2, 2)
+return [table, table.n, square, numpy.float32(0.5), numpy.bool_(True), Order(id=2**70)]"""
+
+
+@pytest.fixture(scope="module")
+def scientist(server):
+    return server.new_tenant()
+
+
+def test_a_preloaded_package_has_each_steps_own_randomness_time_zone_and_environment(scientist):
+    cities = {"Asia/Tokyo": "09:00", "UTC": "00:00", "Europe/Oslo": "01:00", "Asia/Kolkata": "05:30"}
+    numbers = set()
+    for zone, clock in cities.items():
+        ran = run(scientist, PRELOADED, "python", "script", time_zone=zone, inputs={"city": zone})
+        was_loaded, number, *seen = ran.result
+        assert was_loaded and seen == [f"1970-01-01T{clock}:00", zone]
+        numbers.add(number)
+    assert len(numbers) == len(cities)
+
+
+def test_numpy_pandas_and_pydantic_results_are_plain_json(scientist):
+    records = [{"n": 1, "at": "2024-01-02T00:00:00", "x": 0.5}, {"n": 2, "at": None, "x": None}]
+    ran = run(scientist, FRAMES, "python", dependencies=["pydantic"])
+    assert ran.result == [records, [1, 2], [[0, 1], [2, 3]], 0.5, True, {"id": 2**70}]
+
+
+def test_a_session_makes_a_workbook_with_its_own_package_and_bash_zips_it(tenant):
+    code = """
+import subprocess, sys
+subprocess.run([sys.executable, "-m", "pip", "install", "-q", "openpyxl"], check=True)
+import json, openpyxl
+book = openpyxl.Workbook()
+for row in json.load(open(data["rows"]["path"])):
+    book.active.append(row)
+book.save("orders.xlsx")"""
+    pack = 'python -m zipfile -c "$STEP_OUT/orders.zip" orders.xlsx; sha256sum < orders.xlsx'
+    rows = tenant.upload('[["city", "total"], ["Tromsø", 12.5]]'.encode(), "rows.json")
+    with tenant.session() as session:
+        made = run(tenant, code, "python", "script", inputs={"rows": rows}, session=session)
+        assert made.status == "succeeded", made.stderr
+        packed = run(tenant, pack, "shell", "script", session=session)
+    book = zipfile.ZipFile(io.BytesIO(tenant.download(packed.outcome.files[0].value))).read("orders.xlsx")
+    assert packed.stdout.startswith(hashlib.sha256(book).hexdigest())
+    assert b"<v>12.5</v>" in zipfile.ZipFile(io.BytesIO(book)).read("xl/worksheets/sheet1.xml")
+    assert run(tenant, "python -c 'import openpyxl'", "shell").status == "failed"
 
 
 def test_javascript_gets_what_it_imports_and_a_pin_holds(tenant):

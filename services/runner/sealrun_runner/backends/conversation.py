@@ -100,6 +100,9 @@ class Conversation:
         self.is_tidy = True  # Whether both directions stand between frames, so the channel could go on.
 
     async def feed(self, data: bytes) -> None:
+        if self.done is not None:
+            self.is_tidy = False
+            return
         unread = self._unread
         unread += data
         while len(unread) >= wire.HEADER.size and self.done is None:

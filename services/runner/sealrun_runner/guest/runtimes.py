@@ -36,8 +36,11 @@ def warm_isolates(v8: Path) -> None:
     worker.warm(v8)
 
 
-def serve(runtime: str, channel: int, memory_bytes: int, cpus: int) -> NoReturn:
-    """Wait for the job on `channel`, run it, and report on the same channel."""
+def serve(runtime: str, channel: int, memory_bytes: int, cpus: int, rehearse: bool = False) -> NoReturn:
+    """Wait for the job on `channel`, run it, and report on the same channel.
+
+    A fork copies each page as it first writes to it. A rehearsal costs more in all, but before the job comes.
+    """
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(cpus)))
     if runtime == "node":
         node_process.become_node(channel, memory_bytes)
@@ -49,11 +52,16 @@ def serve(runtime: str, channel: int, memory_bytes: int, cpus: int) -> NoReturn:
         os._exit(0)
     if numpy_random := sys.modules.get("numpy.random"):  # `random` reseeds itself on a fork; this doesn't.
         numpy_random.seed()
+    language = python if runtime == "python" else shell
+    if rehearse:
+        os.environ["TZ"] = "UTC"
+        time.tzset()
+        language.rehearse()
     try:
         job = wire.read_job(stream)
     except (EOFError, ConnectionError):
         os._exit(0)
     os.environ.update(job.header["environment"])
     time.tzset()
-    (python if runtime == "python" else shell).run(job, stream, channel)
+    language.run(job, stream, channel)
     os._exit(1)

@@ -4,6 +4,7 @@ A job is one JOB frame, then its inputs, then each of its values in order, each 
 PART frames and one LAST. The guest answers on a channel of its own, which the runner doesn't trust.
 """
 
+import io
 import json
 import os
 import struct
@@ -27,7 +28,9 @@ CALL = b"C"  # JSON: {id, method, arguments}.
 ABORT = b"B"  # JSON: {id}: the answer to that call is no longer wanted.
 STDOUT = b"O"  # Only from an isolate worker; a process has real pipes.
 STDERR = b"E"
-DONE = b"D"  # Only from an isolate worker. JSON: how the step ended.
+# JSON: how the step ended. An isolate worker always sends it. Python and Node send {cpu_seconds,
+# peak_memory_bytes} as they exit with 0 and leave no process, so that nobody need wait for their end.
+DONE = b"D"
 
 
 class ValueHeader(TypedDict):
@@ -90,6 +93,28 @@ def read_job(stream: BinaryIO) -> GuestJob:
         kind, payload = read_frame(stream)
     header: JobHeader = json.loads(payload)
     return GuestJob(header, _read_value(stream), [_read_value(stream) for _ in header["values"]])
+
+
+def sample_job(source: str) -> GuestJob:
+    """A job with one value, `__sr_0_`, read as a real one is."""
+    header: JobHeader = {
+        "runtime": "python",
+        "dialect": "function",
+        "source": source,
+        "written": "",
+        "values": [{"identifier": "__sr_0_", "written": "{{A}}", "line": 1, "is_json": True}],
+        "secrets": {},
+        "environment": {},
+        "time_zone": "UTC",
+        "memory_bytes": 0,
+        "result_bytes": 0,
+        "json_depth": 0,
+        "python_paths": [],
+        "node_paths": [],
+        "file_inputs": [],
+    }
+    frames = frame(JOB, json.dumps(header).encode()) + frame(LAST, b'{"a":1}') + frame(LAST, b"1")
+    return read_job(io.BytesIO(frames))
 
 
 def send(fd: int, kind: bytes, payload: bytes) -> None:

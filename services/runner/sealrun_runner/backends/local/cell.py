@@ -109,7 +109,7 @@ class Cell:
             os.fchown(theirs, user.uid, user.gid)
         return ours
 
-    async def start(self, template: Template) -> None:
+    async def start(self, template: Template, rehearse: bool) -> None:
         kind, cgroups = self.kind, self._host.cgroups
         order: orders.CellOrder = {
             "runtime": kind.runtime,
@@ -120,6 +120,7 @@ class Cell:
             "disk_bytes": kind.disk_bytes,
             "watch_memory": not cgroups.controls("memory"),
             "pin_cpus": not cgroups.controls("cpu"),
+            "rehearse": rehearse and kind.runtime in (Runtime.PYTHON, Runtime.SHELL),
         }
         try:
             with self._theirs:
@@ -145,6 +146,18 @@ class Cell:
             return True
         except OSError:
             pass
+        return False
+
+    def has_files(self) -> bool:
+        """Whether anything lies in the folders that a step can write to."""
+        try:
+            for name, target in self._folders:
+                if target != paths.INPUTS:
+                    with os.scandir(f"{self._scratch}/{name}") as entries:
+                        if any(entries):
+                            return True
+        except OSError:
+            return True
         return False
 
     def stop(self) -> None:

@@ -17,6 +17,7 @@ from sealrun_runner.backends.local.template import JailHost, Template, TemplateK
 _MAX_READY = 8  # Of one kind.
 _MAX_KINDS = 8
 _REFILL_DELAY = 0.008  # Seconds. A short step then ends before its successor's making competes with it.
+_REPLY_DELAY = 0.002  # On a quiet runner, a step's reply then leaves before its cell's end competes with it.
 _REMOVAL_DELAY = 0.1
 _MAX_UNREMOVED = 128
 _log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ class Nursery:
                 self._template = await Template.start(self._host, self._image, self._kind, self._scratch)
             return self._template
 
-    async def _make(self, kind: CellKind) -> Cell:
+    async def _make(self, kind: CellKind, rehearse: bool = False) -> Cell:
         while self._unremoved > _MAX_UNREMOVED:
             await asyncio.wait(self._removing, return_when=asyncio.FIRST_COMPLETED)
         template = await self._running_template()
@@ -63,7 +64,7 @@ class Nursery:
         except OSError as error:
             raise cell_failed(error.strerror or type(error).__name__) from None
         try:
-            await cell.start(template)
+            await cell.start(template, rehearse)
         except BaseException:
             self._remove(cell)
             raise
@@ -108,7 +109,7 @@ class Nursery:
         self.last_use = time.monotonic()
         if (shelf := self._shelves.get(cell.kind)) is not None:
             shelf.busy = max(0, shelf.busy - 1)
-        self._remove(cell)
+        self._remove(cell, after_reply=not self.users)
 
     def _refill(self, kind: CellKind) -> None:
         shelf = self._shelves.get(kind)
@@ -118,7 +119,7 @@ class Nursery:
 
     async def _stock(self, kind: CellKind, shelf: _Shelf) -> None:
         try:
-            cell = await self._make(kind)
+            cell = await self._make(kind, rehearse=bool(shelf.ready) and not self.users)
         except ServiceError as error:  # The next step tries again, and gets the error itself.
             _log.warning("%s", error.message)
         else:
@@ -126,16 +127,24 @@ class Nursery:
         finally:
             shelf.coming -= 1
 
-    def _remove(self, cell: Cell) -> None:
-        cell.kill()
+    def _remove(self, cell: Cell, after_reply: bool = False) -> None:
+        if after_reply:
+            asyncio.get_running_loop().call_later(_REPLY_DELAY, self._kill_dead)
+        else:
+            cell.kill()
         self._unremoved += 1
         self._dead.append(cell)
         if len(self._dead) == 1:
             _own(self._removing, self._remove_dead())
 
+    def _kill_dead(self) -> None:
+        for cell in self._dead:
+            cell.kill()
+
     async def _remove_dead(self) -> None:
         """Several at once: a thread's start costs as much as a cell's removal, and the kernel batches too."""
         await asyncio.sleep(_REMOVAL_DELAY)
+        self._kill_dead()
         cells, self._dead = self._dead, []
         try:
             await asyncio.to_thread(_remove_all, cells)

@@ -20,6 +20,7 @@ from sealrun_runner.job import Content, Ending, Fault, Job, Runtime, Sink, Stop
 _READ_BYTES = 256 * 1024
 _STOP_SECONDS = 2  # For a cell's first process to report, before it is killed as well.
 _LOOK_SECONDS = 0.25
+_SHORT_SECONDS = 0.1
 _READS_BETWEEN_YIELDS = 8
 
 
@@ -33,6 +34,10 @@ def _signal_name(number: int) -> str:
         return signal.Signals(number).name
     except ValueError:
         return f"SIG{number}"
+
+
+def _figure(done: dict[str, Any], name: str, most: float) -> float:
+    return value if isinstance(value := done.get(name), int | float) and 0 <= value < most else 0.0
 
 
 class Running:
@@ -120,7 +125,7 @@ class Running:
                 events.register(fd, select.EPOLLIN)
             while not self._worker_is_done():
                 if not (ready := events.poll(0)):
-                    if self._report is not None:  # Every writer has gone, so nothing more can come.
+                    if self._report is not None or self._take_its_word(started):  # Nothing more can come.
                         return
                     await readable(events.fileno())
                 for fd, _ in ready:
@@ -137,6 +142,28 @@ class Running:
 
     def _worker_is_done(self) -> bool:
         return self._conversation.done is not None and self._job.runtime is Runtime.ISOLATE
+
+    def _take_its_word(self, started: float) -> bool:
+        """Freeing a process's memory can take longer than a short step did, so don't wait if it left nothing.
+
+        One that says so falsely is killed at once, and can only misstate its own brief usage.
+        """
+        done, job, seconds = self._conversation.done, self._job, time.monotonic() - started
+        if (
+            done is None
+            or job.session
+            or job.collect_path
+            or seconds > _SHORT_SECONDS
+            or self._cell.has_files()
+        ):
+            return False
+        self._seconds = seconds
+        self._report = {
+            "status": 0,
+            "cpu_seconds": _figure(done, "cpu_seconds", 1e6),
+            "peak_memory_bytes": int(_figure(done, "peak_memory_bytes", job.limits.memory_bytes)),
+        }
+        return True
 
     def _hear(self, started: float) -> bool:
         """Take one packet of the first process. Was it the last?"""
@@ -183,12 +210,11 @@ class Running:
 
     def _worker_ending(self) -> Ending:
         done = self._conversation.done or {}
-        seconds = done.get("cpu_seconds")
         ending = Ending(
             stop=Stop.OUT_OF_MEMORY if done.get("out_of_memory") else None,
             error=self._conversation.error,
             wall_seconds=self._seconds,
-            cpu_seconds=seconds if isinstance(seconds, float) and 0 <= seconds < 1e6 else 0.0,
+            cpu_seconds=_figure(done, "cpu_seconds", 1e6),
         )
         breached = ending.stop or (ending.error and ending.error.reason == "OUT_OF_MEMORY")
         self.reusable = not (breached or self._timed_out)

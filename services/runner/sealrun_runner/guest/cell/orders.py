@@ -32,6 +32,7 @@ class CellOrder(TypedDict):
     disk_bytes: int
     watch_memory: bool  # No cgroup does.
     pin_cpus: bool  # No cgroup limits them.
+    rehearse: bool  # The runner is quiet, so there is time to spend before the step.
 
 
 class WatchOrder(TypedDict):

@@ -57,7 +57,7 @@ def _become_step(
         os.close(fd)
     walls.confine(order, entrances, seccomp)
     control.close()
-    runtimes.serve(order["runtime"], channel, order["memory_bytes"], order["cpus"])
+    runtimes.serve(order["runtime"], channel, order["memory_bytes"], order["cpus"], order["rehearse"])
 
 
 def _reap(step: int, flags: int) -> int | None:
@@ -76,6 +76,9 @@ def _watch(order: orders.CellOrder, control: socket.socket, step: int) -> None:
     events.register(control, select.POLLRDHUP)  # The runner's way to stop the step.
     events.register(os.pidfd_open(step), select.POLLIN)
     watchdog = Watchdog(order)
+    if order["rehearse"]:
+        watchdog.final_breach()
+        outputs.Outputs(0, 0).gather()
     watch: orders.WatchOrder | None = orders.receive(control)[0]
     if watch is None:
         return

@@ -33,6 +33,7 @@ PRELOADED = [
     "isolate/main.js",
 ]
 _USUAL_MEMORY_BYTES = 128 << 20
+_IDLE_SECONDS, _REPLY_SECONDS = 0.01, 0.004
 _SAMPLE = {
     "dialect": "tool",
     "source": "console.log('a', 1); await new Promise((r) => setTimeout(r)); return [{ n, v }, 'a'];",
@@ -89,7 +90,10 @@ class Worker:
         self._prepare()
         self._set_time_zone("UTC")
         while True:
+            was_idle = not self._inbox.wait(_IDLE_SECONDS)
             self._run(wire.read_job(self._inbox.stream))
+            if was_idle:  # Then there is time to leave the processor to the reply.
+                self._inbox.wait(_REPLY_SECONDS)
             self._factory.close(self._context)
             self._prepare()
 

@@ -1,9 +1,11 @@
 """Runs one Python step as the `__main__` module of this process."""
 
 import builtins
+import contextlib
 import gc
 import json
 import os
+import resource
 import sys
 import warnings  # noqa: F401 (only once it is imported do warnings show their line from `linecache`)
 from json import JSONEncoder, loads
@@ -23,28 +25,28 @@ _encode_record = JSONEncoder(ensure_ascii=False).encode
 def warm() -> None:
     """Do, once in the template, what Python would otherwise do on first use in every step."""
     interpreter.prepare()
-    header: wire.JobHeader = {
-        "runtime": "python",
-        "dialect": "function",
-        "source": "if __sr_0_v5__:\n    return {'a': [1, 0.5, '__sr_0_s5__']}",
-        "written": "",
-        "values": [{"identifier": "__sr_0_", "written": "{{A}}", "line": 1, "is_json": True}],
-        "secrets": {},
-        "environment": {},
-        "time_zone": "UTC",
-        "memory_bytes": 0,
-        "result_bytes": 0,
-        "json_depth": 0,
-        "python_paths": [],
-        "node_paths": [],
-        "file_inputs": [],
-    }
-    job = wire.GuestJob(header, b"{}", [b"1"])
+    job = wire.sample_job("if __sr_0_v5__:\n    return {'a': [1, 0.5, '__sr_0_s5__']}")
     for _ in range(16):  # Enough for the interpreter to specialize these functions.
-        program = Program(job)
-        program.bind(job)
-        exec(program.compile(), dict(program.variables))
-        ResultWriter(1000, 10).write(returns.returned(program.return_state))
+        _practise(job)
+
+
+def _practise(job: wire.GuestJob) -> None:
+    program = Program(job)
+    program.bind(job)
+    exec(program.compile(), dict(program.variables))
+    ResultWriter(1000, 10).write(returns.returned(program.return_state))
+
+
+def rehearse() -> None:
+    """Touch the memory that a step will, leaving nothing that it could notice."""
+    _practise(wire.sample_job("a = __sr_0_v5__\nreturn a + 1"))
+    path = list(sys.path)
+    interpreter.open_streams()
+    interpreter.set_import_path([])
+    sys.path[:] = path
+    gc.freeze()
+    interpreter.release({})
+    resource.getrusage(resource.RUSAGE_SELF)
 
 
 def run(job: wire.GuestJob, answers: BinaryIO, report_fd: int) -> NoReturn:
@@ -53,11 +55,27 @@ def run(job: wire.GuestJob, answers: BinaryIO, report_fd: int) -> NoReturn:
     try:
         gc.freeze()
         gc.enable()
+        pid, baseline = os.getpid(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         exit_code = _Step(job, report_fd).run()
+        if exit_code == 0 and os.getpid() == pid:
+            _announce_end(report_fd, baseline)
     except BaseException as error:  # Such as a step that closed the report channel.
         os.write(2, f"The step's outcome couldn't be reported: {type(error).__name__}\n".encode())
     finally:
         os._exit(exit_code)
+
+
+def _announce_end(report_fd: int, baseline_kib: int) -> None:
+    try:
+        os.kill(-1, 0)  # Sends nothing. It fails if the sandbox has no other process.
+    except ProcessLookupError:
+        used = [resource.getrusage(whose) for whose in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+        seconds = sum(each.ru_utime + each.ru_stime for each in used)
+        peak = (max(each.ru_maxrss for each in used) - baseline_kib) * 1024
+        with contextlib.suppress(OSError):  # The step may have closed the channel.
+            wire.send(report_fd, wire.DONE, b'{"cpu_seconds":%f,"peak_memory_bytes":%d}' % (seconds, peak))
+    except OSError:
+        pass
 
 
 class _Step:

@@ -62,6 +62,7 @@ def _cell_order(plan: post.Plan) -> CellOrder:
         "disk_bytes": plan["disk_bytes"],
         "watch_memory": True,
         "pin_cpus": True,
+        "rehearse": False,
     }
 
 

@@ -32,6 +32,13 @@ def warm() -> None:
     exportable(input_variables(b'{"warmUp": {"a": ["\\u00e9", 1]}}'))
 
 
+def rehearse() -> None:
+    """Touch the memory that a step's start will."""
+    exportable(input_variables(wire.sample_job("").inputs))
+    _EXPORTS_FUNCTIONS.search(shlex.quote(os.getcwd()))
+    dict(os.environb)
+
+
 def _line_of_use(source: str, name: str) -> int:
     """Where the code first expands a variable, or 0."""
     if name in source:

@@ -1,6 +1,7 @@
 // Runs one step on Node. The process starts ahead of the step, and waits for its job.
 "use strict";
 
+const { readFileSync } = require("node:fs");
 const { Script } = require("node:vm");
 const builtins = require("../shared/builtins.js");
 const { createConsole } = require("../shared/console.js");
@@ -9,10 +10,11 @@ const { createSim, errorFrom } = require("../shared/sim.js");
 const { Step } = require("../shared/step.js");
 const channel = require("./channel.js");
 const { createLoaders } = require("./modules.js");
+const { print } = require("./output.js");
 
 const FOLDER = process.cwd();
 const FILE = `${FOLDER}/${errors.STEP_FILE}`;
-const { exit, stderr, stdout } = process;
+const { exit } = process;
 const { setImmediate, setTimeout } = globalThis;
 
 const platform = {
@@ -42,7 +44,7 @@ function run(header, preloaded) {
   const step = new Step(header, platform);
   const secrets = { ...header.secrets };
   const { require, load } = createLoaders(FILE, header.node_paths, preloaded);
-  Object.assign(console, createConsole((isError, text) => (isError ? stderr : stdout).write(text), () => secrets));
+  Object.assign(console, createConsole(print, () => secrets));
   globalThis.sim = createSim(ask, step.warn);
 
   const end = () => (step.failed ? exit(1) : exit());
@@ -65,6 +67,25 @@ function run(header, preloaded) {
   step.start(channel.nextText, names).then(() => setImmediate(() => (step.sendResult(), end())));
 }
 
+// Sends DONE of `wire.py`, after the step's own exit handlers.
+function announceEnd() {
+  const { _kill, reallyExit, resourceUsage } = process;
+  const baseline = resourceUsage().maxRSS;
+  process.reallyExit = (code) => {
+    try {
+      // Signal 0 sends nothing. A page fault of a child's means that it used time which Node can't tell.
+      const isAlone = _kill(-1, 0) !== 0 && readFileSync("/proc/self/stat", "utf8").split(") ").pop().split(" ")[8] === "0";
+      if (!code && isAlone) {
+        const used = resourceUsage();
+        const seconds = (used.userCPUTime + used.systemCPUTime) / 1e6;
+        channel.send("D", `{"cpu_seconds":${seconds},"peak_memory_bytes":${(used.maxRSS - baseline) * 1024}}`);
+      }
+    } finally {
+      reallyExit(code);
+    }
+  };
+}
+
 function serve(preloaded) {
   builtins.platform.util = require("node:util");
   // A module loader of ours has the step's file name, in whichever folder it loads from.
@@ -78,8 +99,7 @@ function serve(preloaded) {
     return signal;
   };
   Error.stackTraceLimit = errors.TRACE_LENGTH;
-  // Or output that is still queued would be lost on exit, and a kill would lose more.
-  for (const stream of [stdout, stderr]) stream._handle?.setBlocking(true);
+  announceEnd();
   process.argv.splice(1, Infinity, FILE);
   process.execArgv.length = 0;
   run(JSON.parse(channel.nextText()), preloaded);

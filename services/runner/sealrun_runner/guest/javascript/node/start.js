@@ -3,6 +3,11 @@
 //   start.js make CACHE PACKAGE...       fills CACHE, in a process that never sees a step
 "use strict";
 
+// The heap has its size by now. While the flag stays set, V8 rejects the code cache of Node's own modules.
+try {
+  process.binding("v8").setFlagsFromString("--max-old-space-size=0");
+} catch {} // Only slower.
+
 const { closeSync, fstatSync, readSync, writeFileSync } = require("node:fs");
 const Module = require("node:module");
 const { Script } = require("node:vm");

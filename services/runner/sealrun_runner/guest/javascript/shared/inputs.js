@@ -21,7 +21,7 @@ function isIdentifier(name) {
 
 // Whether the JSON text holds an integer that does not come back the same from a JavaScript number.
 function rounds(json) {
-  if (json.length < 16) return false;
+  if (json.length < 16 || !/\d\d\d\d\d\d\d\d\d/.test(json)) return false; // Spelt out, V8 skips ahead.
   const digits = /\d{16,}/g;
   let outside = 0; // An offset that is known to be outside any string.
   for (let match; (match = digits.exec(json)); ) {
