@@ -38,6 +38,9 @@ _log = logging.getLogger("sealrun")
 def _prepare_process(settings: ServerSettings) -> None:
     # uvloop starts a program with a plain fork, in whose child gRPC's fork handlers can crash or hang.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    sys.setswitchinterval(
+        0.0002
+    )  # Beside a busy thread, the event loop waits this long after each system call.
     try:
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:

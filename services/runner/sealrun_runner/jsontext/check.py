@@ -1,5 +1,6 @@
 """Checks that text is JSON, without building its value."""
 
+import contextlib
 import re
 from collections.abc import Iterable
 
@@ -11,6 +12,7 @@ _SKIPPER = msgspec.json.Decoder(msgspec.Raw)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _STRING = re.compile(rb'"[^"]*"')
+_PIECE_BYTES = 64 * 1024  # A thread keeps the event loop waiting for as long as one piece takes.
 _MAX_TOKEN_BYTES = 16 * 1024 * 1024  # The longest number or run of white space in streamed text.
 
 
@@ -35,6 +37,13 @@ def _check_depth(text: bytes, max_depth: int) -> None:
 
 
 def check_json(text: bytes, max_depth: int) -> None:
+    if len(text) > 4 * _PIECE_BYTES:
+        with contextlib.suppress(BadJson):  # Only the whole text gives the place of its fault.
+            return check_json_chunks([text], max_depth)
+    return _check_whole(text, max_depth)
+
+
+def _check_whole(text: bytes, max_depth: int) -> None:
     try:
         if not text.isascii():
             text.decode()
@@ -101,7 +110,7 @@ class JsonChecker:
 
     def _check(self, text: bytes) -> None:
         try:
-            check_json(text, self._max_depth)
+            _check_whole(text, self._max_depth)
         except TooDeep:
             raise
         except BadJson as error:  # Its position would count in the part, not in the whole text.
@@ -111,5 +120,6 @@ class JsonChecker:
 def check_json_chunks(chunks: Iterable[bytes], max_depth: int) -> None:
     checker = JsonChecker(max_depth)
     for chunk in chunks:
-        checker.feed(chunk)
+        for start in range(0, len(chunk), _PIECE_BYTES):
+            checker.feed(chunk[start : start + _PIECE_BYTES])
     checker.feed(b"", last=True)
