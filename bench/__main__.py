@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from bench import data, scale, speed
+from bench import data, parts, scale, speed
 from bench.chart import chart
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/performance.md"
@@ -54,6 +54,7 @@ def _network() -> Iterator[str]:
 
 _PARTS = {
     "speed": _speed,
+    "parts": lambda: _table(("What", "Paced, ms", "Back to back, ms"), parts.measure()),
     "scale": lambda: _table(("What", "Measured", "Target"), scale.measure()),
     "data": lambda: _table(("What", "Measured", "Target"), data.measure()),
     "network": _network,
