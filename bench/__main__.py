@@ -11,13 +11,34 @@ from pathlib import Path
 from bench import data, parts, scale, speed
 from bench.chart import chart
 
-PAGE = Path(__file__).resolve().parent.parent / "docs/performance.md"
+README = Path(__file__).resolve().parent.parent / "README.md"
+PAGE = README.parent / "docs/performance.md"
 
 
 def _table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> Iterator[str]:
     headings = list(headings)
     for cells in (headings, ["---"] * len(headings), *rows):
         yield f"| {' | '.join(cells)} |"
+
+
+def _replace(page: Path, mark: str, text: str) -> None:
+    before, _, after = re.split(rf"(<!-- {mark} -->.*<!-- /{mark} -->)", page.read_text(), flags=re.S)
+    page.write_text(f"{before}<!-- {mark} -->\n{text}\n<!-- /{mark} -->{after}")
+
+
+def _headlines(found: list[speed.Comparison]) -> Iterator[str]:
+    headings = ("Job", "Median", "Peer", "Speed against it", "Runs a second against it")
+    first_of_a_kind = [found[0], *(each for each in found if each.job.peer != found[0].job.peer)]
+    rows = (
+        [
+            each.job.name,
+            f"{each.ours['paced']:.1f} ms",
+            each.job.peer,
+            *(f"{ratio:.1f}" for ratio in each.ratios),
+        ]
+        for each in first_of_a_kind
+    )
+    return _table(headings, rows)
 
 
 def _ratio(ratio: float, floor: float) -> str:
@@ -32,6 +53,7 @@ def _times(side: dict[str, float]) -> list[str]:
 def _speed() -> Iterator[str]:
     found = speed.measure()
     PAGE.with_suffix(".svg").write_text(chart(found))
+    _replace(README, "headlines", "\n".join(_headlines(found)))
     node, kernel = subprocess.getoutput("node --version"), platform.release().split("-")[0]
     software = f"Linux {kernel}, Python {platform.python_version()}, Node {node}"
     yield f"On {os.cpu_count()} {platform.machine()} cores, {software}.\n"
@@ -63,5 +85,4 @@ _PARTS = {
 for name in sys.argv[1:] or _PARTS:
     text = "\n".join(_PARTS[name]())
     print(text, end="\n\n", flush=True)
-    before, _, after = re.split(rf"(<!-- {name} -->.*<!-- /{name} -->)", PAGE.read_text(), flags=re.S)
-    PAGE.write_text(f"{before}<!-- {name} -->\n{text}\n<!-- /{name} -->{after}")
+    _replace(PAGE, name, text)
