@@ -1,21 +1,18 @@
 """The runner's limits."""
 
 import os
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from sealrun_common.providers.settings import BackendChoice
 from sealrun_common.settings import GIB, MIB, CodeLimits
 
 _DAY = 86_400
 _CPUS = os.cpu_count() or 1
 
 
-class RunnerSettings(CodeLimits):
-    backend: Literal["local", "e2b", "daytona"] = Field(
-        default="local",
-        description="Where steps run that need a process, unless their tenant says otherwise.",
-    )
+class RunnerSettings(CodeLimits, BackendChoice):
     timeout_seconds: PositiveFloat = Field(
         default=300, description="A step's time limit, unless it sets one."
     )

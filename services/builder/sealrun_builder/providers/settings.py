@@ -5,13 +5,10 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt
 
-from sealrun_common.providers.settings import ProviderSettings
+from sealrun_common.providers.settings import BackendChoice, ProviderSettings
 
 
-class ProviderBuildSettings(ProviderSettings):
-    backend: Literal["local", "e2b", "daytona"] = Field(
-        default="local", description="Where steps run, unless their tenant chooses."
-    )
+class ProviderBuildSettings(ProviderSettings, BackendChoice):
     provider_base_image: str = Field(
         default_factory=lambda: f"python:3.{sys.version_info.minor}-slim-trixie",
         pattern=r"^\S+$",

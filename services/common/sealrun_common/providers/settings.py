@@ -1,7 +1,8 @@
-"""The providers' keys, and whether a provider can be used at all."""
+"""The choice of a backend, the providers' keys, and whether a provider can be used at all."""
 
 import importlib.util
 import os
+from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, SecretStr
 
@@ -10,6 +11,13 @@ from sealrun_common.secret import Secret
 from sealrun_common.settings import Settings
 
 TITLES = {"e2b": "E2B", "daytona": "Daytona"}
+
+
+class BackendChoice(Settings):
+    backend: Literal["local", "e2b", "daytona"] = Field(
+        default="local",
+        description="Where steps run that need a process, unless their tenant says otherwise.",
+    )
 
 
 class ProviderSettings(Settings):
