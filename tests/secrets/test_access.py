@@ -148,6 +148,8 @@ async def test_bad_tenants_are_refused(vault, tenant):
         vault.platform.CreateTenant(name="../x"),
         vault.platform.CreateTenant(name="x", settings={"max_sessions": -1}),
         vault.platform.CreateTenant(name="x", settings={"network": {"deny_hosts": ["http://a"]}}),
+        vault.platform.CreateTenant(name="x", settings={"backend": "docker"}),
+        vault.platform.UpdateTenant(tenant={"name": tenant.name, "settings": {"backend": "E2B"}}),
         tenant.admin.UpdateTenant(update_mask={"paths": ["deleting"]}),
     ):
         await refused(call, "INVALID_ARGUMENT")

@@ -177,7 +177,7 @@ class TenantSettings(_message.Message):
     connections_governed: _builtins.bool
     """Puts every connection under a governance policy, so that no step gets one. Off by default."""
     backend: _builtins.str
-    """Where its steps run. Empty, the default, is the server's choice. At most 63 characters."""
+    """Where its steps run: `local`, `e2b` or `daytona`. Empty, the default, is the server's choice."""
     max_concurrent_steps: _builtins.int
     """Steps that run at once. 0 is the server's default."""
     max_steps_per_minute: _builtins.int

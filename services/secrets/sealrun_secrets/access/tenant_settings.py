@@ -10,11 +10,11 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from sealrun.secrets.v1.access_pb2 import Tenant, TenantNetwork, TenantSettings, UpdateTenantRequest
 from sealrun_common.errors import invalid_field
 from sealrun_common.identity import Principal
+from sealrun_common.providers.settings import TITLES
 from sealrun_secrets import fields
 from sealrun_secrets.access.limits import require_platform
 
 _MAX_HOSTS = 1000
-_MAX_BACKEND = 63
 _FOR_ADMINS = ("settings.scripts_disabled", "settings.connections_governed")
 _PATHS = (
     *(f"settings.{name}" for name in TenantSettings.DESCRIPTOR.fields_by_name if name != "network"),
@@ -35,7 +35,8 @@ def normalize(settings: TenantSettings) -> None:
     for field, value in settings.ListFields():
         if isinstance(value, int) and value < 0:
             raise invalid_field(f"settings.{field.name}", "can't be negative")
-    fields.text(settings.backend, "settings.backend", _MAX_BACKEND)
+    if settings.backend not in ("", "local", *TITLES):  # Or only the tenant's next step would tell.
+        raise invalid_field("settings.backend", f"must be local, {', '.join(TITLES)} or empty")
     for name in ("allow_hosts", "deny_hosts"):
         if hosts := getattr(settings.network, name):
             hosts[:] = fields.host_patterns(hosts, f"settings.network.{name}", _MAX_HOSTS)
