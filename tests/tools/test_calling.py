@@ -99,6 +99,16 @@ def test_the_models_copy_is_masked(user, tools):
         assert large.startswith('["{{KEY}}",') and large.endswith("the first 100,000 of 1,000,001 bytes.]")
 
 
+def test_the_model_hears_why_a_tool_exited(user, tools):
+    tools.put(schema("bash"), 'seq 5000 >&2; echo "no city for $KEY" >&2; exit 3', language="bash")
+    tools.put(schema("python"), "import sys\nsys.exit('no such city')", language="python")
+    with user.raw.secrets(KEY=VALUE):
+        told = tools.call("bash").model_text
+    assert told.startswith("The tool failed: The step exited with code 3.") and len(told) < 2100
+    assert told.endswith("\n5000\nno city for {{KEY}}")
+    assert tools.call("python").model_text.count("no such city") == 1
+
+
 def test_its_limits_and_network_hold(tools):
     tools.put(schema("slow"), "while (true);", timeout=0.1)
     assert tools.call("slow").status == "timed_out"

@@ -3,7 +3,7 @@
 import functools
 from dataclasses import replace
 
-from sealrun.runner.v1.outcome_pb2 import Outcome
+from sealrun.runner.v1.outcome_pb2 import Outcome, StepError
 from sealrun.runner.v1.step_pb2 import Step as StepMessage
 from sealrun.runner.v1.tool_service_pb2 import CallToolResponse, Tool
 from sealrun_common.errors import InvalidArgument, Violation
@@ -21,6 +21,16 @@ from sealrun_runner.tools.checking import listed
 from sealrun_runner.tools.function import Function, dumps
 from sealrun_runner.tools.schemas import Schemas
 from sealrun_runner.unary import run_to_end
+
+_STDERR_CHARACTERS = 2000
+
+
+def _failure_text(error: StepError, stderr: str) -> str:
+    if error.type:
+        return f"The tool failed: {error.type}: {error.message}"
+    # With no exception, as after `exit 1`, only stderr says why.
+    said = stderr.strip()[-_STDERR_CHARACTERS:]
+    return f"The tool failed: {error.message}" + (f"\nIts stderr ended with:\n{said}" if said else "")
 
 
 def _bad_arguments(tool: Tool, faults: list[Violation]) -> InvalidArgument:
@@ -68,7 +78,7 @@ class Calls:
             async with self._turns.turn(f"{call.tenant}/{tool.name}", tool.max_concurrency):
                 run = functools.partial(pipeline.run, call, step)
                 ran = await run_to_end(run, call.tenant, pipeline.store, pipeline.folder)
-        text = await self._model_text(call, ran.outcome)
+        text = await self._model_text(call, ran.outcome, ran.stderr)
         return CallToolResponse(outcome=ran.outcome, model_text=text, stdout=ran.stdout, stderr=ran.stderr)
 
     async def _arguments(self, call: Call, tool: Tool, function: Function, text: bytes) -> dict[str, str]:
@@ -81,12 +91,11 @@ class Calls:
             raise _bad_arguments(tool, faults)
         return inputs
 
-    async def _model_text(self, call: Call, outcome: Outcome) -> str:
+    async def _model_text(self, call: Call, outcome: Outcome, stderr: str) -> str:
         limit, store = self._max_text_bytes, self._pipeline.store
         result = outcome.masked_result if outcome.HasField("masked_result") else outcome.result
         if outcome.HasField("error"):
-            cause = f"{outcome.error.type}: {outcome.error.message}".removeprefix(": ")
-            text = f"The tool failed: {cause}".encode()
+            text = _failure_text(outcome.error, stderr).encode()
         elif result.HasField("stored"):
             stored = await store.get(call.tenant, result.stored.id)
             text = b"".join([chunk async for chunk in store.read(stored, 0, limit)])
