@@ -66,6 +66,8 @@ def test_bad_schemas_are_refused(tools, registry):
         (PARAMETERS, "is required"),
         ({"name": "a", "parameters": {"type": "array"}}, 'must be "object"'),
         ({"function": {"name": "a", "properties": {}}}, "misplaced"),
+        ({"name": "a", "parameters": {"city": STRING}}, "one tool's schema"),
+        ({"tools": [schema()], "tool_choice": "auto"}, "one tool's schema"),
         (schema(a={"pattern": "("}), "regex"),
         (schema(a={"$ref": "#/$defs/none"}), "does not exist"),
         (schema(a=outside), "outside the schema"),

@@ -18,6 +18,11 @@ _MAX_SCHEMA_DEPTH = 64
 _PARAMETER_KEYS = ("parameters", "input_schema", "inputSchema")
 # In a definition these would be dropped in silence, and the tool would take any arguments.
 _MISPLACED_KEYS = ("properties", "required", "params", "arguments", "args", "schema", "parameter")
+# A schema that has none of these constrains no argument. If it nests anything, it is some other document.
+_SHAPING_KEYS = {
+    *("type", "properties", "patternProperties", "additionalProperties", "required"),
+    *("$ref", "allOf", "anyOf", "oneOf", "if", "not"),
+}
 
 
 def dumps(value: object) -> str:
@@ -142,7 +147,11 @@ def read_function(schema_json: str, name: str, description: str, faults: list[Vi
     if not isinstance(parameters, dict):
         faults.append(Violation(place, "must be a JSON Schema, as an object"))
         return None
-    if parameters.get("type", "object") != "object":
+    nests = any(isinstance(each, dict | list) for each in parameters.values())
+    if parameters.keys().isdisjoint(_SHAPING_KEYS) and nests:
+        problem = 'must be one tool\'s schema, as {"type": "object", "properties": {NAME: SCHEMA}}'
+        faults.append(Violation(place, problem))
+    elif parameters.get("type", "object") != "object":
         faults.append(Violation(f"{place}.type", 'must be "object"'))
     # The models' APIs insist on both, even for a tool that takes nothing.
     parameters = {**parameters, "type": "object", "properties": parameters.get("properties", {})}
