@@ -81,6 +81,8 @@ async def test_run_code_has_no_secrets_by_default(user):
         )
         text, failed = await said(client, "run_code", code="return 1", secrets=["API_KEY"])
         assert failed and "was not run" in text
+        text, failed = await said(client, "run_code", code="echo", language="shell")
+        assert failed and text.endswith("language: must be one of javascript, typescript, python, bash")
 
 
 async def test_over_http_each_request_has_its_own_tokens_rights(user):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from jsonschema_rs import iter_errors
+from jsonschema_rs import ValidationError, iter_errors
 
 from sealrun import AsyncClient, Outcome
 from sealrun.errors import InvalidArgument
@@ -35,12 +35,14 @@ SCHEMA: dict[str, Any] = {
 }
 
 
+def _fault(error: ValidationError) -> str:
+    field = ".".join(map(str, error.instance_path)) or "arguments"
+    # The library's own message names only two of the choices.
+    return f"{field}: {'must be one of ' + ', '.join(_LANGUAGES) if field == 'language' else error.message}"
+
+
 def _check(arguments: Mapping[str, Any]) -> None:
-    faults = [
-        f"{'.'.join(map(str, each.instance_path)) or 'arguments'}: {each.message}"
-        for each in iter_errors(SCHEMA, arguments, mask="the value")
-    ]
-    if faults:
+    if faults := list(dict.fromkeys(map(_fault, iter_errors(SCHEMA, arguments, mask="the value")))):
         opening = f"{NAME} was not run. Correct these arguments and call it again:"
         raise InvalidArgument("\n- ".join([opening, *faults[:20]])[:_MAX_PART])
 
