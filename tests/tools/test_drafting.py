@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 
 from sealrun import errors
@@ -21,6 +23,16 @@ def test_faults_go_back_to_the_model_and_nothing_is_saved(user, model, tmp_path)
     assert list(user.client.tools.list()) == list(user.client.runs.list()) == []
     user.client.tools.put(*((tmp_path / "draft" / name).read_text() for name in ("schema.json", "code.js")))
     assert user.client.tools.call("double", {"n": 21}).result == 42
+
+
+def test_the_suggested_command_saves_the_whole_draft(user, model, registry, tmp_path):
+    registry.add_wheel("drafted", "1.0")
+    reply = submits("import drafted\nreturn drafted.VERSION")
+    reply.calls[0][1]["dependencies"] = ["drafted>=1"]
+    model.will(reply)
+    drafted = user.command("tools", "draft", "Anything", "-l", "python", "--out", tmp_path / "my draft")
+    user.command(*shlex.split(drafted.stderr.partition("then: sealrun ")[2]))
+    assert user.client.tools.get("double").dependencies == ["drafted>=1"]
 
 
 def test_a_draft_that_stays_wrong_comes_with_its_faults(tools, model):

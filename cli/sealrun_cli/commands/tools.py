@@ -1,6 +1,7 @@
 """`sealrun tools`."""
 
 import json
+import shlex
 from datetime import timedelta
 from enum import StrEnum
 from pathlib import Path
@@ -216,11 +217,14 @@ def export(
 def _write_draft(folder: Path, written: PutToolRequest, language: LanguageChoice) -> None:
     extension = {"javascript": "js", "typescript": "ts", "python": "py"}.get(language, "sh")
     schema = json.dumps(json.loads(written.schema_json), indent=2, ensure_ascii=False) + "\n"
+    files = {"schema.json": schema, f"code.{extension}": written.code}
     folder.mkdir(parents=True, exist_ok=True)
-    for name, text in (("schema.json", schema), (f"code.{extension}", written.code)):
+    for name, text in files.items():
         with (folder / name).open("x", encoding="utf-8", newline="") as file:
             file.write(text)
-    note(f"Review them, then: sealrun tools put {folder / 'schema.json'} {folder / f'code.{extension}'}")
+    paths = (str(folder / name) for name in files)
+    packages = (f"--with={each}" for each in written.dependencies)
+    note(harmless(f"Review them, then: sealrun tools put {shlex.join([*paths, *packages])}"))
 
 
 @app.command()
