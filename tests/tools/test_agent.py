@@ -47,6 +47,12 @@ def test_it_opens_a_zip_and_returns_a_result_and_a_file(user, agent, model):
         user.client.run("", language="bash", session=events[0].session)
 
 
+def test_files_that_fill_most_of_its_disk_come_back(agent, model):
+    model.will(runs('head -c 30000000 /dev/zero >"$STEP_OUT/zeros"'), Says("Done."))
+    outcome = agent.run("Go.", disk_bytes=40_000_000, memory_bytes=32 * 2**20)
+    assert outcome.result == "Done." and outcome.proto.files[0].size_bytes == 30_000_000
+
+
 def test_it_sees_masked_and_capped_output_and_never_the_key(user, agent, model):
     user.raw.call("PutConnection", name="db", values={"password": VALUE})
     user.raw.call("PutSecret", name="UPSTREAM", value="from-an-earlier-step")

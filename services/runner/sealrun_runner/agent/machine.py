@@ -100,7 +100,11 @@ class Machine:
         message = self._step(_COLLECT.format(out=self._out))
         for field in ("inputs", "connections"):  # The session goes on masking their values.
             message.ClearField(field)
-        message.limits.ClearField("timeout")
+        limits, settings = message.limits, self._pipeline.settings
+        limits.ClearField("timeout")
+        # The copy is ours, so it must not take the agent past its disk limit.
+        disk_bytes = (limits.disk_bytes or settings.disk_bytes) + settings.max_output_bytes
+        limits.disk_bytes = min(disk_bytes, settings.max_disk_bytes)
         run = functools.partial(self._run_when_admitted, message)
         async with asyncio.timeout(_OWN_STEP_SECONDS):
             ran = await run_to_end(run, self._call.tenant, self._pipeline.store, self._pipeline.folder)
