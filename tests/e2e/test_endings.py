@@ -75,3 +75,31 @@ console.log(4);"""
 def test_nodes_heap_is_sized_to_the_step(server):
     code = "return require('v8').getHeapStatistics().heap_size_limit"
     assert 256 * 2**20 <= server.run(code, limits={"memory_bytes": 256 * 2**20}).result < 512 * 2**20
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        (
+            "javascript",
+            """process.stdout;
+require('child_process').execSync('python -c "import os; os.set_blocking(1, False)"', {stdio: 'inherit'});
+console.log('x'.repeat(2e6)); process.stdout.write('x'.repeat(2e6) + '\\n');""",
+        ),
+        ("python", "os.set_blocking(1, False)\nfor _ in 'ab': print('x' * 2_000_000)"),
+    ],
+)
+def test_no_output_is_lost_to_a_pipe_made_non_blocking(server, language, code):
+    ran = server.run(code, language)
+    assert (ran.result, [len(line) for line in ran.stdout.split()]) == (None, [2_000_000] * 2)
+
+
+def test_nodes_console_outlasts_a_pipeline_into_stdout(server):
+    code = "await require('stream/promises').pipeline(['a', 'é'], process.stdout); console.log('c')"
+    ran = server.run(code)
+    assert (ran.result, ran.stdout) == (None, "aéc\n")
+
+
+def test_what_c_code_printed_is_flushed(run):
+    code = "import ctypes\nctypes.CDLL(None).printf(b'from C')"
+    assert {ran.stdout for ran in run(code, "python")} == {"from C"}

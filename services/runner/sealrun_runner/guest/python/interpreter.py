@@ -3,13 +3,16 @@
 import atexit
 import codecs
 import contextlib
+import ctypes
 import gc
 import io
 import os
+import select
 import site
 import sys
 from importlib import machinery
 from types import FunctionType, ModuleType
+from typing import Any
 
 from .. import paths
 
@@ -22,6 +25,20 @@ _LOADERS = (
 _WRITERS = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 _DEFINITIONS = (ModuleType, FunctionType, type)
 _REPLACE = "replacement-character"
+_flush_c_files = ctypes.CDLL(None).fflush
+
+
+class _Output(io.FileIO):
+    """A text stream drops what a write leaves over, as one may once a child makes the pipe non-blocking."""
+
+    def write(self, data: Any) -> int:
+        done = super().write(data) or 0
+        if type(data) is not bytes or done < len(data):
+            whole = memoryview(data).tobytes()
+            while done < len(whole):
+                select.select((), (self,), ())
+                done += super().write(memoryview(whole)[done:]) or 0
+        return done
 
 
 def _replace(error: UnicodeError) -> tuple[bytes, int]:
@@ -42,7 +59,7 @@ def open_streams() -> None:
     streams = vars(sys)
     streams["stdin"] = streams["__stdin__"] = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115
     for fd, name in ((1, "stdout"), (2, "stderr")):
-        raw = io.FileIO(fd, "w", closefd=False)
+        raw = _Output(fd, "w", closefd=False)
         raw.name = f"<{name}>"
         stream = io.TextIOWrapper(raw, "utf-8", _REPLACE, "\n", write_through=True)
         stream.mode = "w"  # type: ignore[misc]
@@ -103,3 +120,4 @@ def _flush_files() -> None:
             file.flush()
         except Exception:
             pass
+    _flush_c_files(None)  # What extension modules have written with `printf` and its kin.
