@@ -23,15 +23,22 @@ _BASH_ANSI_C = {code: f"\\{code:03o}" for code in (*range(32), 127)} | {
 }
 
 
+def _literals(text: str) -> Iterator[str]:
+    # Which quote a literal escapes depends on the text around the secret.
+    for literal in (repr(text + '"')[1:-2], ascii(text + '"')[1:-2], repr(text.encode() + b'"')[2:-2]):
+        yield from (literal, literal.replace("\\'", "'"))
+
+
 def _escaped(text: str) -> Iterator[str]:
     """As JSON, and as Python's and JavaScript's own string literals."""
     for ascii_only in (False, True):
         once = json.dumps(text, ensure_ascii=ascii_only)[1:-1]
-        yield from (once, once.replace("/", "\\/"), once.translate(_HTML_SAFE_JSON), json.dumps(once)[1:-1])
+        yield from (once, once.replace("/", "\\/"), once.translate(_HTML_SAFE_JSON))
+        # JSON text that is itself logged as a string, in JSON or by `repr`.
+        yield from (json.dumps(once, ensure_ascii=again)[1:-1] for again in (False, True))
+        yield from _literals(once)
     yield _UNICODE_ESCAPE.sub(lambda match: f"\\u{match[1].upper()}", once)
-    # Which quote a literal escapes depends on the text around the secret.
-    for literal in (repr(text + '"')[1:-2], repr(text.encode() + b'"')[2:-2]):
-        yield from (literal, literal.replace("\\'", "'"))
+    yield from _literals(text)
 
 
 def _url_encoded(text: str) -> Iterator[str]:
