@@ -139,6 +139,8 @@ def test_every_position_sees_exactly_the_value(mark, value):
         ('k = "n"; return "<u["+k+"]>"', "<u[n]>"),
         ('return "<u>", f"<u>{<u>[\'n\']}"', ("<u>", "<u>4")),
         ("class u: n = 2\nreturn 1<u.n>0, 1<<u.n>0, 1 < <u.n>, (1\n<u.n>0), 1<<<u.n>", (True,) * 4 + (16,)),
+        ("i = 3\nx = i<<u.n>\nif i<<u.n>: return x, 5<<u.n> or 0, (4<<u.n>)", (True, 0, False)),
+        ("class u: n = 2\nreturn (1<<u.n>\n3), 1<<u.n> -1", (True, True)),
         ("x = 1\n<u.n>\nreturn x", 1),
         ("match <u.name>:\n  case {{K}}: return 1\n  case '<u.name>': return 2", 2),
         ("match 'v':\n  case 'a' | {{K}}: return 1\n  case _: return 2", 1),

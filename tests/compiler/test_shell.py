@@ -116,6 +116,7 @@ def test_every_position_sees_exactly_the_value(mark, value, folder):
         ("[[ ab =~ <u.p> ]] || echo n", "a.", "n"),
         ("x=5; echo $((x-{{K}})) $((<u.n> < 0)) $[<u.n>]", "-3", "8 1 -3"),
         ("a=1 u=2; echo $((a<u>0)) $((a<<u>0))", "", "1 1"),
+        ("for ((i=0;i<<u.n>;i++)); do echo -n $i; done; echo $((1<<<u.n>))", "3", "0128"),
         ("echo hi >in.txt; cat <in.txt>out.txt; cat<in.txt>/dev/null; cat out.txt", "", "hi"),
         ("echo <u.n>px <u.n>_b.txt <u>/x", "4", "4px 4_b.txt 4/x"),
         ("echo '<u>' \"<u>\" <u> {{A}} '{{end}}'", "4", "<u> <u> 4 {{A}} {{end}}"),

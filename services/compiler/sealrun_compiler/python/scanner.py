@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sealrun_compiler.marks import Mark, Placeholder
+from sealrun_compiler.marks import Mark, Placeholder, Reference
 
 _TOKEN = re.compile(
     r"""(?P<blank>[ \t\f]+|\\[\r\n]|\#[^\r\n]*)
@@ -22,6 +22,7 @@ _TOKEN = re.compile(
 )
 _NOTABLE_IN_STRING = re.compile(r"""[\\'"{}<\r\n]""")
 _NAMED_CHARACTER = re.compile(r"\\N\{[\w -]{1,200}\}")
+_NO_OPERAND = re.compile(r"[ \t]*(?:[:,;)\]}]|(?:and|or|if|else|for)\b|(?P<line_end>[#\r\n])|\Z)")
 _OPERATOR_WORDS = frozenset(keyword.kwlist) - {"True", "False", "None"}
 
 
@@ -64,6 +65,8 @@ class Scanner:
                 after_operand, starts_line = True, False
                 continue
             self._at, text = token.end(), token[0]
+            if text == "<<" and self._is_compared(token.start() + 1, depth):
+                self._at, text = token.start() + 1, "<"
             if token["blank"] or (text in "\r\n" and (depth or within)):
                 continue
             if token["quote"]:
@@ -81,6 +84,12 @@ class Scanner:
                 depth = max(depth + (text in "([{") - (text in ")]}"), 0)
                 after_operand = bool(token["number"]) or text in ")]}"
             starts_line = text in "\r\n"
+
+    def _is_compared(self, at: int, depth: int) -> bool:
+        """As in `if i<<a.b>:`, which can't be a shift, since no operand follows the `>`."""
+        mark = self._marks.get(at)
+        after = _NO_OPERAND.match(self._code, mark.end) if isinstance(mark, Reference) else None
+        return after is not None and not (depth and after["line_end"])
 
     def _string(self, literal: _Literal, *, is_spec: bool = False) -> None:
         """The rest of a literal, or a field's format spec."""

@@ -184,10 +184,16 @@ class WordReader(Cursor, abc.ABC):
                 self.use(mark, Quoting.BARE, word).lead = lead
             elif not self._quoted_or_expanded(word):
                 depth = max(depth + (char == opener) - (char == closer[0]), 0)
-                word.parts.append("<<" if self.skip("<<") else self.take(_PLAIN) or self.take_one())
+                is_shift = not self._is_compared() and self.skip("<<")
+                word.parts.append("<<" if is_shift else self.take(_PLAIN) or self.take_one())
             if last := self.text[self.at - 1].strip():
                 after_operand = last.isalnum() or last in "_)]}\"'" or word.parts[-1:] == [HOLE]
         return word
+
+    def _is_compared(self) -> bool:
+        """As in `i<<a.b>`, which can't be a shift: arithmetic has no dots."""
+        mark = self.mark(1)
+        return isinstance(mark, Reference) and "." in self.text[self.at : self.at + mark.end - mark.start]
 
     def _ends_operand(self, mark: Mark) -> bool:
         """As in `m[key_<a.b>]`, which can't be two comparisons."""
