@@ -158,6 +158,26 @@ def test_only_regular_files_come_back(server):
     assert ran.warnings == ["OUTPUT_SKIPPED"] * 3
 
 
+def test_files_keep_their_spelling_and_never_share_a_name(server):
+    spelt = ["\u0645\u06cc\u200c\u062e.txt", "\u58f2\u4e0a\u3000\u8868.txt"]
+    code = f"echo 1 >a.txt; cd $STEP_OUT; echo 2 >a.txt; touch {' '.join(spelt)} b_c $'b\\nc' d\u202ee"
+    ran = server.run(code, "shell", output_sandbox_path="a.txt")
+    files = {each.name: server.download(each.value) for each in ran.outcome.files}
+    empty = dict.fromkeys([*spelt, "b_c", "b_c (2)", "d_e"], b"")
+    assert files == {"a.txt": b"2\n", "a (2).txt": b"1\n", **empty}
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("python", "open(os.environ['STEP_OUT'] + '/result.json', 'w').write('7')\nreturn object()"),
+        ("javascript", "require('fs').writeFileSync(process.env.STEP_OUT + '/result.json', '7'); return /a/"),
+    ],
+)
+def test_the_result_file_wins_over_a_value_that_is_no_json(server, language, code):
+    assert server.run(code, language).result == 7
+
+
 def test_a_file_comes_back_from_any_path(server):
     ran = server.run("echo hi > /tmp/note.txt", "shell", output_sandbox_path="/tmp/note.txt")
     assert [(each.name, server.download(each.value)) for each in ran.outcome.files] == [("note.txt", b"hi\n")]

@@ -1,5 +1,6 @@
 """Takes all that a step puts out: its logs go on to the client, its files to the store."""
 
+import os
 from collections.abc import AsyncIterator
 
 from sealrun.runner.v1.outcome_pb2 import OutputFile
@@ -56,9 +57,17 @@ class Collector:
             self._add(spool, chunk if spool.size else chunk.removeprefix(b"\xef\xbb\xbf"))
 
     async def file(self, name: str, size: int, chunks: AsyncIterator[bytes]) -> None:
-        name = self._masker.text(name)  # Unlike its content, a name is kept in records.
+        name = self._unused(self._masker.text(name))  # Unlike its content, a name is kept in records.
         stored = await self._store.put(self._job.tenant, chunks, File(name=name.rpartition("/")[2]))
         self.files.append(OutputFile(name=name, size_bytes=stored.size_bytes, value=stored.as_value()))
+
+    def _unused(self, name: str) -> str:
+        """Clients go by name, so of two files with one name they would lose one."""
+        taken, (stem, extension), count = {each.name for each in self.files}, os.path.splitext(name), 1
+        while name in taken:
+            count += 1
+            name = f"{stem} ({count}){extension}"
+        return name
 
     def warn(self, warning: Fault) -> None:
         if len(self.warnings) < MAX_WARNINGS:

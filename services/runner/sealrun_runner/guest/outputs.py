@@ -1,15 +1,17 @@
 """Finds the files that a step returns, once all its processes have ended."""
 
 import os
+import re
 import stat
 from typing import NamedTuple
 
 from . import paths
 
-RESULT_FILE = "result.json"
 _MAX_NAME_BYTES = 1024
 _MAX_ENTRIES = 10_000
 _MAX_WARNINGS = 5
+# What could steer a terminal, disguise an extension or split a path. Other spaces and joiners are spelling.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\\\u2028-\u202e\u2066-\u2069]")
 
 
 class Refused(Exception):
@@ -25,8 +27,7 @@ class Output(NamedTuple):
 
 
 def _printable(name: str) -> str:
-    text = os.fsencode(name).decode(errors="replace")
-    return "".join(each if each.isprintable() and each != "\\" else "_" for each in text)
+    return _UNSAFE.sub("_", os.fsencode(name).decode(errors="replace"))
 
 
 class Outputs:
@@ -50,7 +51,9 @@ class Outputs:
                 if entry.is_dir(follow_symlinks=False):
                     waiting.append(f"{name}/")
                 elif entry.is_file(follow_symlinks=False):
-                    self._add(name, os.open(entry.path, os.O_RDONLY | os.O_NOFOLLOW), name == RESULT_FILE)
+                    self._add(
+                        name, os.open(entry.path, os.O_RDONLY | os.O_NOFOLLOW), name == paths.RESULT_FILE
+                    )
                 elif len(self.warnings) < _MAX_WARNINGS:
                     message = f"$STEP_OUT/{_printable(name)} isn't a regular file, so it wasn't returned."
                     self.warnings.append({"reason": "OUTPUT_SKIPPED", "message": message})

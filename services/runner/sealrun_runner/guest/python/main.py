@@ -12,7 +12,7 @@ from json import JSONEncoder, loads
 from types import ModuleType
 from typing import BinaryIO, NoReturn
 
-from .. import inputs, wire
+from .. import inputs, paths, wire
 from . import failures, interpreter, returns
 from .program import FILENAME, Program
 from .results import ResultError, ResultWriter
@@ -93,7 +93,7 @@ class _Step:
             try:
                 self._send_result()
             except (Exception, SystemExit) as error:
-                if exit_code == 0:
+                if exit_code == 0 and not os.path.isfile(f"{paths.OUT}/{paths.RESULT_FILE}"):
                     self._result_failed(error)
                     exit_code = 1
         self._program.return_state.clear()
@@ -180,7 +180,10 @@ class _Step:
 
     def _result_failed(self, error: BaseException) -> None:
         if isinstance(error, ResultError):
-            self._fail({"reason": error.reason, "message": failures.cut(str(error))})
+            message = failures.cut(str(error))
+            if self._job.header["dialect"] == "script":
+                message += " A script's result is its last bare expression; for none, end with `None`."
+            self._fail({"reason": error.reason, "message": message})
         elif isinstance(error, MemoryError):
             self._fail(failures.describe(error, self._program))
         else:  # The result's own methods raised it.

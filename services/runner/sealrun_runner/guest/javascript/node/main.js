@@ -1,7 +1,7 @@
 // Runs one step on Node. The process starts ahead of the step, and waits for its job.
 "use strict";
 
-const { readFileSync } = require("node:fs");
+const { existsSync, lstatSync, readFileSync } = require("node:fs");
 const { Script } = require("node:vm");
 const builtins = require("../shared/builtins.js");
 const { createConsole } = require("../shared/console.js");
@@ -14,6 +14,7 @@ const { print } = require("./output.js");
 
 const FOLDER = process.cwd();
 const FILE = `${FOLDER}/${errors.STEP_FILE}`;
+const RESULT_FILE = `${process.env.STEP_OUT}/result.json`;
 const { exit } = process;
 const { setImmediate, setTimeout } = globalThis;
 
@@ -63,8 +64,13 @@ function run(header, preloaded) {
     __sealrun_import: load,
     __sealrun_meta: { url: `file://${FILE}`, filename: FILE, dirname: FOLDER, main: true },
   };
+  function finish() {
+    // The file wins, even over a value that can't be JSON.
+    if (!(existsSync(RESULT_FILE) && lstatSync(RESULT_FILE).isFile())) step.sendResult();
+    end();
+  }
   // Rejections that nobody handles are reported before the next turn of the loop.
-  step.start(channel.nextText, names).then(() => setImmediate(() => (step.sendResult(), end())));
+  step.start(channel.nextText, names).then(() => setImmediate(finish));
 }
 
 // Sends DONE of `wire.py`, after the step's own exit handlers.
