@@ -226,3 +226,11 @@ def test_fetch(tmp_path):
 def test_the_tool_dialect(run, code, result):
     inputs = {"w": 3, "h": 4, "x-id": 7, "class": "c", "URL": "an input"}
     assert run(code, dialect="tool", inputs=inputs).result == result
+
+
+@pytest.mark.parametrize("language", ["javascript", "typescript"])
+def test_a_stack_has_the_columns_of_the_code_as_written(server, language):
+    code = "const f = () => <a.long.path>.x;\n<a.long.path> ?? f()"
+    error = server.run(code, language, blocks={"a": {}}).error
+    assert (error.line, error.column) == (1, 31)
+    assert error.stack.split("\n")[1:] == ["    at f (step.js:1:31)", "    at step.js:2:18"]

@@ -144,3 +144,8 @@ def test_logs_are_separate_valid_and_kept_on_time_out(run):
 
 def test_what_is_left_in_the_background_does_not_hold_the_step(run):
     assert run("import subprocess\nsubprocess.Popen(['sleep', '999'])\nreturn 1").result == 1
+
+
+def test_a_syntax_error_has_its_own_type_once(server):
+    error = server.run("a = 1\n  b = 2", "python").error
+    assert (error.type, error.message, error.line) == ("IndentationError", "unexpected indent", 2)

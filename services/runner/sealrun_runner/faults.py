@@ -15,6 +15,9 @@ from sealrun_runner.masking.masker import Masker
 _GENERATED = re.compile(r"\$\{(__sr[0-9]*_[0-9]+_)\}|(__sr[0-9]*_[0-9]+_)(?:[vsfp][0-9]+__)?")
 # V8 quotes up to ten characters on each side of a fault in JSON: too few for the masker to know a secret by.
 _JSON_EXCERPT = re.compile(r'(?<=")[\s\S]{1,24}?(?="(?:\.\.\.)? is not valid JSON)')
+_JAVASCRIPT_FRAME = re.compile(r"(?<=[ (]step\.js:)([0-9]{1,8}):([0-9]{1,8})(?=\)?$)", re.M)
+_MAX_FRAMES = 50  # Each costs a pass over the program's edits.
+_PYTHON_SYNTAX_TYPE = re.compile(r"(SyntaxError|IndentationError|TabError): ")
 _REASON = re.compile(r"[A-Z][A-Z_]{0,62}")
 _BASH_COMPLAINT = re.compile(
     rf"^{re.escape(SCRIPT)}: line ([0-9]{{1,8}}): (.*)\n(?:{re.escape(SCRIPT)}: .*\n)?\Z", re.M
@@ -31,13 +34,15 @@ def _cut(text: str, size: int) -> str:
 def from_diagnostics(
     diagnostics: Iterable[compiler_pb2.Diagnostic], severity: compiler_pb2.Severity.ValueType
 ) -> list[Fault]:
-    return [
-        Fault(
-            each.reason, each.message, "SyntaxError" * (each.reason == "SYNTAX_ERROR"), each.line, each.column
-        )
-        for each in diagnostics
-        if each.severity == severity
-    ]
+    return [_from_diagnostic(each) for each in diagnostics if each.severity == severity]
+
+
+def _from_diagnostic(found: compiler_pb2.Diagnostic) -> Fault:
+    kind, message = "", found.message
+    if found.reason == "SYNTAX_ERROR":
+        named = _PYTHON_SYNTAX_TYPE.match(message)
+        kind, message = (named[1], message[named.end() :]) if named else ("SyntaxError", message)
+    return Fault(found.reason, message, kind, found.line, found.column)
 
 
 class Cleaner:
@@ -75,6 +80,16 @@ class Cleaner:
             return fault.column
         return written_column(self._program.edits, fault.line, fault.column)
 
+    def _stack(self, fault: Fault) -> str:
+        stack = self._text(fault.stack, 16 * KIB)
+        if self._program is None or not (edits := self._program.edits):
+            return stack
+
+        def place(frame: re.Match[str]) -> str:
+            return f"{frame[1]}:{written_column(edits, int(frame[1]), int(frame[2]))}"
+
+        return _cut(_JAVASCRIPT_FRAME.sub(place, stack, _MAX_FRAMES), 16 * KIB)
+
     def error(self, fault: Fault) -> pb.StepError:
         return pb.StepError(
             type=self._text(fault.type, 200),
@@ -82,7 +97,7 @@ class Cleaner:
             message=self._text(fault.message, 16 * KIB),
             line=fault.line,
             column=self._column(fault),
-            stack=self._text(fault.stack, 16 * KIB),
+            stack=self._stack(fault),
         )
 
     def warnings(self, faults: Iterable[Fault]) -> list[pb.StepWarning]:
