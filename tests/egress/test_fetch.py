@@ -186,3 +186,13 @@ async def test_a_proxy_can_resolve_and_can_refuse(new_network, zone, api):
             with pytest.raises(HostCallError, match="loopback"):
                 await fetch(network, at(api, host=host))
     assert ([each.target for each in proxy.seen], zone.asked) == ([f"far.test:{api.port}"], [])
+
+
+async def test_a_wrong_argument_is_named_and_sends_nothing(new_network, run, api):
+    source = f"""
+const wrong = [{{ headers: ["x-key: 1"] }}, {{ headers: [["x-key"]] }}, {{ signal: new AbortController() }}];
+return Promise.all(wrong.map((init) => fetch("{at(api)}", init).catch((error) => error.message)));"""
+    pair = "Each header in a list must be a pair of a name and a value."
+    signal = "A request's signal must be an AbortSignal."
+    assert await run(await new_network(), "isolate", source) == [pair, pair, signal]
+    assert not api.seen

@@ -28,6 +28,7 @@ class Request extends Body {
     this.url = parsedUrl(base.url);
     this.redirect = init?.redirect ?? base.redirect;
     this.signal = init?.signal ?? base.signal ?? new AbortSignal();
+    if (typeof this.signal.throwIfAborted !== "function") throw new TypeError("A request's signal must be an AbortSignal.");
     if ((init?.body ?? null) === null) {
       if (base === input) share(input, this);
     } else if (this.method === "GET" || this.method === "HEAD") {
@@ -45,9 +46,10 @@ class Request extends Body {
 }
 
 class Response extends Body {
-  constructor(body, { status = 200, statusText = "", headers } = {}) {
-    super(body, headers);
-    Object.assign(this, { status, statusText, ok: status >= 200 && status < 300, url: "", redirected: false });
+  constructor(body, init) {
+    super(body, init?.headers);
+    const [status, statusText] = [Number(init?.status ?? 200), init?.statusText ?? ""];
+    Object.assign(this, { status, statusText, ok: status >= 200 && status < 300, url: "", redirected: false, type: "default" });
   }
 
   static json(value, init = {}) {
@@ -61,7 +63,7 @@ class Response extends Body {
   }
 
   clone() {
-    return share(this, Object.assign(new Response(null, this), { url: this.url, redirected: this.redirected }));
+    return share(this, Object.assign(new Response(null, this), { url: this.url, redirected: this.redirected, type: this.type }));
   }
 }
 
@@ -78,7 +80,7 @@ async function send(request) {
   });
   if (answer.error) throw errorFrom(answer.error);
   const { result } = answer;
-  const response = Object.assign(new Response(null, result), { url: result.url, redirected: result.redirected });
+  const response = Object.assign(new Response(null, result), { url: result.url, redirected: result.redirected, type: "basic" });
   if (method !== "HEAD" && !NO_BODY.includes(result.status)) adopt(response, new Uint8Array(answer.body));
   return response;
 }

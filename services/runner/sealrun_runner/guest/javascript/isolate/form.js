@@ -10,6 +10,10 @@ function entry(name, value, filename) {
 class FormData {
   #entries = [];
 
+  get [Symbol.toStringTag]() {
+    return "FormData";
+  }
+
   append(name, value, filename) {
     this.#entries.push(entry(name, value, filename));
   }

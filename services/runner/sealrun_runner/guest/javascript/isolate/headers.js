@@ -14,7 +14,11 @@ class Headers {
 
   constructor(init = []) {
     if (typeof init !== "object" || init === null) throw new TypeError("Headers takes an object or a list of pairs.");
-    for (const [name, value] of Symbol.iterator in init ? init : Object.entries(init)) this.append(name, value);
+    for (const pair of Symbol.iterator in init ? init : Object.entries(init)) {
+      const parts = typeof pair === "object" && pair ? [...pair] : [];
+      if (parts.length !== 2) throw new TypeError("Each header in a list must be a pair of a name and a value.");
+      this.append(...parts);
+    }
   }
 
   get [Symbol.toStringTag]() {
