@@ -24,6 +24,7 @@ class Zone:
 
     def __init__(self):
         self.names, self.asked = {"inner.test": ["127.0.0.1"], "localhost": ["127.0.0.1"]}, []
+        self.servers = {}  # By zone.
 
     async def addresses(self, name):
         self.asked.append(name)
@@ -33,6 +34,8 @@ class Zone:
 
     async def records(self, name, kind):
         self.asked.append(name)
+        if kind == "NS":
+            return self.servers.get(name, [])
         return {"SRV": ["0 5 27017 api.test.", "0 5 1 inner.test."], "TXT": [f'"{"x" * 200}"'] * 4}[kind]
 
 

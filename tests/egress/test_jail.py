@@ -173,7 +173,9 @@ def served_certificate(port):
     return ssl.PEM_cert_to_DER_cert(ssl.get_server_certificate(("127.0.0.1", port)))
 
 
-async def test_other_records_are_forwarded_and_long_ones_come_over_tcp(new_network, run):
+async def test_other_records_are_forwarded_and_long_ones_come_over_tcp(new_network, run, zone):
+    zone.servers["zone.test"] = ["ns.test."]
+    zone.names["ns.test"] = ["127.0.0.2"]
     srv, txt = (dns.message.make_query("_db._tcp.zone.test", kind).to_wire() for kind in ("SRV", "TXT"))
     source = f"""
 import socket
@@ -188,7 +190,7 @@ s = socket.create_connection(("127.0.0.53", 53))
 s.sendall(len(query).to_bytes(2) + query)
 s.shutdown(socket.SHUT_WR)
 __sim_result__.append(s.makefile("rb").read()[2:].hex())"""
-    replies = await run(await new_network(), "python", source)
+    replies = await run(await new_network(egress_ranges=["127.0.0.2/32"]), "python", source)
     service, cut, whole = (dns.message.from_wire(bytes.fromhex(each)) for each in replies)
     assert [each.to_text() for each in service.answer[0]] == ["0 5 27017 api.test."]
     assert cut.flags & dns.flags.TC and not cut.answer

@@ -196,3 +196,15 @@ def test_a_flood_of_refusals_hides_no_host_that_was_reached():
         "api.test",
         10,
     )
+
+
+async def test_txt_records_come_only_from_zones_with_an_open_name_server(zone):
+    zone.servers |= {"test": ["ns.test."], "shop.test": ["gone.test.", "ns.test."]}
+    zone.servers["corp.shop.test"] = ["dc.test."]
+    zone.names |= {"ns.test": ["8.8.8.8"], "dc.test": ["10.0.0.2"]}
+    routing = router(zone, Rules.parse("the step", ["*.shop.test", "*.cluster.test"]))
+    assert len(await routing.records("_dmarc.mail.shop.test", "TXT")) == 4
+    for name in ("corp.shop.test", "_kerberos.corp.shop.test", "version.cluster.test"):
+        with pytest.raises(Refused, match="TXT records of internal zones"):
+            await routing.records(name, "TXT")
+    assert len(await router(zone, egress_ranges=["10.0.0.0/24"]).records("corp.shop.test", "TXT")) == 4

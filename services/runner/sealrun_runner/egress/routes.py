@@ -13,7 +13,7 @@ from sealrun_common.errors import StartupError
 from sealrun_common.hosts import Address, as_address, join_host_port, normalize_host
 from sealrun_common.registries import Registry
 from sealrun_runner.egress.policy import Policy
-from sealrun_runner.egress.record import EgressError, Record
+from sealrun_runner.egress.record import EgressError, NoSuchHost, Record
 from sealrun_runner.egress.resolver import Resolver
 from sealrun_runner.egress.settings import EgressSettings, Publication, parse_proxy
 
@@ -119,10 +119,32 @@ class Router:
             raise self.record.refuse(name, None, rule)
         if name in self._topology.publications:
             return ()
+        records = await self._records(name, kind)
+        if (
+            kind != "TXT"
+        ):  # These end in a host's name. Those of a cluster's own zone would list its services.
+            return [each for each in records if await self._is_open(each.rpartition(" ")[2])]
+        if records and not await self._has_open_zone(name):
+            raise self.record.refuse(name, None, "the TXT records of internal zones are closed")
+        return records
+
+    async def _records(self, name: str, kind: str) -> Sequence[str]:
         async with self._turns:
-            records = await self._resolver.records(name, kind)
-        # The others end in a host's name. Those of a cluster's own zone would list its services.
-        return [each for each in records if kind == "TXT" or await self._is_open(each.rpartition(" ")[2])]
+            return await self._resolver.records(name, kind)
+
+    async def _has_open_zone(self, name: str) -> bool:
+        """Whether the nearest zone above the name has a name server that is public or published."""
+        servers: Sequence[str] = ()
+        while "." in name and not servers:  # A top-level domain's servers say nothing of what lies below.
+            with suppress(NoSuchHost):
+                servers = await self._records(name, "NS")
+            name = name.partition(".")[2]
+        for server in servers:
+            with suppress(EgressError, ValueError):
+                found = await self._addresses(normalize_host(server))
+                if any(not closed_kind(each) or self._topology.publishes(each) for each in found):
+                    return True
+        return False
 
     async def _is_open(self, name: str) -> bool:
         off_the_record = copy.copy(self)
