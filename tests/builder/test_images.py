@@ -80,11 +80,11 @@ def blobs(tmp_path):
 
 @pytest.fixture
 def new_image(tmp_path, blobs):
-    async def make(text):
+    async def make(text, tenant="acme"):
         layer = Layer(kind=Layer.KIND_PYTHON, path="/opt/site")
         await pack_layer(tree_of(tmp_path / "tree", {"file": text}), tmp_path / "layer", layer)
-        await upload_layer(blobs, "acme", layer, tmp_path / "layer")
-        return Image(id=text, tenant="acme", layers=[layer])
+        await upload_layer(blobs, tenant, layer, tmp_path / "layer")
+        return Image(id=text, tenant=tenant, layers=[layer])
 
     return make
 
@@ -125,3 +125,14 @@ async def test_damaged_and_foreign_images_are_refused(tmp_path, blobs, new_image
             await text_of(cache, other)
         assert [path.name for path in tmp_path.glob("images/*/*")] == ["lock"]
         assert await text_of(cache, await new_image("one")) == "one"
+
+
+async def test_a_deleted_tenants_images_leave_a_runner_that_was_down(tmp_path, blobs, new_image):
+    kept, gone = await new_image("kept", "acme-2"), await new_image("gone", "acme")
+    settings = ImageCacheSettings(data_dir=tmp_path)
+    async with open_image_cache(settings, blobs) as cache:
+        await asyncio.gather(text_of(cache, kept), text_of(cache, gone))
+    await blobs.delete(layer_key("acme", gone.layers[0].digest))
+    async with open_image_cache(settings, blobs) as cache:
+        await cache.evict_deleted_tenants()
+    assert [path.read_text() for path in tmp_path.glob("images/*/*/file")] == ["kept"]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import fcntl
 import hashlib
+import itertools
 import logging
 import os
 import platform
@@ -18,14 +19,15 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from sealrun.builder.v1.builder_pb2 import Image, Layer
 from sealrun_common.blobs import BlobStore
-from sealrun_common.errors import FailedPrecondition, ResourceExhausted
-from sealrun_common.images.layers import layer_key, unpack_layer
+from sealrun_common.errors import FailedPrecondition, ResourceExhausted, ServiceError
+from sealrun_common.images.layers import LAYERS_PREFIX, layer_key, unpack_layer
 from sealrun_common.images.layout import DEFAULT_IMAGE, DEFAULT_IMAGE_ID, ImageLayout, Mount
 from sealrun_common.jail.trees import remove_tree
 from sealrun_common.settings import GIB, Settings
 
 ROOT_PYTHON = "/usr/bin/python3"
 _SWEEP_SECONDS = 60
+_SWEEPS_PER_TENANT_CHECK = 10  # A bucket charges for each listing.
 _log = logging.getLogger(__name__)
 
 
@@ -45,13 +47,17 @@ def host_traits() -> dict[str, str]:
 
 @dataclass(slots=True)
 class _Tree:
-    """One unpacked folder: a layer, or a root's layers together. Its name ends in its size."""
+    """One unpacked folder: a layer, or a root's layers together. It is named tree-TENANT-HASH-SIZE."""
 
     path: Path
     ready: bool = False
     users: int = 0
     last_used: float = field(default_factory=time.time)
     fetch: asyncio.Task[None] | None = None
+
+    @property
+    def tenant(self) -> str:
+        return "-".join(self.path.name.split("-")[1:-2])
 
     @property
     def size(self) -> int:
@@ -125,7 +131,7 @@ class ImageCache:
         for group in groups:
             keys = " ".join(layer_key(image.tenant, layer.digest) for layer in group)
             size = sum(layer.unpacked_bytes for layer in group)
-            name = f"tree-{hashlib.sha256(keys.encode()).hexdigest()[:40]}-{size}"
+            name = f"tree-{image.tenant}-{hashlib.sha256(keys.encode()).hexdigest()[:40]}-{size}"
             trees.append(self._trees.setdefault(name, _Tree(self._folder / name)))
         plan = self._layouts[image.tenant, image.id] = (_layout(image, groups, trees), trees)
         return plan
@@ -177,12 +183,23 @@ class ImageCache:
         while self._litter:
             await asyncio.to_thread(remove_tree, self._litter.pop())
 
+    async def evict_deleted_tenants(self) -> None:
+        """They are those with no layer left in the blob store, which even a runner that was down can tell."""
+        for tenant in {tree.tenant for tree in self._trees.values()}:
+            if tenant and await anext(self._blobs.list(f"{LAYERS_PREFIX}/{tenant}"), None) is None:
+                for tree in self._trees.values():
+                    if tree.tenant == tenant:
+                        tree.last_used = 0
+        await self.evict()
+
     async def _sweep(self) -> None:
-        while True:
+        for number in itertools.count():
             await asyncio.sleep(_SWEEP_SECONDS)
             try:
                 await self.evict()
-            except OSError as error:
+                if number % _SWEEPS_PER_TENANT_CHECK == 0:
+                    await self.evict_deleted_tenants()
+            except (OSError, ServiceError) as error:
                 _log.warning("Can't tidy the image cache: %s", error)
 
     def _fetches(self) -> list[asyncio.Task[None]]:
