@@ -4,6 +4,7 @@ import pytest
 
 from sealrun.type.v1.code_pb2 import LANGUAGE_JAVASCRIPT, LANGUAGE_PYTHON, LANGUAGE_SHELL
 from sealrun_common.errors import FailedPrecondition, InvalidArgument, PermissionDenied
+from sealrun_common.images.layers import layer_key
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -129,3 +130,23 @@ async def test_bad_dependencies_are_refused_before_any_build(builder):
     with pytest.raises(InvalidArgument, match="line 2"):
         await builder.image(dependencies=["leaf", "-e ."])
     assert await builder.builds() == []
+
+
+async def test_verifying_builds_again_only_what_is_damaged(builder):
+    wanted = {"dependencies": ["leaf"], "imports": ["yaml"]}
+    image = await builder.image(**wanted)
+    assert await builder.image(**wanted, verify=True) == image
+    assert len(await builder.builds()) == 2
+    await builder.blobs.put(layer_key(builder.tenant, image.layers[1].digest), b"rot")
+    await asyncio.gather(*(builder.image(**wanted, verify=True) for _ in range(20)))
+    assert await builder.python_versions(await builder.image(**wanted), "leaf", "yaml") == ["2.0", "1.0"]
+    assert len(await builder.builds()) == 3
+
+
+async def test_a_build_that_finds_its_parent_lost_has_it_built_again(builder):
+    image = await builder.image(LANGUAGE_JAVASCRIPT, dependencies=["leaf@1"])
+    await builder.blobs.delete(layer_key(builder.tenant, image.layers[0].digest))
+    with pytest.raises(FailedPrecondition, match="lost a layer"):
+        await builder.image(LANGUAGE_JAVASCRIPT, dependencies=["leaf@1"], imports=["@scope/twig"])
+    image = await builder.image(LANGUAGE_JAVASCRIPT, dependencies=["leaf@1"])
+    assert await builder.npm_versions(image, "leaf") == ["1.0.0"]

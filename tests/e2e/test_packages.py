@@ -140,6 +140,23 @@ def test_javascript_gets_what_it_imports_and_a_pin_holds(tenant):
     assert not installed_something(run(tenant, code, dependencies=["lodash@4.17.20"]))
 
 
+MODULE_KINDS = """
+import * as jwt from "jsonwebtoken";
+import * as ws from "ws";
+import chunk from "lodash-es/chunk";
+import manifest from "ws/package.json";
+const limit = require("p-limit");
+return [
+  jwt.decode(jwt.sign({ a: 1 }, "key")).a, typeof ws.WebSocketServer, chunk([1, 2, 3], 2), manifest.name,
+  await limit(1)(() => 5), await limit.default(1)(() => 6),
+];"""
+
+
+def test_either_kind_of_module_loads_in_either_way(tenant):
+    ran = run(tenant, MODULE_KINDS, dependencies=["jsonwebtoken@9", "ws@8", "lodash-es@4", "p-limit@6"])
+    assert ran.result == [1, "function", [[1, 2], [3]], "ws", 5, 6]
+
+
 def test_a_sandbox_must_exist_except_for_an_isolate(tenant):
     assert run(tenant, "return 1;", sandbox="absent").result == 1
     with refused("NOT_FOUND"):
@@ -202,3 +219,28 @@ def test_apt_failures_are_classed(callers):
     for sandbox in started:
         caller.call("DeleteSandbox", name=sandbox.name)
     assert [(each.kind, each.package) for each in failures] == list(wanted.values())
+
+
+def test_a_lost_layer_is_built_again_for_a_step_and_on_request_for_a_sandbox(server, tenant):
+    def stored():
+        return list((server.data_dir / "blobs/images/v1" / tenant.tenant).iterdir())
+
+    def version(**fields):
+        return run(tenant, "import six\nreturn six.__version__", "python", **fields).result
+
+    # Sandboxes build these without a runner's unpacking them.
+    for name in ("1.14.0", "1.15.0"):
+        sandbox = tenant.call(
+            "CreateSandbox", name=name, language="LANGUAGE_PYTHON", dependencies=[f"six=={name}"]
+        )
+        finished(tenant, sandbox)
+    for layer in stored():
+        layer.unlink()
+    assert version(dependencies=["six==1.14.0"]) == "1.14.0"
+    for _ in range(2):
+        with refused("DATA_LOSS", "IMAGE_DAMAGED") as caught:
+            version(sandbox="1.15.0")
+        assert "sealrun sandboxes rebuild 1.15.0" in caught.value.details()
+    assert len(tenant.call("ListBuilds").builds) == 3
+    finished(tenant, tenant.call("RebuildSandbox", name="1.15.0"))
+    assert version(sandbox="1.15.0") == "1.15.0"

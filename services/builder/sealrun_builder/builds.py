@@ -214,6 +214,14 @@ class Builds:
         self.queued.tell()
         return await self.get(tenant, build_id)
 
+    async def forget(self, tenant: str, product: Product) -> None:
+        """Whoever asks for it next gets a new build. A sandbox keeps it, since its versions are locked."""
+        await self._database.execute(
+            "UPDATE builds SET key = id, shared_on = NULL"
+            " WHERE tenant = $1 AND product->'packed_image' = $2::jsonb->'packed_image'",
+            *(tenant, to_json(product)),
+        )
+
     async def watch(
         self, tenant: str, build_id: str, snapshot: bool = False
     ) -> AsyncGenerator[str | Build, None]:

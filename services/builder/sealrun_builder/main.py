@@ -43,7 +43,7 @@ async def open_builder(
     ):
         builds = Builds(database, settings, maker)
         sandboxes = Sandboxes(database, builds, settings, catalog, base, maker)
-        resolver = Resolver(settings, builds, sandboxes, base, maker)
+        resolver = Resolver(settings, builds, sandboxes, base, maker, blobs)
         collector = Collector(database, blobs, tenants, settings, maker)
         async with (
             in_background(Worker(settings, Queue(database, settings), builds, tenants, maker).run()),

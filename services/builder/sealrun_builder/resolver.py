@@ -20,7 +20,9 @@ from sealrun_builder.requirements import npm_name
 from sealrun_builder.sandboxes import Sandbox, Sandboxes
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.spec import Ecosystem, Spec, parse_spec
-from sealrun_common.errors import FailedPrecondition, invalid_field
+from sealrun_common.blobs import BlobStore
+from sealrun_common.errors import DataLoss, FailedPrecondition, invalid_field
+from sealrun_common.images.layers import is_intact
 
 _MAX_IMPORTS = 1000
 _LANGUAGES = {Ecosystem.PIP: "Python", Ecosystem.NPM: "JavaScript"}
@@ -34,6 +36,7 @@ class Needs:
     imports: Sequence[str]
     wait: bool
     backend: str = ""
+    verify: bool = False  # A runner couldn't unpack an earlier answer.
 
 
 def not_ready(subject: str, reason: str, build: Build) -> FailedPrecondition:
@@ -45,6 +48,14 @@ def not_ready(subject: str, reason: str, build: Build) -> FailedPrecondition:
     return FailedPrecondition("BUILD_FAILED", message, metadata=details)
 
 
+def _damaged(sandbox: Sandbox | None) -> DataLoss:
+    subject, cure = "the Function base", "`sealrun sandboxes build-base --rebuild`"
+    if sandbox and sandbox.spec:
+        subject = f"the sandbox {sandbox.name!r}"
+        cure = f"`sealrun sandboxes rebuild {sandbox.name}`"
+    return DataLoss("IMAGE_DAMAGED", f"The blob store has lost part of {subject}. Run {cure}.")
+
+
 class Resolver:
     def __init__(
         self,
@@ -53,8 +64,9 @@ class Resolver:
         sandboxes: Sandboxes,
         base: BaseManifest,
         providers: ProviderMaker,
+        blobs: BlobStore,
     ) -> None:
-        self._providers = providers
+        self._providers, self._blobs = providers, blobs
         self._settings, self._builds, self._sandboxes, self._base = settings, builds, sandboxes, base
 
     async def resolve(self, tenant: str, needs: Needs) -> AsyncGenerator[str | Product, None]:
@@ -74,9 +86,17 @@ class Resolver:
             sandbox = await self._sandbox(tenant, needs)  # It may have been changed or deleted meanwhile.
         product = sandbox.product if sandbox and sandbox.spec else None
         product = product or await self._sandboxes.ground(tenant, needs.backend)
+        intact: set[str] = set()
+        if needs.verify and not await self._is_whole(tenant, product, intact):
+            raise _damaged(sandbox)
 
         for stage in (self._for_backend, self._for_dependencies, self._for_imports, self._for_machine):
             build, optional = await stage(tenant, needs, spec, product)
+            while needs.verify and build and build.product:
+                if await self._is_whole(tenant, build.product, intact):
+                    break
+                await self._builds.forget(tenant, build.product)
+                build, optional = await stage(tenant, needs, spec, product)
             if build is None:
                 continue
             async for event in self._follow(tenant, build):
@@ -97,6 +117,14 @@ class Resolver:
                 spec, needs.imports, product, await self._sandboxes.ground(tenant, needs.backend)
             )
         return found[: self._settings.max_dependencies]
+
+    async def _is_whole(self, tenant: str, product: Product, intact: set[str]) -> bool:
+        """`intact` gathers the digests that need no second reading."""
+        for layer in product.image.layers:
+            if layer.digest not in intact and not await is_intact(self._blobs, tenant, layer):
+                return False
+            intact.add(layer.digest)
+        return True
 
     async def _sandbox(self, tenant: str, needs: Needs) -> Sandbox | None:
         if not needs.sandbox:

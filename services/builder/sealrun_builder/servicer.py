@@ -40,9 +40,8 @@ class BuilderServicer(Servicer):
     @requires(Scope.RUNNER)
     async def Resolve(self, request: pb.ResolveRequest, call: Call) -> AsyncIterator[pb.ResolveResponse]:
         ecosystem = messages.ecosystem_of(request.language)
-        needs = Needs(
-            ecosystem, request.sandbox, request.dependencies, request.imports, request.wait, request.backend
-        )
+        wanted = (request.sandbox, request.dependencies, request.imports)
+        needs = Needs(ecosystem, *wanted, request.wait, request.backend, request.verify)
         async with contextlib.aclosing(self.resolver.resolve(call.tenant, needs)) as events:
             async for event in events:
                 if isinstance(event, str):

@@ -14,7 +14,7 @@ from sealrun_builder.recipe import BuildFailed, Failure, FailureKind, Product
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.tenants import Tenants
 from sealrun_common import telemetry
-from sealrun_common.errors import ServiceError, Unavailable
+from sealrun_common.errors import DataLoss, ServiceError, Unavailable
 from sealrun_common.tasks import every, in_background, log_failure
 from sealrun_common.telemetry import metrics
 
@@ -104,6 +104,8 @@ class _Attempt:
         except TimeoutError:
             failure = Failure(FailureKind.TIMED_OUT, f"The build took more than {seconds:g} seconds.")
         except ServiceError as error:
+            if isinstance(error, DataLoss) and claim.parent.image.layers:
+                await _patiently(lambda: self._builds.forget(claim.tenant, claim.parent))
             failure = BuildFailed(error.message).failure
         except Exception as error:
             log_failure("A build", error)

@@ -1,13 +1,14 @@
 """Has the builder name a ready image, and holds it on this runner's disk."""
 
 import contextlib
+import copy
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from sealrun.builder.v1.builder_pb2 import Image, ResolveRequest, ResolveResponse
 from sealrun.runner.v1.runner_pb2 import ExecuteResponse
-from sealrun_common.errors import Unavailable
+from sealrun_common.errors import DataLoss, Unavailable
 from sealrun_common.identity import Call
 from sealrun_common.images.cache import ImageCache
 from sealrun_common.images.layout import DEFAULT_IMAGE, ImageLayout
@@ -39,12 +40,22 @@ class Images:
         if backend.name != "local":
             yield HeldImage(remote=RemoteImage(image))
             return
-        async with self._cache.use(image) as layout:
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                layout = await stack.enter_async_context(self._cache.use(image))
+            except DataLoss:
+                image = await self._resolve(call, request, emit, verify=True)
+                layout = await stack.enter_async_context(self._cache.use(image))
             yield HeldImage(layout)
 
-    async def _resolve(self, call: Call, request: ResolveRequest, emit: Emit | None) -> Image:
+    async def _resolve(
+        self, call: Call, request: ResolveRequest, emit: Emit | None, *, verify: bool = False
+    ) -> Image:
         key = (call.tenant, request.SerializeToString())
-        if (entry := self._known.get(key)) and entry[0] > time.monotonic():
+        if verify:
+            request = copy.copy(request)
+            request.verify = True
+        elif (entry := self._known.get(key)) and entry[0] > time.monotonic():
             return entry[1]
         replies = self._builder.stream(
             "Resolve", request, ResolveResponse, tenant=call.tenant, timeout=call.time_left(_RESOLVE_SECONDS)

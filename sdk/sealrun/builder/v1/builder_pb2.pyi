@@ -64,6 +64,7 @@ class ResolveRequest(_message.Message):
     WAIT_FIELD_NUMBER: _builtins.int
     PIN_FIELD_NUMBER: _builtins.int
     BACKEND_FIELD_NUMBER: _builtins.int
+    VERIFY_FIELD_NUMBER: _builtins.int
     language: _code_pb2.Language.ValueType
     """Defaults to JavaScript."""
     sandbox: _builtins.str
@@ -74,6 +75,10 @@ class ResolveRequest(_message.Message):
     """Also give `ResolveResponse.pins`. Off by default; not with `sandbox`."""
     backend: _builtins.str
     """The backend that the step runs on: `local`, `e2b` or `daytona`. Defaults to the tenant's."""
+    verify: _builtins.bool
+    """Read every layer back from the blob store, because an earlier answer couldn't be unpacked. A step's own
+    packages are then built again; a damaged sandbox or base is DATA_LOSS. Off by default.
+    """
     @_builtins.property
     def dependencies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """pip or npm requirements, by the language. None by default; at most 50."""
@@ -92,10 +97,11 @@ class ResolveRequest(_message.Message):
         wait: _builtins.bool = ...,
         pin: _builtins.bool = ...,
         backend: _builtins.str = ...,
+        verify: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "dependencies", b"dependencies", "imports", b"imports", "language", b"language", "pin", b"pin", "sandbox", b"sandbox", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "dependencies", b"dependencies", "imports", b"imports", "language", b"language", "pin", b"pin", "sandbox", b"sandbox", "verify", b"verify", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

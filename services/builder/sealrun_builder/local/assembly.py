@@ -18,7 +18,7 @@ from sealrun_builder.recipe import BuildFailed, Package, Product, Source, digest
 from sealrun_builder.requirements import npm_name, pip_name
 from sealrun_common.blobs import BlobStore
 from sealrun_common.images.cache import ROOT_PYTHON, host_traits
-from sealrun_common.images.layers import pack_layer, take_snapshot, unpack_layer, upload_layer
+from sealrun_common.images.layers import is_intact, pack_layer, take_snapshot, unpack_layer, upload_layer
 from sealrun_common.images.layout import ImageLayout, Mount
 from sealrun_common.jail.trees import remove_tree
 
@@ -97,7 +97,8 @@ class Assembly:
         """Put the tenant's minimal Debian in the folder, making it if this is the first time."""
         sources = [(each.registry.url, each.suite, each.components) for each in apt.sources]
         key = digest_of("root", host_traits()["machine"], sources, debian.ROOT_PACKAGES)
-        if made := await self._order.attempt.recall(key):
+        made = await self._order.attempt.recall(key)
+        if made and await is_intact(self._blobs, self._order.tenant, made.image.layers[0]):
             for layer in made.image.layers:
                 await self._order.attempt.hold_layer(layer.digest)
                 self._layers.append(layer)

@@ -75,6 +75,14 @@ async def upload_layer(blobs: BlobStore, tenant: str, layer: Layer, archive: Pat
     await blobs.put(layer_key(tenant, layer.digest), chunks())
 
 
+async def is_intact(blobs: BlobStore, tenant: str, layer: Layer) -> bool:
+    digest = hashlib.sha256()
+    with contextlib.suppress(NotFound):
+        async for chunk in blobs.get(layer_key(tenant, layer.digest)):
+            digest.update(chunk)
+    return digest.hexdigest() == layer.digest
+
+
 async def unpack_layer(blobs: BlobStore, tenant: str, layer: Layer, tree: Path) -> None:
     """Lay a layer over `tree`. If this raises, throw the tree away: the digest is known only at the end."""
     digest = hashlib.sha256()
