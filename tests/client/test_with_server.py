@@ -45,6 +45,15 @@ async def test_values_past_the_message_limits_go_in_and_come_out(client):
     assert (await done(client.runs.usage())).stored_bytes == 0
 
 
+async def test_a_large_value_goes_in_with_a_file_beside_it(client):
+    file = await done(client.values.upload_file(b"hi", name="a.txt"))
+    block = {"r": {"a/b": ["é" * 9000] * 1000, "file": file}}
+    code = "return <api.r['a/b'].length>, <api.r['a/b'][999].length>, open(<api.r.file.path>).read()"
+    outcome = await done(client.run(code, language="python", blocks={"api": block}))
+    assert outcome.raise_for_status().result == [1000, 9000, "hi"]
+    assert (await done(client.runs.usage())).stored_bytes == 2
+
+
 async def test_a_file_goes_through_a_session_and_comes_back(client, tmp_path):
     content = random.Random(1).randbytes(2_500_000)
     (tmp_path / "in.bin").write_bytes(content)

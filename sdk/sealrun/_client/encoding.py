@@ -1,6 +1,7 @@
 """Python values, handles and earlier outcomes, turned into the `Value`s of a step."""
 
 import base64
+import contextlib
 import dataclasses
 import datetime
 import json
@@ -15,6 +16,8 @@ from sealrun._client.outcome import Outcome
 from sealrun.runner.v1.value_pb2 import File, StoredValue, Table, Value
 
 _HANDLE_FIELDS: dict[type, str] = {File: "file", StoredValue: "stored", Table: "table"}
+_MANY_ITEMS = 100  # Enough to be worth another try at the speed of C.
+_LARGE_CHARACTERS = 1024 * 1024
 
 
 def _dumps(item: Any) -> str:
@@ -31,6 +34,7 @@ class Encoder:
 
     def __init__(self) -> None:
         self.secrets: set[str] = set()
+        self._sets_large_parts_apart = False
 
     def encode(self, item: Any, field: str) -> Value:
         if (whole := self._as_value(item)) is not None:
@@ -41,7 +45,13 @@ class Encoder:
             pass
         nested: dict[str, Value] = {}
         try:
-            return Value(json=_well_formed(self._text(item, field, "", nested)), nested=nested)
+            self._sets_large_parts_apart = False
+            text = self._text(item, field, "", nested)
+            if nested and len(text) > _LARGE_CHARACTERS:
+                # Text with a file in it can't be uploaded, but its plain parts can be, each by itself.
+                self._sets_large_parts_apart, nested = True, {}
+                text = self._text(item, field, "", nested)
+            return Value(json=_well_formed(text), nested=nested)
         except RecursionError:
             raise invalid(field, "is nested too deeply, or holds itself") from None
 
@@ -54,6 +64,17 @@ class Encoder:
         if name := _HANDLE_FIELDS.get(type(item)):
             return Value(**{name: item})
         return item if isinstance(item, Value) else None
+
+    def _member(self, item: Any, field: str, pointer: str, nested: dict[str, Value]) -> str:
+        before, text = len(nested), ""
+        if isinstance(item, list | dict) and len(item) > _MANY_ITEMS:
+            with contextlib.suppress(TypeError, ValueError):
+                text = _dumps(item)
+        text = text or self._text(item, field, pointer, nested)
+        if self._sets_large_parts_apart and len(nested) == before and len(text) > _LARGE_CHARACTERS:
+            nested[pointer] = Value(json=_well_formed(text))
+            return "null"
+        return text
 
     def _text(self, item: Any, field: str, pointer: str, nested: dict[str, Value]) -> str:
         if (value := self._as_value(item)) is not None:
@@ -84,9 +105,11 @@ class Encoder:
                     raise invalid(field + pointer, f"a key of type {type(key).__name__} has no JSON form")
                 name = key if isinstance(key, str) else self._text(key, field, pointer, nested)
                 below = f"{pointer}/{name.replace('~', '~0').replace('/', '~1')}"
-                members.append(f"{_dumps(name)}:{self._text(member, field, below, nested)}")
+                members.append(f"{_dumps(name)}:{self._member(member, field, below, nested)}")
             return "{" + ",".join(members) + "}"
         if isinstance(item, list | tuple | set | frozenset):
-            items = [self._text(each, field, f"{pointer}/{index}", nested) for index, each in enumerate(item)]
+            items = [
+                self._member(each, field, f"{pointer}/{index}", nested) for index, each in enumerate(item)
+            ]
             return "[" + ",".join(items) + "]"
         raise invalid(field + pointer, f"a value of type {type(item).__name__} has no JSON form")

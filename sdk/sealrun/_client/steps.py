@@ -80,7 +80,9 @@ class Steps(Section[Mode]):
         ids: list[str] = []
         if (size := step.ByteSize()) <= _INLINE_BYTES:
             return ids
-        for value in sorted([*step.blocks.values(), *step.inputs.values()], key=Value.ByteSize, reverse=True):
+        values = [*step.blocks.values(), *step.inputs.values()]
+        values += [inner for value in values for inner in value.nested.values()]
+        for value in sorted(values, key=Value.ByteSize, reverse=True):
             if size > _INLINE_BYTES and value.HasField("json") and not value.nested:
                 text = value.json.encode()
                 value.CopyFrom(await Values(self._transport)._upload(text, None, _SPILLED_TTL, None))
