@@ -91,6 +91,18 @@ async def test_cancelling_deletes_the_machine(stand_in, open_backend):
         assert (task.cancelled(), stand_in.running) == (True, [])
 
 
+@pytest.mark.parametrize("stand_in", ["e2b"], indirect=True)
+async def test_closing_never_waits_for_a_sweep_whose_cancellation_the_sdk_lost(stand_in, open_backend):
+    async def open_and_close(turns):
+        async with open_backend():
+            for _ in range(turns):  # So that it closes at every point of the first sweep's call.
+                await asyncio.sleep(0)
+
+    for turns in list(range(60)) * 3:
+        async with asyncio.timeout(30):
+            await open_and_close(turns)
+
+
 async def test_a_machine_that_is_made_after_its_step_was_cancelled_is_deleted(stand_in, open_backend):
     async with open_backend() as backend:
         task = asyncio.create_task(run(backend, SHELL, "true"))

@@ -114,7 +114,8 @@ class ProviderMaker:
             packages = reader.packages()
         except (BuildFailed, asyncio.CancelledError):  # It would count against a quota until it is collected.
             with contextlib.suppress(ProviderFailure, TimeoutError):
-                await asyncio.wait_for(service.delete(name), _TIDY_SECONDS)
+                async with asyncio.timeout(_TIDY_SECONDS):
+                    await service.delete(name)
             raise
         modules = {module for each in packages for module in each.modules}
         product = _extended(order, commands, packages, modules)
@@ -137,7 +138,8 @@ class ProviderMaker:
         """Delete the image that nothing holds any longer. False if that must be tried again later."""
         provider, _, name = hold.partition(":")
         try:
-            await asyncio.wait_for(self._service(provider).delete(name), _TIDY_SECONDS)
+            async with asyncio.timeout(_TIDY_SECONDS):
+                await self._service(provider).delete(name)
         except (ProviderFailure, StartupError, TimeoutError) as error:
             _log.warning("The image %s wasn't deleted. %s", name, str(error) or "The call timed out.")
             return False

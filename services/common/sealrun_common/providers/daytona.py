@@ -1,13 +1,18 @@
 """Daytona's SDK: its client, and its errors as ours."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
 import daytona
 from daytona import v2
 
-from sealrun_common.providers.failures import CALL_SECONDS, ProviderFailure, Trouble, trouble_of_status
+from sealrun_common.providers.failures import (
+    CALL_SECONDS,
+    ProviderFailure,
+    Trouble,
+    bounded,
+    trouble_of_status,
+)
 from sealrun_common.secret import Secret
 
 _CONNECTIONS = 4096  # Each running step holds one for its stream.
@@ -35,7 +40,7 @@ def _trouble(error: Exception) -> Trouble:
 async def calling(seconds: float | None = CALL_SECONDS) -> AsyncIterator[None]:
     """Around each use of the SDK, which sets no deadline on transfers."""
     try:
-        async with asyncio.timeout(seconds):
+        async with bounded(seconds):
             yield
     except ProviderFailure:
         raise

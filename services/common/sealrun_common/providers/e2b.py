@@ -1,6 +1,5 @@
 """E2B's SDK: its options, and its errors as ours."""
 
-import asyncio
 import contextlib
 import re
 from collections.abc import AsyncIterator
@@ -8,7 +7,13 @@ from collections.abc import AsyncIterator
 import e2b
 from e2b import exceptions
 
-from sealrun_common.providers.failures import CALL_SECONDS, ProviderFailure, Trouble, trouble_of_status
+from sealrun_common.providers.failures import (
+    CALL_SECONDS,
+    ProviderFailure,
+    Trouble,
+    bounded,
+    trouble_of_status,
+)
 from sealrun_common.secret import Secret
 
 # In this order: the SDK's classes for a lost and an unreachable machine are kinds of its time-out.
@@ -37,7 +42,7 @@ def _trouble(error: Exception) -> Trouble:
 async def calling(seconds: float | None = CALL_SECONDS) -> AsyncIterator[None]:
     """Around each use of the SDK, whose own timers are unreliable and whose errors have no common base."""
     try:
-        async with asyncio.timeout(seconds):
+        async with bounded(seconds):
             yield
     except ProviderFailure:
         raise

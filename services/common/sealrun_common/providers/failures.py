@@ -1,9 +1,10 @@
 """What can go wrong at a provider, and the one policy for trying again."""
 
 import asyncio
+import contextlib
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from enum import StrEnum
 from typing import TypeVar
 
@@ -70,6 +71,23 @@ class ProviderFailure(Exception):
         kind = _MEANINGS[self.trouble][0]
         retry_after = None if kind is FailedPrecondition else self.retry_after or 5
         return kind(self.trouble.value, str(self), metadata=metadata, retry_after=retry_after)
+
+
+@contextlib.asynccontextmanager
+async def bounded(seconds: float | None) -> AsyncIterator[None]:
+    """Gives a call into an SDK a deadline, and restores a cancellation that the SDK lost.
+
+    Python 3.11's `wait_for`, which they use, drops one that comes just as its result does.
+    """
+    task = asyncio.current_task()
+    assert task is not None
+    earlier = task.cancelling()
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    finally:
+        if task.cancelling() > earlier:
+            raise asyncio.CancelledError
 
 
 async def retrying(seconds: float, attempt: Callable[[], Awaitable[T]]) -> T:

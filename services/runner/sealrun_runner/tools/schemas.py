@@ -73,7 +73,8 @@ class Schemas:
             assert worker.stdin and worker.stdout
             try:
                 worker.stdin.write(schema_worker.SIZES.pack(len(schema), len(arguments)) + schema + arguments)
-                line = await asyncio.wait_for(worker.stdout.readline(), _WAIT_SECONDS + self._cpu_seconds)
+                async with asyncio.timeout(_WAIT_SECONDS + self._cpu_seconds):
+                    line = await worker.stdout.readline()
             except TimeoutError:
                 raise Unavailable("SCHEMA_CHECK_STALLED", "Checking stalled; nothing was run.") from None
             finally:

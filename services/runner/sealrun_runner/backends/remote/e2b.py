@@ -1,5 +1,6 @@
 """The adapter for E2B."""
 
+import contextlib
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
@@ -49,25 +50,24 @@ class E2BMachine:
     async def run(
         self, command: Sequence[str], stdout: Callable[[str], None], stderr: Callable[[str], None]
     ) -> int:
-        async with calling():
-            handle = await self._sandbox.commands.run(
-                f"exec {shlex.join(command)}",
-                background=True,
-                user="root",
-                cwd="/",
-                on_stdout=stdout,
-                on_stderr=stderr,
-                timeout=0,  # The SDK's timer fires late, or cancels the wrong task.
-                retain_output=False,
-            )
-        try:
+        async with contextlib.AsyncExitStack() as stack:
+            async with calling():
+                handle = await self._sandbox.commands.run(
+                    f"exec {shlex.join(command)}",
+                    background=True,
+                    user="root",
+                    cwd="/",
+                    on_stdout=stdout,
+                    on_stderr=stderr,
+                    timeout=0,  # The SDK's timer fires late, or cancels the wrong task.
+                    retain_output=False,
+                )
+                stack.push_async_callback(handle.disconnect)
             async with calling(None):
                 try:
                     return (await handle.wait()).exit_code
                 except e2b.CommandExitException as ending:
                     return ending.exit_code
-        finally:
-            await handle.disconnect()
 
     async def renew(self, lifetime: int) -> None:
         async with calling():
