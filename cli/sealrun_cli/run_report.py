@@ -2,7 +2,7 @@
 
 import json
 import sys
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TextIO
 
 import msgspec
@@ -104,10 +104,11 @@ def list_files(outcome: Outcome) -> None:
 
 def save_files(client: Client, outcome: Outcome, result: Value, folder: Path) -> None:
     files: list[tuple[str, File | StoredValue]] = list(outcome.files.items())
-    if result.HasField("file"):
-        files.append((result.file.name.lstrip("/"), result.file))
-    elif result.HasField("stored"):
-        files.append(("result.json", result.stored))
+    if result.HasField("file") or result.HasField("stored"):
+        place = PurePosixPath(result.file.name.lstrip("/") or "result.json")
+        while str(place) in outcome.files:
+            place = place.with_name(f"result-{place.name}")
+        files.append((str(place), result.file if result.HasField("file") else result.stored))
     for name, file in files:
         try:
             path = transfers.place_in(folder, name)

@@ -90,6 +90,15 @@ def test_tables_and_stored_results(sealrun):
     assert Path("t.csv").read_text().split() == ["a", "1", "2"]
 
 
+def test_a_result_file_replaces_no_output_of_its_name(sealrun):
+    code = 'echo file > "$STEP_OUT/a.txt"; echo __SIM_RESULT__=result'
+    sealrun("run", "-", "-l", "bash", "--output-path", "a.txt", "--out", "out", stdin=code)
+    assert {each.name: each.read_text() for each in Path("out").iterdir()} == {
+        "a.txt": "file\n",
+        "result-a.txt": "result",
+    }
+
+
 def test_a_session_keeps_files_between_commands(sealrun):
     session = sealrun("sessions", "open").out.strip()
     sealrun("run", "-", "-l", "bash", "--session", session, stdin="echo kept > f")
