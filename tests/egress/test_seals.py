@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shutil
 import socketserver
 from ipaddress import ip_address
 
@@ -201,3 +202,11 @@ def test_a_value_cannot_add_a_header():
     with pytest.raises(EgressError, match="K has a line break") as caught:
         filled(Seals(sealed(value=f"{KEY}\r\nX-Other: 1"), Record()))
     assert KEY not in str(caught.value)
+
+
+@pytest.mark.skipif(not shutil.which("wget"), reason="the host has no wget")
+async def test_wget_trusts_the_runners_and_the_operators_authorities(new_network, run, tls_api):
+    source = f'wget -nv -O- --header "X-Key: ${{K:-none}}" https://api.test:{tls_api.port}/'
+    for seals in (sealed(), {}):
+        await run(await new_network(seals=seals), "shell", source)
+    assert [each.headers["x-key"] for each in tls_api.seen] == [KEY, "none"]

@@ -6,6 +6,7 @@ from sealrun_runner.backends.local.template import Furnishing
 from sealrun_runner.egress.mirror.link import NPM_HOST, PYPI_HOST
 
 _BUNDLE = "/opt/sealrun/certificates.pem"
+_WGETRC = "/opt/sealrun/wgetrc"
 _BUNDLE_VARIABLES = (
     "SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",
@@ -20,6 +21,7 @@ _BUNDLE_VARIABLES = (
 def furnish(certificates: Sequence[str]) -> Furnishing:
     environment = {
         **dict.fromkeys(_BUNDLE_VARIABLES, _BUNDLE),
+        "SYSTEM_WGETRC": _WGETRC,  # Built on GnuTLS, it reads none of those.
         # With NODE_EXTRA_CA_CERTS, Node would parse every authority at each start, needed or not.
         "NODE_OPTIONS": "--use-openssl-ca",
         **dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), f"http://{PYPI_HOST}/simple/"),
@@ -29,4 +31,5 @@ def furnish(certificates: Sequence[str]) -> Furnishing:
         "NPM_CONFIG_OMIT_LOCKFILE_REGISTRY_RESOLVED": "true",  # The mirror's links mean nothing elsewhere.
         **dict.fromkeys(("NPM_CONFIG_AUDIT", "NPM_CONFIG_FUND", "NPM_CONFIG_UPDATE_NOTIFIER"), "false"),
     }
-    return Furnishing({_BUNDLE: "\n".join((*certificates, "")).encode()}, environment)
+    files = {_BUNDLE: "\n".join((*certificates, "")), _WGETRC: f"ca_certificate = {_BUNDLE}\n"}
+    return Furnishing({path: text.encode() for path, text in files.items()}, environment)
