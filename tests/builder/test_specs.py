@@ -9,9 +9,10 @@ from sealrun_builder.base import load_base
 from sealrun_builder.catalog import load_catalog
 from sealrun_builder.detection import detect_packages
 from sealrun_builder.local.apt_sources import find_apt_sources
+from sealrun_builder.local.failures import explain
 from sealrun_builder.local.routes import is_public
 from sealrun_builder.log import BuildLog
-from sealrun_builder.recipe import BuildFailed
+from sealrun_builder.recipe import BuildFailed, Source
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.spec import Ecosystem, parse_spec
 from sealrun_common.errors import InvalidArgument
@@ -173,3 +174,11 @@ def test_the_hosts_registries_are_found_with_their_credentials_kept_apart(tmp_pa
     )
     assert (found.npm.authorization, found.npm_scopes["@co"].authorization.reveal()) == (None, "Bearer t0")
     assert (found.proxy_for("npm.test").port, found.proxy_for("co.test")) == (3128, None)
+
+
+@pytest.mark.parametrize(
+    "file", ["a_b-0.2-py3-none-any.whl", "a_b-1-py3-none-any.whl.metadata", "A.b-1.tar.gz"]
+)
+def test_a_failed_download_names_the_package_and_not_its_file(file):
+    ending = f"error: Request failed\n  cause: Failed to fetch: https://files.test/47/{file}\n  cause: tunnel"
+    assert explain(Source.PIP, ending).failure.package == "a-b"

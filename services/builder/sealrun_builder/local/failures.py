@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from packaging.utils import canonicalize_name
+
 from sealrun_builder.recipe import BuildFailed, FailureKind, Source
 
 _NAME = r"(?P<package>[A-Za-z0-9][\w.-]*[A-Za-z0-9]|[A-Za-z0-9])"
@@ -78,6 +80,8 @@ def explain(source: Source, ending: str, package: str = "") -> BuildFailed:
         url := re.search(rf"(?:Failed to fetch:? `?|GET )https?://\S*?/{_NPM_NAME}/?[` ]", text)
     ):
         package = url["package"] if source is not Source.APT else ""
+        if source is Source.PIP and re.search(r"\.(whl|metadata|tar\.gz|zip)$", package):
+            package = canonicalize_name(re.split(r"-\d", package)[0])
     package = re.sub("%2f", "/", package, flags=re.I)
     headline = _HEADLINES[kind].format(package or "the packages")
     if kind is FailureKind.NO_SUCH_PACKAGE:
