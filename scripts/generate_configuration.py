@@ -27,7 +27,10 @@ SECTIONS = {
         "sealrun_runner.tools.settings.ToolSettings",
         "sealrun_runner.agent.settings.AgentSettings",
     ],
-    "Providers": ["sealrun_runner.backends.remote.settings.RemoteSettings"],
+    "Providers": [
+        "sealrun_runner.backends.remote.settings.RemoteSettings",
+        "sealrun_builder.providers.settings.ProviderBuildSettings",
+    ],
     "Database": ["sealrun_common.database.DatabaseSettings"],
     "Blob store": ["sealrun_common.blobs.BlobSettings"],
     "Compiler": ["sealrun_compiler.settings.CompilerSettings"],

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import fcntl
 import logging
 import os
@@ -32,12 +33,15 @@ if TYPE_CHECKING:
 
 _LAST_CALLS_SECONDS = 5
 _MAX_DESCRIPTORS = 65_536
+_M_ARENA_MAX = -8
 _log = logging.getLogger("sealrun")
 
 
 def _prepare_process(settings: ServerSettings) -> None:
     # uvloop starts a program with a plain fork, in whose child gRPC's fork handlers can crash or hang.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 2)  # Or each thread that ever held a large value's chunks keeps their memory.
     sys.setswitchinterval(
         0.0002
     )  # Beside a busy thread, the event loop waits this long after each system call.
