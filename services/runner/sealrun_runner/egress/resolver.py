@@ -29,7 +29,8 @@ class SystemResolver:
     async def addresses(self, name: str) -> Sequence[Address]:
         look_up = self._threads.submit(socket.getaddrinfo, name.encode(), None, type=socket.SOCK_STREAM)
         try:
-            found = await asyncio.wait_for(asyncio.wrap_future(look_up), self._seconds)
+            async with asyncio.timeout(self._seconds):
+                found = await asyncio.wrap_future(look_up)
         except OSError as error:
             if error.errno not in (socket.EAI_NONAME, socket.EAI_NODATA):
                 raise _no_answer(name) from None

@@ -16,7 +16,7 @@ from sealrun_runner.backends.local.template import JailHost, Template, TemplateK
 
 _MAX_READY = 8  # Of one kind.
 _MAX_KINDS = 8
-_REFILL_DELAY = 0.008  # Seconds. A short step then ends before its successor's making competes with it.
+_REFILL_DELAY = 0.016  # Seconds. A short step then ends before its successor's making competes with it.
 _REPLY_DELAY = 0.002  # On a quiet runner, a step's reply then leaves before its cell's end competes with it.
 _REMOVAL_DELAY = 0.1
 _MAX_UNREMOVED = 128
