@@ -148,7 +148,7 @@ class Cell:
             pass
         return False
 
-    def has_files(self) -> bool:
+    def was_written_to(self) -> bool:
         """Whether anything lies in the folders that a step can write to."""
         try:
             for name, target in self._folders:

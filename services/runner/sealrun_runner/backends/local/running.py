@@ -154,7 +154,7 @@ class Running:
             or job.session
             or job.collect_path
             or seconds > _SHORT_SECONDS
-            or self._cell.has_files()
+            or self._cell.was_written_to()
         ):
             return False
         self._seconds = seconds
