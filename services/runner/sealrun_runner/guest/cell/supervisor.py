@@ -76,9 +76,8 @@ def _watch(order: orders.CellOrder, control: socket.socket, step: int) -> None:
     events.register(control, select.POLLRDHUP)  # The runner's way to stop the step.
     events.register(os.pidfd_open(step), select.POLLIN)
     watchdog = Watchdog(order)
-    if order["rehearse"]:
+    if order["rehearse"]:  # The step may already be running, so only what is safe beside it.
         watchdog.final_breach()
-        outputs.Outputs(0, 0).gather()
     watch: orders.WatchOrder | None = orders.receive(control)[0]
     if watch is None:
         return
