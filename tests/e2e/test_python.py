@@ -91,6 +91,11 @@ def test_a_result_that_cannot_be_json(run, code, reason, message):
     assert message in ran.error.message
 
 
+def test_a_link_named_result_json_hides_no_bad_result(run):
+    code = "os.symlink('/etc/passwd', os.environ['STEP_OUT'] + '/result.json')\nreturn object()"
+    assert run(code).error.reason == "UNSERIALIZABLE_RESULT"
+
+
 def test_it_ends_as_python_does(server):
     code = """import atexit, threading, time
 atexit.register(print, "exit")

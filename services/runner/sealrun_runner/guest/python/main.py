@@ -78,6 +78,11 @@ def _announce_end(report_fd: int, baseline_kib: int) -> None:
         pass
 
 
+def _has_result_file() -> bool:
+    path = f"{paths.OUT}/{paths.RESULT_FILE}"
+    return os.path.isfile(path) and not os.path.islink(path)  # A link is never returned.
+
+
 class _Step:
     def __init__(self, job: wire.GuestJob, report_fd: int) -> None:
         self._job, self._report_fd = job, report_fd
@@ -93,7 +98,7 @@ class _Step:
             try:
                 self._send_result()
             except (Exception, SystemExit) as error:
-                if exit_code == 0 and not os.path.isfile(f"{paths.OUT}/{paths.RESULT_FILE}"):
+                if exit_code == 0 and not _has_result_file():
                     self._result_failed(error)
                     exit_code = 1
         self._program.return_state.clear()
