@@ -42,9 +42,8 @@ def _prepare_process(settings: ServerSettings) -> None:
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 2)  # Or each thread that ever held a large value's chunks keeps their memory.
-    sys.setswitchinterval(
-        0.0002
-    )  # Beside a busy thread, the event loop waits this long after each system call.
+    # Beside a busy thread, the event loop waits this long after each system call.
+    sys.setswitchinterval(0.0002)
     try:
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:

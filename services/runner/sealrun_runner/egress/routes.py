@@ -120,9 +120,8 @@ class Router:
         if name in self._topology.publications:
             return ()
         records = await self._records(name, kind)
-        if (
-            kind != "TXT"
-        ):  # These end in a host's name. Those of a cluster's own zone would list its services.
+        if kind != "TXT":
+            # These end in a host's name. Those of a cluster's own zone would list its services.
             return [each for each in records if await self._is_open(each.rpartition(" ")[2])]
         if records and not await self._has_open_zone(name):
             raise self.record.refuse(name, None, "the TXT records of internal zones are closed")
