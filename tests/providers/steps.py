@@ -22,6 +22,7 @@ class Seen:
     def __init__(self):
         self.out, self.err, self.text = bytearray(), bytearray(), bytearray()
         self.files, self.warnings = {}, []
+        self.displays, self.is_bytes = [], False
         self.printed = asyncio.Event()
         self.ending = None
 
@@ -43,6 +44,12 @@ class Seen:
 
     async def result(self, data):
         self.text += data
+
+    def result_is_bytes(self):
+        self.is_bytes = True
+
+    async def display(self, media_type, content, *, starts_display):
+        self.displays.append((media_type, content))
 
     async def result_file(self, chunks):
         self.text = b"".join([chunk async for chunk in chunks])

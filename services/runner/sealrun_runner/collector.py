@@ -4,7 +4,8 @@ import os
 from collections.abc import AsyncIterator
 
 from sealrun.runner.v1.outcome_pb2 import OutputFile
-from sealrun.runner.v1.value_pb2 import File
+from sealrun.runner.v1.value_pb2 import File, Value
+from sealrun_runner.displays import Displays
 from sealrun_runner.job import Fault, Job, Runtime, StepFailed
 from sealrun_runner.logs import Logs
 from sealrun_runner.masking.masker import Masker
@@ -29,6 +30,8 @@ class Collector:
         if job.runtime is Runtime.SHELL:
             reader = LastLine if job.dialect == "script" else MarkerLine
             self.from_line = reader(spools.new(), job.limits.result_bytes)
+        self.channel_holds_bytes = False
+        self.displays = Displays(masker, spools, self._store_file, job.limits.output_bytes)
         self.files: list[OutputFile] = []
         self.warnings: list[Fault] = []
 
@@ -42,6 +45,8 @@ class Collector:
         if self.from_line:
             await self._logs.write("stdout", self.from_line.feed(b"", last=True))
         await self._logs.finish()
+        if self.displays.warning is not None:
+            self.warnings.insert(0, self.displays.warning)
 
     def _add(self, spool: Spool, data: bytes) -> None:
         if spool.size + len(data) > self._job.limits.result_bytes:
@@ -51,6 +56,15 @@ class Collector:
     async def result(self, data: bytes) -> None:
         self._add(self.from_channel, data)
 
+    def result_is_bytes(self) -> None:
+        self.channel_holds_bytes = True
+
+    async def display(self, media_type: str, content: bytes, *, starts_display: bool) -> None:
+        await self.displays.add(media_type, content, starts_display=starts_display)
+
+    async def _store_file(self, chunks: AsyncIterator[bytes], about: File) -> File:
+        return (await self._store.put(self._job.tenant, chunks, about)).as_value().file
+
     async def result_file(self, chunks: AsyncIterator[bytes]) -> None:
         spool = self.from_file = self._spools.new()
         async for chunk in chunks:
@@ -58,8 +72,8 @@ class Collector:
 
     async def file(self, name: str, size: int, chunks: AsyncIterator[bytes]) -> None:
         name = self._unused(self._masker.text(name))  # Unlike its content, a name is kept in records.
-        stored = await self._store.put(self._job.tenant, chunks, File(name=name.rpartition("/")[2]))
-        self.files.append(OutputFile(name=name, size_bytes=stored.size_bytes, value=stored.as_value()))
+        file = await self._store_file(chunks, File(name=name.rpartition("/")[2]))
+        self.files.append(OutputFile(name=name, size_bytes=file.size_bytes, value=Value(file=file)))
 
     def _unused(self, name: str) -> str:
         """Clients go by name, so of two files with one name they would lose one."""

@@ -134,6 +134,12 @@ class Sink(Protocol):
     async def result(self, data: bytes) -> None:
         """The next part of the JSON text that came on the result channel."""
 
+    def result_is_bytes(self) -> None:
+        """The result on that channel is a string that holds bytes in base64."""
+
+    async def display(self, media_type: str, content: bytes, *, starts_display: bool) -> None:
+        """One format of something that the code showed."""
+
     async def result_file(self, chunks: AsyncIterator[bytes]) -> None:
         """`$STEP_OUT/result.json`, which wins over any other result."""
 

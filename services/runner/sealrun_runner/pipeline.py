@@ -140,6 +140,7 @@ class _Attempt:
         kept.CopyFrom(self._outcome)
         kept.ClearField("result")
         kept.ClearField("masked_result")
+        kept.ClearField("displays")
         record.outcome.CopyFrom(kept)
 
     async def _go(self) -> None:
@@ -287,6 +288,7 @@ class _Attempt:
                 outcome.warnings.insert(0, pb.StepWarning(reason="LOGS_TRUNCATED", message=message))
             outcome.warnings.extend(cleaner.warnings([*collector.warnings, *network.warnings]))
             outcome.files.extend(collector.files)
+            outcome.displays.extend(collector.displays.shown)
             for each in network.contacts:
                 host, refusal = self._masker.text(each.host), self._masker.text(each.refusal)
                 outcome.hosts.add(host=host, port=each.port, refusal=refusal)

@@ -68,6 +68,7 @@ class Outcome(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     HOSTS_FIELD_NUMBER: _builtins.int
     TEST_RUN_FIELD_NUMBER: _builtins.int
+    DISPLAYS_FIELD_NUMBER: _builtins.int
     status: Global___Status.ValueType
     """Always set."""
     exit_code: _builtins.int
@@ -115,6 +116,12 @@ class Outcome(_message.Message):
     def hosts(self) -> _containers.RepeatedCompositeFieldContainer[Global___HostContact]:
         """Where the step connected or tried to; at most 100, each once."""
 
+    @_builtins.property
+    def displays(self) -> _containers.RepeatedCompositeFieldContainer[Global___Display]:
+        """The charts, tables and other things that the code showed, in order; kept on a failure too. At
+        most 100, and 50 MB by default. A run's record doesn't keep them.
+        """
+
     def __init__(
         self,
         *,
@@ -131,14 +138,77 @@ class Outcome(_message.Message):
         usage: Global___Usage | None = ...,
         hosts: _abc.Iterable[Global___HostContact] | None = ...,
         test_run: _builtins.bool = ...,
+        displays: _abc.Iterable[Global___Display] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "masked_result", b"masked_result", "result", b"result", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "exit_code", b"exit_code", "files", b"files", "hosts", b"hosts", "masked_result", b"masked_result", "result", b"result", "run_id", b"run_id", "secrets_in_result", b"secrets_in_result", "signal", b"signal", "status", b"status", "test_run", b"test_run", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["displays", b"displays", "error", b"error", "exit_code", b"exit_code", "files", b"files", "hosts", b"hosts", "masked_result", b"masked_result", "result", b"result", "run_id", b"run_id", "secrets_in_result", b"secrets_in_result", "signal", b"signal", "status", b"status", "test_run", b"test_run", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
+
+@_typing.final
+class Display(_message.Message):
+    """One thing that the code showed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FORMATS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def formats(self) -> _containers.RepeatedCompositeFieldContainer[Global___DisplayFormat]:
+        """The same thing in each form that it has, such as `image/png` and `text/plain`; at most 16."""
+
+    def __init__(
+        self,
+        *,
+        formats: _abc.Iterable[Global___DisplayFormat] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["formats", b"formats"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Display: _TypeAlias = Display  # noqa: Y015
+
+@_typing.final
+class DisplayFormat(_message.Message):
+    """One form of a display. Textual ones are masked; an image's pixels can't be."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEDIA_TYPE_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    FILE_FIELD_NUMBER: _builtins.int
+    media_type: _builtins.str
+    """Such as `image/png` or `text/html`. Always set."""
+    text: _builtins.str
+    """For a textual type, JSON and SVG included."""
+    data: _builtins.bytes
+    """For any other type."""
+    @_builtins.property
+    def file(self) -> _value_pb2.File:
+        """For a type of either kind, once the outcome holds 1 MiB of displays."""
+
+    def __init__(
+        self,
+        *,
+        media_type: _builtins.str = ...,
+        text: _builtins.str = ...,
+        data: _builtins.bytes = ...,
+        file: _value_pb2.File | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "data", b"data", "file", b"file", "text", b"text"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "data", b"data", "file", b"file", "media_type", b"media_type", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_content: _TypeAlias = _typing.Literal["text", "data", "file"]  # noqa: Y015
+    _WhichOneofArgType_content: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_content) -> _WhichOneofReturnType_content | None: ...
+
+Global___DisplayFormat: _TypeAlias = DisplayFormat  # noqa: Y015
 
 @_typing.final
 class HostContact(_message.Message):

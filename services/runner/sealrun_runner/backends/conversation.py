@@ -119,6 +119,10 @@ class Conversation:
         match kind:
             case wire.RESULT:
                 await self._sink.result(payload)
+            case wire.RESULT_IS_BYTES:
+                self._sink.result_is_bytes()
+            case wire.DISPLAY:
+                await self._display(_record(payload))
             case wire.DONE:
                 self.done = _record(payload)
             case wire.STDOUT:
@@ -139,6 +143,11 @@ class Conversation:
                     self._calls[number].cancel()
             case _:
                 raise _broken("an unknown frame")
+
+    async def _display(self, fields: dict[str, Any]) -> None:
+        content, self._body = bytes(self._body), bytearray()
+        media_type = str(fields.get("media_type"))
+        await self._sink.display(media_type, content, starts_display=bool(fields.get("starts_display")))
 
     def _hold(self, part: bytes) -> None:
         self._body += part

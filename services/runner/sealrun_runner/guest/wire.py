@@ -16,12 +16,15 @@ MAX_REPORT_PAYLOAD = 1024 * 1024  # The runner refuses a guest's frame that is l
 
 # From the runner.
 JOB = b"J"  # JSON: a JobHeader.
-PART = b"p"  # Part of a value, or of the body of the next CALL or ANSWER.
+PART = b"p"  # Part of a value, or of the body of the next CALL, ANSWER or DISPLAY.
 LAST = b"l"  # The rest of a value.
 ANSWER = b"A"  # JSON: {id, result} or {id, error: {name, message}}.
 
 # From the guest.
 RESULT = b"R"  # The next part of the result's JSON text.
+RESULT_IS_BYTES = b"Y"  # Empty: the result is a string that holds bytes in base64.
+# JSON: {media_type, starts_display}. The PART frames before it are one format's content, text as UTF-8.
+DISPLAY = b"V"
 WARNING = b"W"  # JSON: {reason, message, line?, column?}.
 ERROR = b"X"  # JSON: {reason, message, type?, line?, column?, stack?}. It fails the step.
 CALL = b"C"  # JSON: {id, method, arguments}.
