@@ -7,6 +7,7 @@ from sealrun.type.v1 import code_pb2
 from sealrun_common.errors import invalid_field
 from sealrun_common.languages import MAX_NAMES, blocks_by_key, language_and_dialect, normalize_code
 from sealrun_common.settings import CodeLimits
+from sealrun_compiler.slips import report_slips
 from sealrun_compiler.unit import TooManyUses, Unit
 
 # Imported on first use, so that a process which only validates loads no parser.
@@ -43,8 +44,10 @@ def compile_code(request: pb.CompileRequest, limits: CodeLimits) -> pb.CompileRe
         inputs=request.input_names,
         max_uses=limits.max_placeholders,
     )
+    translate = importlib.import_module(_FRONT_ENDS[language]).translate
     try:
-        importlib.import_module(_FRONT_ENDS[language]).translate(unit)
+        translate(unit)
+        report_slips(unit, translate)
     except TooManyUses as error:
         message = f"The code has more than {limits.max_placeholders:,} placeholders and references."
         unit.abandon("TOO_MANY_PLACEHOLDERS", message, error.offset)

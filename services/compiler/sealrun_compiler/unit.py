@@ -12,9 +12,11 @@ from collections.abc import Collection, Mapping
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun.type.v1 import code_pb2
+from sealrun_common.suggestions import nearest_name
 from sealrun_compiler.marks import Mark, Placeholder, Reference, find_marks
 
 MAX_DIAGNOSTICS = 100
+_MAX_SUGGESTIONS = 20
 
 
 class TooManyUses(Exception):
@@ -38,8 +40,9 @@ class Unit:
     ) -> None:
         """`code` has been through `normalize_code`, and `blocks` through `blocks_by_key`."""
         self.code, self.language, self.dialect = code, language, dialect
-        self._secrets, self._inputs = frozenset(secrets), frozenset(inputs)
+        self.secrets, self.inputs = frozenset(secrets), frozenset(inputs)
         blocks = blocks if blocks and dialect == code_pb2.DIALECT_FUNCTION else {}
+        self.blocks = blocks
         self.marks: list[Mark] = [] if dialect == code_pb2.DIALECT_SCRIPT else list(find_marks(code, blocks))
         # Every generated name starts with this, which the code doesn't contain. A front end may
         # make names of its own by adding letters to it.
@@ -55,7 +58,9 @@ class Unit:
         self.transpiled_edits: list[pb.Edit] | None = None  # Unset, those of `rewritten()` stand for it.
 
         self.uses = 0  # Marks that turned out to be placeholders or references.
+        self.used: set[Mark] = set()
         self.max_uses = max_uses
+        self._suggestions: dict[str, str | None] = {}
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", code))]
         self._placeholders: set[str] = set()
         self._bindings: dict[object, pb.Binding] = {}
@@ -75,7 +80,7 @@ class Unit:
         return self.code[mark.start : mark.end]
 
     def is_known(self, mark: Mark) -> bool:
-        return isinstance(mark, Reference) or mark.name in self._secrets or mark.name in self._inputs
+        return isinstance(mark, Reference) or mark.name in self.secrets or mark.name in self.inputs
 
     def notice(self, mark: Mark) -> None:
         """Note a placeholder that would be bound if it named a secret, so that the runner asks for it."""
@@ -84,6 +89,7 @@ class Unit:
 
     def _use(self, mark: Mark) -> None:
         self.uses += 1
+        self.used.add(mark)
         if self.uses > self.max_uses:
             raise TooManyUses(mark.start)
         self.notice(mark)
@@ -102,7 +108,7 @@ class Unit:
             )
             if isinstance(mark, Reference):
                 binding.reference.CopyFrom(pb.Reference(block=mark.block, path=mark.path))
-            elif mark.name in self._secrets:
+            elif mark.name in self.secrets:
                 binding.secret = mark.name
             else:
                 binding.input = mark.name
@@ -112,10 +118,18 @@ class Unit:
         """Report a placeholder that names nothing: it stays as text, or, where no text can stand, fails."""
         self._use(mark)
         message = f"{{{{{mark.name}}}}} names no secret in scope and no input"
+        nearest = self._nearest_placeholder(mark.name)
+        hint = f" Did you mean {{{{{nearest}}}}}?" if nearest else ""
         if bare:
-            self.error("UNKNOWN_PLACEHOLDER", f"{message}.", mark.start)
+            self.error("UNKNOWN_PLACEHOLDER", f"{message}.{hint}", mark.start)
         else:
-            self.warn("UNKNOWN_PLACEHOLDER", f"{message}, so it stays as text.", mark.start)
+            self.warn("UNKNOWN_PLACEHOLDER", f"{message}, so it stays as text.{hint}", mark.start)
+
+    def _nearest_placeholder(self, name: str) -> str | None:
+        if name not in self._suggestions and len(self._suggestions) < _MAX_SUGGESTIONS:
+            nameable = sorted(filter(str.isidentifier, self.secrets | self.inputs))
+            self._suggestions[name] = nearest_name(name, nameable)
+        return self._suggestions.get(name)
 
     def misplaced(self, mark: Mark, place: str) -> None:
         """Report a mark where no value can stand, such as `place="a declared name"`."""
@@ -142,6 +156,17 @@ class Unit:
         self._diagnostics.append(
             pb.Diagnostic(severity=severity, reason=reason, message=message[:1000], line=line, column=column)
         )
+
+    def syntax_errors(self) -> list[int]:
+        """The offset of each, whether it is certain or only a warning."""
+        found = (each for each in self._diagnostics if each.reason == "SYNTAX_ERROR")
+        return [self.offset(each.line, each.column) for each in found]
+
+    def explain_syntax_error(self, reason: str, message: str, offset: int) -> None:
+        """Report the cause of the syntax errors in their place, as gravely as they were."""
+        severity = min(each.severity for each in self._diagnostics if each.reason == "SYNTAX_ERROR")
+        self._diagnostics = [each for each in self._diagnostics if each.reason != "SYNTAX_ERROR"]
+        self._report(severity, reason, message, offset)
 
     @property
     def failed(self) -> bool:

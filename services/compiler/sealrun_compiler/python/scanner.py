@@ -127,4 +127,4 @@ class Scanner:
             return True
         # A key may be in the string's own quotes, but `"<a[" + key + "]>"` is two strings.
         joins_strings = re.search(rf"\[{literal.quote}[\s+,%)]", self._code[mark.start : mark.end])
-        return bool(mark.path) and not joins_strings
+        return not mark.is_text_in_strings and not joins_strings
