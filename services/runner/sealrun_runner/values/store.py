@@ -22,6 +22,7 @@ HANDLE = "sealrun://values/"  # With an id after it, how a step's code knows a f
 _ID = re.compile(r"[0-9a-f]{32}")
 _LONGEST_UPLOAD = timedelta(days=1)
 _SWEEP_BATCH = 500
+_COLUMNS = "tenant, id, is_file, name, content_type, url, size_bytes, sha256, expire_time"
 _TYPES = mimetypes.MimeTypes()  # Python's own table, so that every runner guesses alike.
 for _extension, _kind in (("xlsx", "spreadsheetml.sheet"), ("docx", "wordprocessingml.document")):
     _TYPES.add_type(f"application/vnd.openxmlformats-officedocument.{_kind}", f".{_extension}")
@@ -100,7 +101,7 @@ class ValueStore:
             size = await self._blobs.put(_key(tenant, id), measured())
             row = await self._database.fetchrow(
                 "UPDATE stored_values SET size_bytes = $3, sha256 = $4, expire_time = now() + $5"
-                " WHERE tenant = $1 AND id = $2 RETURNING *",
+                f" WHERE tenant = $1 AND id = $2 RETURNING {_COLUMNS}",
                 *(
                     tenant,
                     id,
@@ -139,7 +140,7 @@ class ValueStore:
         """Each of them, by id or handle as it was given."""
         plain = {id: id.removeprefix(HANDLE) for id in ids}
         rows = await self._database.fetch(
-            "SELECT * FROM stored_values WHERE tenant = $1 AND id = ANY($2) AND sha256 IS NOT NULL"
+            f"SELECT {_COLUMNS} FROM stored_values WHERE tenant = $1 AND id = ANY($2) AND sha256 IS NOT NULL"
             " AND (expire_time IS NULL OR expire_time > now())",
             *(tenant, list(filter(_ID.fullmatch, plain.values()))),
         )
