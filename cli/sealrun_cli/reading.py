@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 from sealrun_cli.failure import BadInput
+from sealrun_common.json_hints import with_hint
 
 STDIN = Path("-")
 
@@ -61,7 +62,8 @@ def json_fault(text: str) -> str | None:
     try:
         json.loads(text, parse_int=len, parse_float=len, parse_constant=_refuse_constant)
     except json.JSONDecodeError as error:
-        return f"line {error.lineno}, column {error.colno}: {error.msg}"
+        problem = f"line {error.lineno}, column {error.colno}: {error.msg}"
+        return with_hint(problem, text.encode(errors="replace"))
     except ValueError as error:
         return str(error)
     except RecursionError:

@@ -80,6 +80,7 @@ def print_outcome_json(outcome: Outcome, result: str) -> None:
         "warnings": [as_dict(each) for each in outcome.warnings],
         "secrets_in_result": outcome.secrets_in_result,
         "files": [{**as_dict(file), "name": name} for name, file in outcome.files.items()],
+        "displays": [as_dict(each) for each in proto.displays],
         "hosts": [as_dict(each) for each in proto.hosts],
         "usage": as_dict(outcome.usage),
         "run_id": outcome.run_id,

@@ -121,3 +121,11 @@ def test_a_run_is_in_the_history(sealrun):
     assert "last\\n" in sealrun("runs", "get", run_id).out
     assert sealrun("runs", "list", "--status", "failed").out.startswith(f"{run_id}\tfailed\tshell\t")
     assert sealrun("usage", "--json").json["run_count"] == "1"
+
+
+def test_displays_are_saved_and_replace_no_file(sealrun, connected, tmp_path):
+    (tmp_path / "display-1.png").write_text("mine")
+    code = "class Chart:\n    def _repr_png_(self): return b'\\x89PNG'\ndisplay(Chart())"
+    sealrun("run", "-l", "python", "--out", tmp_path, "-", stdin=code)
+    assert (tmp_path / "display-1 (2).png").read_bytes() == b"\x89PNG"
+    assert (tmp_path / "display-1.png").read_text() == "mine"

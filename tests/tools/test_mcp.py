@@ -117,3 +117,10 @@ async def test_over_http_each_request_has_its_own_tokens_rights(user):
 
 def test_it_refuses_plaintext_beyond_loopback(user):
     assert "--tls-cert-file" in user.command("mcp", "--http", "--host", "mcp.invalid", code=2).stderr
+
+
+async def test_a_model_is_given_the_image_that_code_shows(user):
+    code = "class Chart:\n    def _repr_png_(self): return b'\\x89PNG'\ndisplay(Chart())"
+    async with over_stdio(user, "--run-code") as client:
+        _, image = (await client.call_tool("run_code", {"code": code, "language": "python"})).content
+    assert (image.mime_type, image.data) == ("image/png", "iVBORw==")

@@ -10,6 +10,7 @@ import typer
 from sealrun import SealrunError, StepOptions, Table
 from sealrun_cli import run_report, transfers
 from sealrun_cli.connection import Target, with_server
+from sealrun_cli.displays import save_displays
 from sealrun_cli.failure import BadInput, report
 from sealrun_cli.package_lists import read_dependencies
 from sealrun_cli.quantities import duration_option, size_option
@@ -51,7 +52,7 @@ def run(
     ] = False,
     result_only: Annotated[bool, _option(OUTPUT, "--result-only", None, "Send all logs to stderr.")] = False,
     reveal: Annotated[bool, _option(OUTPUT, "--reveal", None, "Don't mask secrets in the result.")] = False,
-    out: Annotated[Path | None, _option(OUTPUT, "--out -o", "DIR", "Save the step's files here.")] = None,
+    out: Annotated[Path | None, _option(OUTPUT, "--out -o", "DIR", "Save files and charts here.")] = None,
     store_result: Annotated[bool, _option(OUTPUT, "--store-result", None, "Store the result.")] = False,
     output_path: Annotated[str, _option(OUTPUT, "--output-path", "NAME", "Store it as this file.")] = "",
     output_table: Annotated[
@@ -153,6 +154,8 @@ def run(
                 run_report.save_files(client, outcome, result, out)
             elif not as_json:
                 run_report.list_files(outcome)
+            if out or not as_json:
+                save_displays(client, outcome, out)
     except (SealrunError, StartupError) as error:
         report(error)
         raise typer.Exit(run_report.NOT_RUN) from None

@@ -12,6 +12,7 @@ import typer
 from sealrun.runner.v1.tool_service_pb2 import PutToolRequest
 from sealrun_cli import run_report
 from sealrun_cli.connection import Target, with_server
+from sealrun_cli.displays import save_displays
 from sealrun_cli.failure import BadInput, complain, note, warn
 from sealrun_cli.output import JsonFlag, Limit, as_dict, harmless, print_json, show, show_all
 from sealrun_cli.package_lists import read_dependencies
@@ -186,6 +187,8 @@ def call(
     )
     with target.connect() as client:
         outcome = client.tools.call(name, "{" + ",".join(members) + "}")
+        if not as_json:
+            save_displays(client, outcome, None)
     result = run_report.result_text(run_report.shown_result(outcome, reveal))
     if as_json:
         run_report.print_outcome_json(outcome, result)

@@ -16,7 +16,7 @@ _MAX_PART = 30_000  # Characters of each of the result, the error, stdout and st
 _DESCRIPTION = (
     "Run code in a fresh sandbox, and get its result and output. Nothing lasts from one call to the next."
     " In JavaScript, TypeScript and Python a top-level `return` gives the result, and `inputs` are in"
-    " `params`. In Bash an input `name` is in $INPUT_NAME."
+    " `params`. In Bash an input `name` is in $INPUT_NAME. A chart that Python shows comes back as an image."
 )
 SCHEMA: dict[str, Any] = {
     "type": "object",
@@ -53,7 +53,12 @@ def _cut(text: str) -> str:
     return f"{text[:_MAX_PART]}\n[Cut: these are the first {_MAX_PART:,} of {len(text):,} characters.]"
 
 
-def _report(outcome: Outcome) -> str:
+def _display_text(display: Mapping[str, object]) -> str:
+    texts = (display.get(media_type) for media_type in ("text/markdown", "text/plain", "text/html"))
+    return next((text for text in texts if isinstance(text, str)), f"[{', '.join(display)}]")
+
+
+def report(outcome: Outcome) -> str:
     proto = outcome.proto
     if error := outcome.error:
         place = f" at line {error.line}" if error.line else ""
@@ -61,6 +66,11 @@ def _report(outcome: Outcome) -> str:
     else:
         parts = {"result": (proto.masked_result if proto.HasField("masked_result") else proto.result).json}
     parts |= {"stdout": outcome.stdout, "stderr": outcome.stderr}
+    parts["files"] = "\n".join(
+        f"{name} ({file.content_type}, {file.size_bytes:,} bytes, {file.url})"
+        for name, file in outcome.files.items()
+    )
+    parts["displays"] = "\n".join(map(_display_text, outcome.displays))
     parts["warnings"] = "\n".join(each.message for each in outcome.warnings)
     return "\n\n".join(f"{name}:\n{_cut(text).rstrip()}" for name, text in parts.items() if text)
 
@@ -74,17 +84,15 @@ class RunCode:
         names = ", ".join(f"{{{{{name}}}}}" for name in self.secrets)
         return f"{_DESCRIPTION} These placeholders stand for secrets: {names}." if names else _DESCRIPTION
 
-    async def __call__(self, client: AsyncClient, arguments: Mapping[str, Any]) -> tuple[str, bool]:
-        """The text for the model, and whether the code succeeded."""
+    async def __call__(self, client: AsyncClient, arguments: Mapping[str, Any]) -> Outcome:
         try:
             _check(arguments)
         except ValueError:
             raise InvalidArgument(f"{NAME} was not run: its arguments aren't plain JSON.") from None
-        outcome = await client.run(
+        return await client.run(
             arguments["code"],
             language=arguments.get("language", "javascript"),
             inputs=arguments.get("inputs", {}),
             dependencies=arguments.get("dependencies", ()),
             secrets=self.secrets,
         )
-        return _report(outcome), outcome.ok

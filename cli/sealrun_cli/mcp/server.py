@@ -12,6 +12,7 @@ from sealrun import AsyncClient
 from sealrun.errors import SealrunError
 from sealrun.runner.v1.tool_service_pb2 import Tool
 from sealrun_cli.mcp import run_code
+from sealrun_cli.mcp.images import shown_images
 from sealrun_cli.mcp.run_code import RunCode
 
 Context = ServerRequestContext[Any, Any]
@@ -55,15 +56,18 @@ def build_server(client_of: Callable[[Context], AsyncClient], extra: RunCode | N
         client, arguments = client_of(context), params.arguments or {}
         try:
             if extra and params.name == run_code.NAME:
-                text, ok = await extra(client, arguments)
+                outcome = await extra(client, arguments)
+                text = run_code.report(outcome)
             else:
                 outcome = await client.tools.call(params.name, arguments)
-                text, ok = outcome.model_text, outcome.ok
+                text = outcome.model_text
+            images = await shown_images(client, outcome)
         except SealrunError as error:
             if error.reason == "TOOL_NOT_FOUND":
                 raise MCPError(types.INVALID_PARAMS, error.message) from None
-            text, ok = _explained(error), False  # As a result, so that the model gets to read it.
-        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=not ok)
+            # As a result, so that the model gets to read it.
+            return types.CallToolResult(content=[types.TextContent(text=_explained(error))], is_error=True)
+        return types.CallToolResult(content=[types.TextContent(text=text), *images], is_error=not outcome.ok)
 
     return Server(
         "sealrun",

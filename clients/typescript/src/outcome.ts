@@ -1,9 +1,11 @@
 import { create } from "@bufbuild/protobuf";
+import { durationMs } from "@bufbuild/protobuf/wkt";
 
 import { StepFailure } from "./errors.js";
 import { type Outcome as OutcomeMessage, Status } from "./gen/sealrun/runner/v1/outcome_pb.js";
 import type { ExecuteResponse } from "./gen/sealrun/runner/v1/runner_pb.js";
 import { type Value, ValueSchema } from "./gen/sealrun/runner/v1/value_pb.js";
+import { parseJson } from "./json.js";
 
 export type RunEvent<Result = unknown> =
   | { type: "started"; runId: string }
@@ -42,8 +44,8 @@ export class Outcome<Result = unknown> {
   }
 
   /**
-   * The parsed result, or the handle of one that the server holds. Integers past 2^53 are rounded.
-   * Throws `StepFailure` unless the step succeeded, as do the next two.
+   * The parsed result, or the handle of one that the server holds. An integer whose digits a number
+   * would change is a bigint. Throws `StepFailure` unless the step succeeded, as do the next two.
    */
   get result(): Result {
     return parsed(resultValue(this)) as Result;
@@ -59,6 +61,37 @@ export class Outcome<Result = unknown> {
     const { kind } = resultValue(this);
     return kind.case === "json" ? kind.value : undefined;
   }
+
+  /** What the code showed, in order. Each maps a media type to text, bytes or, if large, a file's handle. */
+  get displays(): Record<string, string | Uint8Array | Value>[] {
+    return this.#message.displays.map(({ formats }) =>
+      Object.fromEntries(
+        formats.map(({ mediaType, content }) => [
+          mediaType,
+          content.case === "file" ? create(ValueSchema, { kind: content }) : (content.value ?? ""),
+        ]),
+      ),
+    );
+  }
+
+  /**
+   * The whole outcome as a later step's block, read as `<name.result>` or `<name.files[0]>`. Unlike the
+   * outcome itself it can be passed on after a failure too, when its `result` is null.
+   */
+  asBlock(): Record<string, unknown> {
+    const { status, files, exitCode, usage, error } = this.#message;
+    return {
+      // Spelled as in the API, so that a step's code is the same under every client.
+      status: (Status[status] ?? "failed").toLowerCase(),
+      result: this.status === "succeeded" ? this : null, // As the outcome, so that its secrets stay masked.
+      stdout: this.stdout,
+      stderr: this.stderr,
+      files: files.map((file) => file.value),
+      exitCode,
+      durationMs: usage?.wallTime ? durationMs(usage.wallTime) : 0,
+      error: error ? { type: error.type, reason: error.reason, message: error.message, line: error.line } : null,
+    };
+  }
 }
 
 export function resultValue(outcome: Outcome): Value {
@@ -71,7 +104,7 @@ export function jsonValue(text: string): Value {
 }
 
 function parsed(value: Value): unknown {
-  return value.kind.case === "json" ? JSON.parse(value.kind.value) : value;
+  return value.kind.case === "json" ? parseJson(value.kind.value) : value;
 }
 
 /** Gathers a run's messages into events. */

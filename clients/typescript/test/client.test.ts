@@ -102,3 +102,23 @@ test("mistakes are named before anything is sent", async () => {
   await assert.rejects(client.run("", { language: "ruby" }), /one of/);
   assert.throws(() => new Client({ address: "sealrun" }), /HOST:PORT/);
 });
+
+test("a result's integers are exact", async () => {
+  const code = 'return [1234567890123456789, -2**70, 1700000000000000000, 0.12345678901234568, "a\\" 1234567890123456789"]';
+  const { result } = await client.run(code, { language: "python" });
+  assert.deepEqual(result, [1234567890123456789n, -(2n ** 70n), 1.7e18, 0.12345678901234568, 'a" 1234567890123456789']);
+});
+
+test("a whole outcome can be a block", async () => {
+  const code = 'echo hi; echo text > "$STEP_OUT/a.txt"; echo "__SIM_RESULT__={\\"key\\": \\"$KEY\\"}"';
+  const first = await client.run(code, { language: "shell" });
+  const reading = "console.log(<first.result.key>); return [<first.stdout>, await sim.files.readText(<first.files[0]>)]";
+  const second = await client.run(reading, { blocks: { first: first.asBlock() }, secrets: [] });
+  assert.deepEqual([second.stdout, second.result], ["{{KEY}}\n", ["hi\n", "text\n"]]);
+});
+
+test("displays come by media type", async () => {
+  const code = 'class Bold:\n    def _repr_html_(self): return "<b>hi</b>"\ndisplay(Bold())';
+  const { displays } = await client.run(code, { language: "python" });
+  assert.equal(displays[0]?.["text/html"], "<b>hi</b>");
+});

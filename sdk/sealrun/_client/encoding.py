@@ -4,10 +4,13 @@ import base64
 import contextlib
 import dataclasses
 import datetime
+import enum
 import json
 import math
+import uuid
 from collections.abc import Mapping
 from decimal import Decimal
+from pathlib import PurePath
 from typing import Any
 
 from sealrun._client.arguments import invalid
@@ -84,6 +87,8 @@ class Encoder:
             # Beside the text, where the server checks it alone: bad JSON can't reshape what is around it.
             nested[pointer] = value
             return "null"
+        if isinstance(item, enum.Enum):
+            return self._text(item.value, field, pointer, nested)
         if item is None or isinstance(item, str | bool):
             return _dumps(item)
         if isinstance(item, int):
@@ -94,6 +99,8 @@ class Encoder:
             return str(item) if isinstance(item, Decimal) else _dumps(item)
         if isinstance(item, datetime.date | datetime.time):
             return _dumps(item.isoformat())
+        if isinstance(item, uuid.UUID | PurePath):
+            return _dumps(str(item))
         if isinstance(item, bytes | bytearray):
             return _dumps(base64.b64encode(item).decode())
         if dataclasses.is_dataclass(item) and not isinstance(item, type):

@@ -11,6 +11,7 @@ from sealrun.runner.v1.value_pb2 import File, StoredValue, Table, Value
 
 Status = Literal["succeeded", "failed", "timed_out", "out_of_memory", "cancelled", "unknown"]
 Handle: TypeAlias = File | StoredValue | Table
+Display: TypeAlias = dict[str, str | bytes | File]
 
 _STATUSES = {number: name.removeprefix("STATUS_").lower() for name, number in pb.Status.items() if number}
 
@@ -82,6 +83,36 @@ class Outcome:
     def files(self) -> dict[str, File]:
         """By their paths below `$STEP_OUT`."""
         return {each.name: each.value.file for each in self.proto.files}
+
+    @property
+    def displays(self) -> list[Display]:
+        """What the code showed, in order. Each maps a media type to text, bytes or, if large, a File."""
+        return [
+            {each.media_type: getattr(each, each.WhichOneof("content") or "data") for each in display.formats}
+            for display in self.proto.displays
+        ]
+
+    def as_block(self) -> dict[str, Any]:
+        """The whole outcome as a later step's block, read as `<name.result>` or `<name.files[0]>`.
+
+        Unlike the outcome itself it can be passed on after a failure too, when its `result` is null.
+        """
+        error = self.error and {
+            "type": self.error.type,
+            "reason": self.error.reason,
+            "message": self.error.message,
+            "line": self.error.line,
+        }
+        return {
+            "status": self.status,
+            "result": self if self.ok else None,  # As the outcome, so that its secrets stay masked.
+            "stdout": self.stdout,
+            "stderr": self.stderr,
+            "files": list(self.files.values()),
+            "exitCode": self.exit_code,
+            "durationMs": self.usage.wall_time.ToMilliseconds(),
+            "error": error,
+        }
 
     @property
     def run_id(self) -> str:

@@ -1,7 +1,6 @@
 """Gives a step's result to its caller: in the outcome, as chunks, or as a stored value, file or table."""
 
 import os
-from collections.abc import AsyncIterator
 
 from sealrun.runner.v1.outcome_pb2 import Outcome
 from sealrun.runner.v1.runner_pb2 import ExecuteResponse
@@ -14,7 +13,8 @@ from sealrun_runner.masking.results import mask_json
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.spool import Spool, Spools, off_loop_if_large
 from sealrun_runner.step import Step
-from sealrun_runner.values.formats import WrongShape
+from sealrun_runner.values.formats import contradicts_extension
+from sealrun_runner.values.rows import WrongShape
 from sealrun_runner.values.store import ValueStore
 from sealrun_runner.values.tables import Tables
 from sealrun_runner.values.transformer import Transformer
@@ -38,7 +38,14 @@ class Delivery:
         spools: Spools,
         outcome: Outcome,
         emit: Emit,
+        *,
+        is_bytes: bool,
     ) -> None:
+        """With `is_bytes`, the result is a string that holds bytes in base64."""
+        if is_bytes and step.message.output_path:
+            # A file keeps its bytes, so there is nothing to mask.
+            await self._write_out(tenant, step, result, spools, outcome, is_bytes=True)
+            return
         masked: Spool | None = None
         if masker:
             copy, found = spools.new(), set[str]()
@@ -52,7 +59,7 @@ class Delivery:
                 outcome.secrets_in_result.extend(sorted(found - {""}))
         message = step.message
         if message.output_path or message.output_table:
-            await self._write_out(tenant, step, result, spools, outcome)
+            await self._write_out(tenant, step, result, spools, outcome, is_bytes=False)
         elif message.store_result:
             outcome.result.CopyFrom((await self._store.put(tenant, result.stream())).as_value())
             if masked is not None:
@@ -68,28 +75,31 @@ class Delivery:
                 await emit(ExecuteResponse(masked_result_chunk=chunk))
 
     async def _write_out(
-        self, tenant: str, step: Step, result: Spool, spools: Spools, outcome: Outcome
+        self, tenant: str, step: Step, result: Spool, spools: Spools, outcome: Outcome, *, is_bytes: bool
     ) -> None:
         """Both forms are made before either is stored, and the table goes last: a failure leaves it."""
         path, table = step.message.output_path, step.message.output_table
-        as_file = Transform("file", extension=os.path.splitext(path)[1].lower())
-        content = await self._converted(result, as_file, spools, "output_path") if path else None
-        rows = await self._converted(result, Transform("rows"), spools, "output_table") if table else None
-        if content is not None:
-            outcome.result.CopyFrom((await self._store.put(tenant, content, File(name=path))).as_value())
-        if rows is not None:
-            replaced = await self._tables.replace(tenant, table, rows)
-            if content is None:
+        extension = os.path.splitext(path)[1].lower()
+        content, rows = spools.new(), spools.new()
+        if path:
+            as_file = Transform("bytes") if is_bytes else Transform("file", extension=extension)
+            await self._convert(tenant, result, as_file, content, "output_path")
+        if table:
+            await self._convert(tenant, result, Transform("rows"), rows, "output_table")
+        if path:
+            about = File(name=path)
+            if contradicts_extension(next(content.chunks(size=16), b""), extension):
+                about.content_type = "application/octet-stream"
+            outcome.result.CopyFrom((await self._store.put(tenant, content.stream(), about)).as_value())
+        if table:
+            replaced = await self._tables.replace(tenant, table, rows.stream())
+            if not path:
                 outcome.result.table.CopyFrom(replaced)
 
-    async def _converted(
-        self, result: Spool, how: Transform, spools: Spools, field: str
-    ) -> AsyncIterator[bytes]:
-        target, limit = spools.new(), self._settings.max_stored_bytes
+    async def _convert(self, tenant: str, result: Spool, how: Transform, target: Spool, field: str) -> None:
         try:
-            await self._transformer.apply(result, [how], target, limit)
+            await self._transformer.apply(tenant, result, [how], target, self._settings.max_stored_bytes)
         except WrongShape as error:
             raise StepFailed(Fault("WRONG_RESULT_SHAPE", f"For `{field}`, the result {error}.")) from None
         except TooLarge:
             raise StepFailed(Fault("RESULT_TOO_LARGE", f"The result is too large for `{field}`.")) from None
-        return target.stream()

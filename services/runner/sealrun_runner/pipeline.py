@@ -59,6 +59,12 @@ _RUNTIMES = {
 }
 
 
+def _without_secrets(program: compiler_pb2.Program) -> compiler_pb2.Program:
+    """A test run is given no secret's value, so it can check only the other bindings."""
+    bindings = [each for each in program.bindings if not each.HasField("secret")]
+    return compiler_pb2.Program(runtime=program.runtime, source=program.source, bindings=bindings)
+
+
 @dataclass(frozen=True, slots=True)
 class Pipeline:
     settings: RunnerSettings
@@ -162,14 +168,15 @@ class _Attempt:
         runtime = _RUNTIMES[compiled.program.runtime]
         if runtime is Runtime.ISOLATE and message.output_sandbox_path:
             raise invalid_field("step.output_sandbox_path", "JavaScript that imports nothing has no files")
-        if message.test_run:
-            self._outcome.test_run, self._outcome.result.json = True, _TEST_RESULT
-            return
-
+        program = _without_secrets(compiled.program) if message.test_run else compiled.program
         backend, image = await self._place(runtime, compiled)
         settings = self._with.settings
         supply = Supply(
-            *(self._with.store, self._with.transformer, self._spools, settings.max_stored_bytes),
+            self._call.tenant,
+            self._with.store,
+            self._with.transformer,
+            self._spools,
+            settings.max_stored_bytes,
             on_disk=runtime is not Runtime.ISOLATE,
         )
         visible = secrets.values | dict(network.stand_ins)
@@ -185,7 +192,7 @@ class _Attempt:
             limits=replace(limits, timeout=min(limits.timeout, self._session.seconds_left))
             if self._session
             else limits,
-            values=await bind_values(compiled.program, visible, blocks, inputs, supply),
+            values=await bind_values(program, visible, blocks, inputs, supply),
             inputs=supply.as_json(inputs),
             secrets=visible if compiled.reaches_all_secrets else {},
             environment=secrets.environment,
@@ -204,6 +211,9 @@ class _Attempt:
             remote_image=image.remote,
         )
         backend.admit(job)
+        if message.test_run:  # Only here has all been checked that a real run would be refused for.
+            self._outcome.test_run, self._outcome.result.json = True, _TEST_RESULT
+            return
         await self._execute(backend, job, network, Cleaner(self._masker, compiled.program))
 
     async def _compile_and_bind(self) -> tuple[CompileResponse, RunSecrets]:
@@ -280,7 +290,14 @@ class _Attempt:
                 size_of_candidates(collector), lambda: choose_result(collector, job.limits, self._spools)
             )
             await self._with.delivery.deliver(
-                job.tenant, self._step, result, self._masker, self._spools, outcome, self._emit
+                job.tenant,
+                self._step,
+                result,
+                self._masker,
+                self._spools,
+                outcome,
+                self._emit,
+                is_bytes=collector.channel_holds_bytes and result is collector.from_channel,
             )
         finally:
             if logs.truncated:

@@ -130,8 +130,9 @@ class Step(_message.Message):
     """Give the result as a stored value, whatever its size. Off by default."""
     output_path: _builtins.str
     """Store the result as a file of this name, at most 1,024 bytes, and give that file as the result.
-    A string is written as it is; `.csv` takes a list of objects; anything else is JSON. None by
-    default.
+    Bytes and strings are written as they are; `.csv`, `.tsv` and `.xlsx` take a list of objects, and
+    `.jsonl` a list; anything else is JSON. A result that can't be of the name's type fails the step
+    with WRONG_RESULT_SHAPE. None by default.
     """
     output_sandbox_path: _builtins.str
     """Return the file at this path in the sandbox too, among `files`; a relative one starts at the
@@ -147,8 +148,8 @@ class Step(_message.Message):
     decide. Off by default.
     """
     test_run: _builtins.bool
-    """Check the step without running it or binding a value, and give a marked placeholder as its
-    result. Off by default.
+    """Check all that a real run would be refused for, and build the step's packages, but run no code and
+    read no secret's value. The result is a marked placeholder. Off by default.
     """
     @_builtins.property
     def blocks(self) -> _containers.MessageMap[_builtins.str, _value_pb2.Value]:

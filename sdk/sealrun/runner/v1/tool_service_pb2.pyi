@@ -426,7 +426,8 @@ class CallToolResponse(_message.Message):
     STDERR_FIELD_NUMBER: _builtins.int
     model_text: _builtins.str
     """The copy for the model: the masked result (a string as it is, anything else as JSON), or what went
-    wrong. Cut at 100,000 bytes by default, with a note that says so.
+    wrong. With no result it is stdout. Cut at 100,000 bytes by default, with a note that says so. A
+    line for each output file follows.
     """
     stdout: _builtins.str
     """Masked. Cut at 512 KiB, with a warning."""

@@ -3,15 +3,15 @@
 import functools
 from dataclasses import replace
 
-from sealrun.runner.v1.outcome_pb2 import Outcome, StepError
 from sealrun.runner.v1.step_pb2 import Step as StepMessage
 from sealrun.runner.v1.tool_service_pb2 import CallToolResponse, Tool
 from sealrun_common.errors import InvalidArgument, Violation
 from sealrun_common.identity import Call
+from sealrun_common.json_hints import with_hint
 from sealrun_common.languages import MAX_NAMES
 from sealrun_runner.admission import Admission
 from sealrun_runner.jsontext.check import BadJson, check_json
-from sealrun_runner.jsontext.paths import as_text, members
+from sealrun_runner.jsontext.paths import members
 from sealrun_runner.jsontext.strings import without_lone_surrogates
 from sealrun_runner.pipeline import Pipeline
 from sealrun_runner.spool import off_loop_if_large
@@ -19,18 +19,9 @@ from sealrun_runner.step import parse_step
 from sealrun_runner.tools.access import require_secrets
 from sealrun_runner.tools.checking import listed
 from sealrun_runner.tools.function import Function, dumps
+from sealrun_runner.tools.model_text import model_text
 from sealrun_runner.tools.schemas import Schemas
 from sealrun_runner.unary import run_to_end
-
-_STDERR_CHARACTERS = 2000
-
-
-def _failure_text(error: StepError, stderr: str) -> str:
-    if error.type:
-        return f"The tool failed: {error.type}: {error.message}"
-    # With no exception, as after `exit 1`, only stderr says why.
-    said = stderr.strip()[-_STDERR_CHARACTERS:]
-    return f"The tool failed: {error.message}" + (f"\nIts stderr ended with:\n{said}" if said else "")
 
 
 def _bad_arguments(tool: Tool, faults: list[Violation]) -> InvalidArgument:
@@ -78,32 +69,15 @@ class Calls:
             async with self._turns.turn(f"{call.tenant}/{tool.name}", tool.max_concurrency):
                 run = functools.partial(pipeline.run, call, step)
                 ran = await run_to_end(run, call.tenant, pipeline.store, pipeline.folder)
-        text = await self._model_text(call, ran.outcome, ran.stderr)
+        text = await model_text(ran, pipeline.store, call.tenant, self._max_text_bytes)
         return CallToolResponse(outcome=ran.outcome, model_text=text, stdout=ran.stdout, stderr=ran.stderr)
 
     async def _arguments(self, call: Call, tool: Tool, function: Function, text: bytes) -> dict[str, str]:
         try:
             inputs = await off_loop_if_large(len(text), lambda: _split(text, self._settings.max_json_depth))
         except BadJson as error:
-            raise _bad_arguments(tool, [Violation("arguments_json", str(error))]) from None
+            raise _bad_arguments(tool, [Violation("arguments_json", with_hint(str(error), text))]) from None
         schema = dumps(function.parameters)
         if faults := await self._schemas.check_arguments(call.tenant, schema, without_lone_surrogates(text)):
             raise _bad_arguments(tool, faults)
         return inputs
-
-    async def _model_text(self, call: Call, outcome: Outcome, stderr: str) -> str:
-        limit, store = self._max_text_bytes, self._pipeline.store
-        result = outcome.masked_result if outcome.HasField("masked_result") else outcome.result
-        if outcome.HasField("error"):
-            text = _failure_text(outcome.error, stderr).encode()
-        elif result.HasField("stored"):
-            stored = await store.get(call.tenant, result.stored.id)
-            text = b"".join([chunk async for chunk in store.read(stored, 0, limit)])
-        else:
-            text = as_text(result.json.encode())
-        size = result.stored.size_bytes or len(text)
-        if size <= limit:
-            return text.decode(errors="replace")
-        return (
-            f"{text[:limit].decode(errors='ignore')}\n[Cut: these are the first {limit:,} of {size:,} bytes.]"
-        )

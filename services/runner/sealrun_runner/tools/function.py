@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, Self
 
 from sealrun_common.errors import Violation
+from sealrun_common.json_hints import with_hint
 from sealrun_common.settings import KIB
 from sealrun_runner.jsontext.check import BadJson, check_json
 
@@ -92,7 +93,8 @@ def _parse(text: str) -> dict[str, Any]:
         parsed = json.loads(text, parse_float=_finite, parse_constant=_refuse_number)
         check_json(dumps(parsed).encode(), _MAX_SCHEMA_DEPTH)
     except json.JSONDecodeError as error:
-        raise ValueError(f"line {error.lineno}, column {error.colno}: is not JSON: {error.msg}") from None
+        problem = f"line {error.lineno}, column {error.colno}: is not JSON: {error.msg}"
+        raise ValueError(with_hint(problem, text.encode())) from None
     except UnicodeEncodeError:
         raise ValueError("holds half of a surrogate pair") from None
     except (RecursionError, BadJson):

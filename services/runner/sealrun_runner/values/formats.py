@@ -1,102 +1,124 @@
-"""Writes a result, which is valid JSON text, as a file or as a table's rows."""
+"""Writes a result, which is valid JSON text, as a file of the type that its extension names."""
 
-import csv
-import io
-import re
+import base64
+import binascii
+import mimetypes
 from collections.abc import Iterator
 
-from sealrun_common.settings import MIB
 from sealrun_runner.jsontext.check import BadJson, check_json
-from sealrun_runner.jsontext.paths import Text, as_text, compact, first_character, members
+from sealrun_runner.jsontext.paths import Text, as_text, compact, first_character
+from sealrun_runner.values.rows import WrongShape, items_of, type_of
+from sealrun_runner.values.spreadsheets import as_csv, as_workbook
 
-MAX_ROW_BYTES = 2 * MIB
-_MAX_COLUMNS = 16_384  # A spreadsheet's own limit.
+WORKBOOK = ".xlsx"
+
 _ANY_DEPTH = 400
-
-_FORMULA = re.compile(r"[\t\r\n]|[\s\ufeff]*[=+\-@＝＋－＠]")
-_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
-_TYPES = {
-    b'"': "a string",
-    b"[": "a list",
-    b"{": "an object",
-    b"n": "null",
-    b"t": "a boolean",
-    b"f": "a boolean",
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_JSON_LINES = (".jsonl", ".ndjson")
+_MEDIA_TYPES = mimetypes.MimeTypes().types_map[True]  # Python's own table, so that every runner agrees.
+_BINARY_FAMILIES = ("image/", "audio/", "video/", "font/")
+_BINARY_EXTENSIONS = frozenset(
+    {
+        *(
+            ".xlsx",
+            ".xlsm",
+            ".xls",
+            ".docx",
+            ".doc",
+            ".pptx",
+            ".ppt",
+            ".ods",
+            ".odt",
+            ".odp",
+            ".pdf",
+            ".epub",
+        ),
+        *(".zip", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".tar", ".7z", ".rar"),
+        *(".parquet", ".feather", ".arrow", ".avro", ".orc", ".npy", ".npz", ".pkl", ".sqlite", ".db"),
+        *(".webp", ".ogg", ".flac", ".m4a", ".ttf", ".otf", ".woff", ".woff2", ".wasm"),
+    }
+)
+# Types that may be written as text though they are usually not, by the way in which such a text starts.
+_TEXT_SIGNATURES = {".pdf": b"%PDF-", ".pbm": b"P1", ".pgm": b"P2", ".ppm": b"P3"}
+_SIGNATURES = {
+    ".png": b"\x89PNG",
+    ".jpg": b"\xff\xd8",
+    ".jpeg": b"\xff\xd8",
+    ".gif": b"GIF8",
+    ".pdf": b"%PDF",
+    ".gz": b"\x1f\x8b",
+    ".zip": b"PK",
+    ".xlsx": b"PK",
+    ".docx": b"PK",
+    ".pptx": b"PK",
 }
+# Text types that Python's table lacks, and that JSON is not an instance of.
+_NOT_JSON_EXTENSIONS = frozenset({".toml", ".ini", ".env", ".sql", ".ics", ".rtf"})
+_TYPES_THAT_HOLD_JSON = ("json", "yaml", "text/plain", "text/markdown", "application/octet-stream")
 
 
-class WrongShape(ValueError):
-    """Its message, which quotes no value, completes "The result ..."."""
+def _is_binary(extension: str) -> bool:
+    media_type = _MEDIA_TYPES.get(extension, "")
+    is_media = media_type.startswith(_BINARY_FAMILIES) and not media_type.endswith("+xml")
+    return is_media or extension in _BINARY_EXTENSIONS
 
 
-def _type_of(text: Text) -> str:
-    return _TYPES.get(first_character(text), "a number")
+def _can_hold_json(extension: str) -> bool:
+    if _is_binary(extension) or extension in _NOT_JSON_EXTENSIONS:
+        return False
+    return _MEDIA_TYPES.get(extension, "text/plain").endswith(_TYPES_THAT_HOLD_JSON)
 
 
-def _objects(text: Text) -> list[Text]:
-    rows = members(text) if first_character(text) == b"[" else None
-    if not isinstance(rows, list):
-        raise WrongShape(f"must be a list of objects, but is {_type_of(text)}")
-    for index, row in enumerate(rows):
-        if first_character(row) != b"{":
-            raise WrongShape(f"must be a list of objects, but item {index} is {_type_of(row)}")
-    return rows
+def _not_of_type(text: Text, extension: str) -> WrongShape:
+    if extension == WORKBOOK:
+        remedy = "a list of objects, or the workbook's bytes"
+    elif _is_binary(extension):
+        remedy = "the file's bytes (decode base64 first)"
+    else:
+        remedy = "the file's text"
+    return WrongShape(
+        f"is {type_of(text)}, which makes no {extension} file. Return {remedy}, or choose another extension"
+    )
 
 
-def _fields(row: Text) -> dict[str, Text]:
-    found = members(row)
-    return found if isinstance(found, dict) else {}
-
-
-def _inert(cell: str) -> str:
-    """A spreadsheet shows a cell that starts with an apostrophe as text, whatever follows."""
-    return f"'{cell}" if _FORMULA.match(cell) and not _NEGATIVE_NUMBER.fullmatch(cell) else cell
-
-
-def _cell(text: Text | None) -> str:
-    if text is None or first_character(text) == b"n":
-        return ""
-    cell = as_text(text).decode()
-    return _inert(cell) if first_character(text) == b'"' else cell
-
-
-def _csv(text: Text) -> Iterator[bytes]:
-    rows = _objects(text)
-    columns = list({key: None for row in rows for key in _fields(row)})
-    if len(columns) > _MAX_COLUMNS:
-        raise WrongShape(f"has more than {_MAX_COLUMNS:,} columns")
-    if not columns:
-        return
-    line = io.StringIO()
-    writer = csv.writer(line)
-    writer.writerow(map(_inert, columns))
-    for row in rows:
-        fields = _fields(row)
-        writer.writerow([_cell(fields.get(column)) for column in columns])
-        yield line.getvalue().encode()
-        line.seek(0)
-        line.truncate()
-
-
-def as_file(text: Text, extension: str) -> Iterator[bytes]:
-    if first_character(text) != b'"':
-        yield from _csv(text) if extension == ".csv" else [bytes(text)]
-        return
+def _string_as_file(text: Text, extension: str) -> bytes:
     content = as_text(text)
+    if _is_binary(extension):
+        signature = _TEXT_SIGNATURES.get(extension)
+        if signature is None or not content.startswith(signature):
+            raise _not_of_type(text, extension)
     if extension == ".json":
         try:
             check_json(content, _ANY_DEPTH)
         except BadJson:  # A .json file must be JSON, so this string keeps its quotes.
-            content = bytes(text)
-    yield content
+            return bytes(text)
+    return content
 
 
-def as_rows(text: Text) -> Iterator[bytes]:
-    """A table's stored form, version 1: a JSON array with each bracket and each row on a line of its own."""
-    yield b"["
-    for index, row in enumerate(_objects(text)):
-        line = compact(row)
-        if len(line) > MAX_ROW_BYTES:
-            raise WrongShape(f"has a row, item {index}, of more than {MAX_ROW_BYTES // MIB} MiB")
-        yield b"%b\n%b" % (b"," if index else b"", line)
-    yield b"\n]"
+def as_file(text: Text, extension: str) -> Iterator[bytes]:
+    if first_character(text) == b'"':
+        yield _string_as_file(text, extension)
+    elif extension in _DELIMITERS:
+        yield from as_csv(text, _DELIMITERS[extension])
+    elif extension == WORKBOOK:
+        yield as_workbook(text)
+    elif extension in _JSON_LINES:
+        for item in items_of(text):
+            yield compact(item) + b"\n"
+    elif _can_hold_json(extension):
+        yield bytes(text)
+    else:
+        raise _not_of_type(text, extension)
+
+
+def as_bytes(text: Text) -> bytes:
+    """The bytes that a guest sent as a string of base64."""
+    try:
+        return base64.b64decode(as_text(text), validate=True)
+    except binascii.Error:
+        raise WrongShape("was announced as bytes, but isn't base64") from None
+
+
+def contradicts_extension(start: bytes, extension: str) -> bool:
+    """Whether a file that starts with these bytes is plainly not what its extension says."""
+    return not start.startswith(_SIGNATURES.get(extension, b""))

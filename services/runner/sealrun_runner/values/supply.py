@@ -49,8 +49,16 @@ class Supply:
     """One run's. `on_disk` says whether its sandbox has files."""
 
     def __init__(
-        self, store: ValueStore, transformer: Transformer, spools: Spools, limit: int, *, on_disk: bool
+        self,
+        tenant: str,
+        store: ValueStore,
+        transformer: Transformer,
+        spools: Spools,
+        limit: int,
+        *,
+        on_disk: bool,
     ) -> None:
+        self._tenant = tenant
         self._store, self._transformer, self._spools = store, transformer, spools
         self._limit, self._on_disk = limit, on_disk
         self._selector = Selector()
@@ -130,7 +138,7 @@ class Supply:
         source, target = self._spools.new(), self._spools.new()
         await source.fill(chunks)
         try:
-            ends = await self._transformer.apply(source, transforms, target, self._limit)
+            ends = await self._transformer.apply(self._tenant, source, transforms, target, self._limit)
         except TooLarge:
             message = "The parts of a stored value that the step refers to are too large to hand over."
             raise ResourceExhausted("VALUE_TOO_LARGE", message) from None

@@ -8,7 +8,7 @@ from sealrun.runner.v1.value_pb2 import Table
 from sealrun_common.database import Connection, Database
 from sealrun_common.errors import NotFound, invalid_field
 from sealrun_common.settings import MIB
-from sealrun_runner.values.formats import MAX_ROW_BYTES
+from sealrun_runner.values.rows import MAX_ROW_BYTES
 from sealrun_runner.values.store import Stored, ValueStore
 
 TABLE_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")

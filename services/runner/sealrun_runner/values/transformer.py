@@ -1,36 +1,67 @@
 """Runs transforms where they cost the runner little: a large text never enters its memory."""
 
 import asyncio
+import contextlib
 import json
 import sys
-from collections.abc import Sequence
+import weakref
+from collections.abc import AsyncIterator, Sequence
 
 from sealrun_common.errors import ServiceError
-from sealrun_common.settings import GIB, MIB
+from sealrun_common.settings import GIB, KIB, MIB
 from sealrun_runner.spool import Spool, disk_full, off_loop_if_large
 from sealrun_runner.values import transforms
-from sealrun_runner.values.formats import WrongShape
+from sealrun_runner.values.formats import WORKBOOK
+from sealrun_runner.values.rows import WrongShape
 from sealrun_runner.values.transforms import TooLarge, Transform
 
-_IN_PROCESS_BYTES = 2 * MIB
-_PROCESSES = 2
+# Selecting runs at the speed of C. Converting loops over rows in Python, which would hold the GIL.
+_SELECTED_IN_PROCESS_BYTES = 2 * MIB
+_CONVERTED_IN_PROCESS_BYTES = 2 * KIB
+_QUICK_BYTES = 16 * MIB
+_PROCESSES_FOR_A_LANE = 3
 _PROCESS_MEMORY_BYTES = 4 * GIB
 _PROCESS_SECONDS = 600
 
 
+class _Lane:
+    """A few child processes, of which each tenant has one at most, so that tenants take turns."""
+
+    def __init__(self) -> None:
+        self._processes = asyncio.Semaphore(_PROCESSES_FOR_A_LANE)
+        self._tenants = weakref.WeakValueDictionary[str, asyncio.Lock]()
+
+    @contextlib.asynccontextmanager
+    async def slot(self, tenant: str) -> AsyncIterator[None]:
+        tenant_lock = self._tenants.setdefault(tenant, asyncio.Lock())
+        async with tenant_lock, self._processes:
+            yield
+
+
+def _needs_a_process(size: int, transform: Transform) -> bool:
+    if transform.spelling in ("file", "rows"):
+        return size > _CONVERTED_IN_PROCESS_BYTES or transform.extension == WORKBOOK
+    return size > _SELECTED_IN_PROCESS_BYTES
+
+
 class Transformer:
     def __init__(self) -> None:
-        self._turns = asyncio.Semaphore(_PROCESSES)
+        # Small texts have a lane of their own, so that they never wait for minutes behind large ones.
+        self._quick_lane = _Lane()
+        self._slow_lane = _Lane()
 
-    async def apply(self, source: Spool, wanted: Sequence[Transform], target: Spool, limit: int) -> list[int]:
+    async def apply(
+        self, tenant: str, source: Spool, wanted: Sequence[Transform], target: Spool, limit: int
+    ) -> list[int]:
         """Fill the empty `target`, and return where each output ends. Raises WrongShape or TooLarge."""
-        if source.size <= _IN_PROCESS_BYTES:
+        if not any(_needs_a_process(source.size, transform) for transform in wanted):
             return await off_loop_if_large(
                 source.size, lambda: transforms.apply(source.read(), wanted, target.write, limit)
             )
         fds = {"source": source.file().fileno(), "target": target.file().fileno()}
         order = {**fds, "transforms": wanted, "limit": limit, "memory": _PROCESS_MEMORY_BYTES}
-        async with self._turns:
+        lane = self._quick_lane if source.size <= _QUICK_BYTES else self._slow_lane
+        async with lane.slot(tenant):
             answer = json.loads(await self._in_process(json.dumps(order).encode(), list(fds.values())))
         if "wrong_shape" in answer:
             raise WrongShape(answer["wrong_shape"])

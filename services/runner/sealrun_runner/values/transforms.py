@@ -11,9 +11,10 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from sealrun_runner.jsontext.paths import Selector, Text, as_text, compact
-from sealrun_runner.values.formats import WrongShape, as_file, as_rows
+from sealrun_runner.values.formats import as_bytes, as_file
+from sealrun_runner.values.rows import WrongShape, as_table
 
-Spelling = Literal["json", "compact", "text", "rows", "file"]
+Spelling = Literal["json", "compact", "text", "rows", "file", "bytes"]
 
 _SLICE_BYTES = 1024 * 1024
 
@@ -38,9 +39,11 @@ def _spelled(text: Text, transform: Transform) -> Iterator[bytes]:
         case "text":
             yield as_text(text)
         case "rows":
-            yield from as_rows(text)
+            yield from as_table(text)
         case "file":
             yield from as_file(text, transform.extension)
+        case "bytes":
+            yield as_bytes(text)
 
 
 def apply(

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from sealrun.runner.v1.value_pb2 import Value
 from sealrun_common.errors import invalid_field
+from sealrun_common.json_hints import with_hint
 from sealrun_runner.jsontext.check import BadJson, check_json
 from sealrun_runner.jsontext.paths import NULL, Text, index_in, members
 from sealrun_runner.spool import off_loop_if_large
@@ -96,7 +97,10 @@ class Trees:
         match value.WhichOneof("kind"):
             case "json":
                 text = value.json.encode()
-                await off_loop_if_large(len(text), lambda: check_json(text, self._max_depth))
+                try:
+                    await off_loop_if_large(len(text), lambda: check_json(text, self._max_depth))
+                except BadJson as error:
+                    raise BadJson(with_hint(str(error), text)) from None
                 return text
             case "stored":
                 stored = self.stored[value.stored.id]
