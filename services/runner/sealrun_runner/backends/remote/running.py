@@ -41,6 +41,7 @@ class _Report(msgspec.Struct):
     files: list[_Output]
     warnings: Annotated[list[dict[str, Any]], msgspec.Meta(max_length=100)] = []
     refusal: dict[str, Any] | None = None
+    place: dict[str, Any] = {}
 
 
 class _Unfit(msgspec.Struct):
@@ -149,12 +150,15 @@ class Running:
             exit_code=code if code >= 0 else 128 - code,
             signal=(report.signal or f"SIG{-code}") if code < 0 else "",
             error=error,
+            place=fault_from(report.place),
             wall_seconds=report.wall_seconds,
             cpu_seconds=report.cpu_seconds,
             peak_memory_bytes=report.peak_memory_bytes,
         )
-        if stop := {"memory": Stop.OUT_OF_MEMORY, "time": Stop.TIMED_OUT}.get(report.breach):
-            return replace(ending, stop=stop, error=None)
+        if report.breach == "memory":
+            return replace(ending, stop=Stop.OUT_OF_MEMORY, error=None)
+        if report.breach == "time":
+            return ending.timed_out(error)
         if report.breach:
             message = f"The step's files are over its disk limit of {self._job.limits.disk_bytes:,} bytes."
             return replace(ending, error=Fault("DISK_LIMIT", message))

@@ -13,7 +13,8 @@ import socket
 import time
 from typing import Any, NoReturn
 
-from .. import network, outputs, runtimes
+from .. import deadline, network, outputs, runtimes
+from ..shell import places
 from . import kernel, orders, walls
 from .watchdog import Watchdog
 
@@ -71,9 +72,14 @@ def _reap(step: int, flags: int) -> int | None:
     return found
 
 
+def _is_out_of_time(control: socket.socket) -> bool:
+    has_news = any(select.select([control], [], [], 0))
+    return has_news and orders.receive(control)[0] == orders.OUT_OF_TIME
+
+
 def _watch(order: orders.CellOrder, control: socket.socket, step: int) -> None:
     events = select.poll()
-    events.register(control, select.POLLRDHUP)  # The runner's way to stop the step.
+    events.register(control, select.POLLIN)  # The runner stops the step by a packet, or by hanging up.
     events.register(os.pidfd_open(step), select.POLLIN)
     watchdog = Watchdog(order)
     if order["rehearse"]:  # The step may already be running, so only what is safe beside it.
@@ -84,6 +90,8 @@ def _watch(order: orders.CellOrder, control: socket.socket, step: int) -> None:
     status, breach = None, ""
     while status is None and not breach and not events.poll(watchdog.pause() * 1000):
         status, breach = _reap(step, os.WNOHANG), watchdog.breach(time.monotonic())
+    if status is None and not breach and _is_out_of_time(control):
+        deadline.ask(order["runtime"], step)
     try:  # noqa: SIM105
         os.kill(-1, signal.SIGKILL)
     except ProcessLookupError:
@@ -96,6 +104,8 @@ def _watch(order: orders.CellOrder, control: socket.socket, step: int) -> None:
         "cpu_seconds": usage.ru_utime + usage.ru_stime,
         "peak_memory_bytes": watchdog.peak(usage.ru_maxrss * 1024),
     }
+    if order["runtime"] == "shell" and ending["status"]:
+        ending["place"] = places.read()
     if not ending["breach"] and order["runtime"] != "isolate":
         ending |= _send_outputs(control, watch)
     orders.send(control, ending)

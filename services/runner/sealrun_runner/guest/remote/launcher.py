@@ -11,10 +11,11 @@ import sys
 import time
 from typing import Any, NoReturn
 
-from .. import outputs, paths, runtimes
+from .. import deadline, outputs, paths, runtimes
 from ..cell import kernel, walls
 from ..cell.orders import CellOrder
 from ..cell.watchdog import Watchdog
+from ..shell import places
 from . import family, machine, post
 from .mailbox import Mailbox
 
@@ -127,6 +128,8 @@ class _Step:
                     self._carry()
                 if (status := family.reap(self._pid)[0]) is None:
                     breach = self._breach(time.monotonic())
+            if breach == "time":
+                deadline.ask(self._plan["runtime"], self._pid)
         finally:
             last = family.kill_all(self._pid)
         seconds, status = time.monotonic() - self._started, last if status is None else status
@@ -142,6 +145,7 @@ class _Step:
             "code": code,
             "signal": next((each.name for each in signal.Signals if each == -code), ""),
             "breach": breach or self._watchdog.final_breach(),
+            "place": places.read() if code and self._plan["runtime"] == "shell" else {},
             "wall_seconds": seconds,
             "cpu_seconds": usage.ru_utime + usage.ru_stime,
             "peak_memory_bytes": self._watchdog.peak(usage.ru_maxrss * 1024),

@@ -1,0 +1,29 @@
+"""Asks a step that has run out of time where its code was, just before it is killed.
+
+The step's process is sent its runtime's signal. It answers with an ERROR frame whose reason is TIMED_OUT, and
+exits. Only the frame's line, column and stack are used: the step has timed out whatever it does next.
+"""
+
+import contextlib
+import os
+import select
+import signal
+
+ANSWER_SECONDS = 0.25
+
+# Programs hardly ever use SIGVTALRM, and it ends a guest that has no handler, so that nobody waits in vain.
+SIGNALS = {
+    "isolate": signal.SIGVTALRM,
+    "node": signal.SIGVTALRM,
+    "python": signal.SIGVTALRM,
+    "shell": signal.SIGVTALRM,
+}
+
+
+def ask(runtime: str, step: int) -> None:
+    """Signal `step`, a child that hasn't been reaped, and wait briefly for it to answer and exit."""
+    with contextlib.suppress(ProcessLookupError):
+        ended = os.pidfd_open(step)
+        os.kill(step, SIGNALS[runtime])
+        select.select([ended], [], [], ANSWER_SECONDS)
+        os.close(ended)

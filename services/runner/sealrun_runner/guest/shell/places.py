@@ -1,0 +1,7 @@
+"""Where a Bash step stopped."""
+
+from typing import Any
+
+
+def read() -> dict[str, Any]:
+    return {}
