@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 
 from sealrun.compiler.v1 import compiler_pb2
@@ -116,16 +117,17 @@ def _exit_fault(ending: Ending, job: Job, stderr_tail: str) -> Fault:
     if ending.signal:
         return Fault("KILLED_BY_SIGNAL", f"The step was ended by {ending.signal}.")
     message = f"The step exited with code {ending.exit_code}."
-    if job.runtime is Runtime.SHELL and (complaint := _BASH_COMPLAINT.search(stderr_tail)):
-        return Fault("NONZERO_EXIT", f"{message} Bash said: {complaint[2]}", line=int(complaint[1]))
-    return Fault("NONZERO_EXIT", message)
+    line = ending.place.line
+    complaint = _BASH_COMPLAINT.search(stderr_tail) if job.runtime is Runtime.SHELL else None
+    if complaint and line in (0, int(complaint[1])):  # Otherwise the script went on after that complaint.
+        message, line = f"{message} Bash said: {complaint[2]}", int(complaint[1])
+    return Fault("NONZERO_EXIT", message, line=line, stack=ending.place.stack)
 
 
 def judge(ending: Ending, job: Job, stderr_tail: str) -> tuple[pb.Status.ValueType, Fault | None]:
     if ending.stop is Stop.TIMED_OUT:
-        return pb.STATUS_TIMED_OUT, Fault(
-            "TIMED_OUT", f"The step ran past its limit of {job.limits.timeout:g} s."
-        )
+        message = f"The step ran past its limit of {job.limits.timeout:g} s."
+        return pb.STATUS_TIMED_OUT, replace(ending.place, reason="TIMED_OUT", message=message, type="")
     too_much = f"The step passed its memory limit of {job.limits.memory_bytes / MIB:g} MiB."
     if ending.stop is Stop.OUT_OF_MEMORY:
         return pb.STATUS_OUT_OF_MEMORY, Fault("OUT_OF_MEMORY", too_much)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from socket import socket
 from typing import Any, Protocol
@@ -175,6 +175,18 @@ class Ending:
     wall_seconds: float = 0.0
     cpu_seconds: float = 0.0
     peak_memory_bytes: int = 0
+    place: Fault = Fault("", "")  # Its line, column and stack say where the code stopped, if that is known.
+
+    def timed_out(self, answer: Fault | None) -> "Ending":
+        """This ending as a time-out. How the guest exited once asked for its place doesn't count."""
+        return replace(
+            self,
+            exit_code=137,
+            signal="SIGKILL",
+            stop=Stop.TIMED_OUT,
+            error=None,
+            place=answer if answer and answer.reason == "TIMED_OUT" else self.place,
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -165,6 +165,12 @@ class Cell:
         with contextlib.suppress(OSError):
             self.control.shutdown(socket.SHUT_WR)
 
+    def time_out(self) -> None:
+        """Like `stop`, but the step is first asked where its code was. See `guest.deadline`."""
+        with contextlib.suppress(OSError):
+            orders.send(self.control, orders.OUT_OF_TIME)
+        self.stop()
+
     def kill(self) -> None:
         if self._first_process is not None:
             with contextlib.suppress(ProcessLookupError):

@@ -80,7 +80,10 @@ class Running:
         """Under cgroup v1 the kernel kills only one process for want of memory, and the rest may wait on."""
         self._timed_out = time.monotonic() >= deadline
         if self._timed_out or self._cell.cgroup.out_of_memory():
-            self._cell.stop()
+            if self._timed_out:
+                self._cell.time_out()
+            else:
+                self._cell.stop()
             self._timer = asyncio.get_running_loop().call_later(_STOP_SECONDS, self._cell.kill)
         else:
             self._look_later(deadline)
@@ -141,7 +144,8 @@ class Running:
         self._seconds = time.monotonic() - started
 
     def _worker_is_done(self) -> bool:
-        return self._conversation.done is not None and self._job.runtime is Runtime.ISOLATE
+        is_done = self._conversation.done is not None and not self._timed_out
+        return is_done and self._job.runtime is Runtime.ISOLATE
 
     def _take_its_word(self, started: float) -> bool:
         """Freeing a process's memory can take longer than a short step did, so don't wait if it left nothing.
@@ -187,6 +191,7 @@ class Running:
             exit_code=code if code >= 0 else 128 - code,
             signal=_signal_name(-code) if code < 0 else "",
             error=error,
+            place=fault_from(report.get("place", {})),
             wall_seconds=self._seconds,
             cpu_seconds=report.get("cpu_seconds", 0.0),
             peak_memory_bytes=cell.cgroup.peak_memory_bytes() or report.get("peak_memory_bytes", 0),
@@ -197,7 +202,7 @@ class Running:
         if report.get("breach") == "memory" or cell.cgroup.out_of_memory():
             return replace(ending, stop=Stop.OUT_OF_MEMORY, error=None)
         if self._timed_out:
-            return replace(ending, stop=Stop.TIMED_OUT, error=None)
+            return ending.timed_out(error)
         if report.get("breach") == "disk":
             message = f"The step's files are over its disk limit of {self._job.limits.disk_bytes:,} bytes."
             return replace(ending, error=Fault("DISK_LIMIT", message))
@@ -217,7 +222,7 @@ class Running:
             cpu_seconds=_figure(done, "cpu_seconds", 1e6),
         )
         breached = ending.stop or (ending.error and ending.error.reason == "OUT_OF_MEMORY")
-        self.reusable = not (breached or self._timed_out)
+        self.reusable = not breached
         return ending
 
     async def _hand_over_files(self, report: dict[str, Any]) -> None:

@@ -17,6 +17,7 @@ from sealrun_common.errors import Unavailable
 from sealrun_common.settings import KIB, MIB
 from sealrun_runner.backends.conversation import Conversation, job_parts
 from sealrun_runner.backends.local.descriptors import send_all
+from sealrun_runner.guest.deadline import ANSWER_SECONDS, SIGNALS
 from sealrun_runner.job import Ending, Fault, Job, Sink, Stop
 
 _WORKER = "sealrun_runner.guest.javascript.unjailed"
@@ -103,15 +104,20 @@ async def _run(worker: _Worker, job: Job, sink: Sink) -> Ending:
     watching = asyncio.create_task(_watch(worker, job))
     try:
         await asyncio.wait([talking, watching], return_when=asyncio.FIRST_COMPLETED)
-        with contextlib.suppress(ProcessLookupError):
-            worker.process.kill()
         stop, seconds = watching.result() if watching.done() else None, time.monotonic() - started
+        with contextlib.suppress(ProcessLookupError):
+            if stop is Stop.TIMED_OUT:
+                worker.process.send_signal(SIGNALS[job.runtime])
+                await asyncio.wait([talking], timeout=ANSWER_SECONDS)
+            worker.process.kill()
         await talking  # What it wrote before it was killed.
     finally:
         talking.cancel()
         watching.cancel()
         await asyncio.wait([talking, watching])
         await conversation.close()
+    if stop is Stop.TIMED_OUT:
+        return Ending(wall_seconds=seconds).timed_out(conversation.error)
     if (done := conversation.done) is not None:
         stop = Stop.OUT_OF_MEMORY if done.get("out_of_memory") else None
         return Ending(stop=stop, error=conversation.error, wall_seconds=seconds)

@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 SCRATCH = "/.scratch"  # The folders of all a template's cells. Each cell covers it.
 V8 = "/opt/sealrun/v8"
+OUT_OF_TIME = {"stop": "time"}  # Follows a WatchOrder: ask the step where it is, then kill it.
 
 _MAX_PACKET_BYTES = 64 * 1024
 _MAX_FDS = 16
