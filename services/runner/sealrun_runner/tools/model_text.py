@@ -6,6 +6,7 @@ from sealrun_runner.jsontext.paths import as_text
 from sealrun_runner.values.store import ValueStore
 
 _STDERR_CHARACTERS = 2000
+_MAX_LISTED_TYPES = 8
 
 
 def _failure_text(ran: RunResponse) -> str:
@@ -26,9 +27,8 @@ def _notes(outcome: Outcome) -> list[str]:
         notes.append(f"[The tool wrote the file {each.name} ({about}).]")
     if outcome.displays:
         types = dict.fromkeys(each.media_type for display in outcome.displays for each in display.formats)
-        notes.append(
-            f"[The tool showed {len(outcome.displays)} display(s), as {', '.join(list(types)[:8])}.]"
-        )
+        listed = ", ".join(list(types)[:_MAX_LISTED_TYPES])
+        notes.append(f"[The tool showed {len(outcome.displays)} display(s), as {listed}.]")
     return notes
 
 

@@ -17,27 +17,11 @@ _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _JSON_LINES = (".jsonl", ".ndjson")
 _MEDIA_TYPES = mimetypes.MimeTypes().types_map[True]  # Python's own table, so that every runner agrees.
 _BINARY_FAMILIES = ("image/", "audio/", "video/", "font/")
-_BINARY_EXTENSIONS = frozenset(
-    {
-        *(
-            ".xlsx",
-            ".xlsm",
-            ".xls",
-            ".docx",
-            ".doc",
-            ".pptx",
-            ".ppt",
-            ".ods",
-            ".odt",
-            ".odp",
-            ".pdf",
-            ".epub",
-        ),
-        *(".zip", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".tar", ".7z", ".rar"),
-        *(".parquet", ".feather", ".arrow", ".avro", ".orc", ".npy", ".npz", ".pkl", ".sqlite", ".db"),
-        *(".webp", ".ogg", ".flac", ".m4a", ".ttf", ".otf", ".woff", ".woff2", ".wasm"),
-    }
-)
+_OFFICE = {".xlsx", ".xlsm", ".xls", ".docx", ".doc", ".pptx", ".ppt", ".ods", ".odt", ".odp", ".pdf"}
+_ARCHIVES = {".zip", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".tar", ".7z", ".rar", ".epub"}
+_DATA = {".parquet", ".feather", ".arrow", ".avro", ".orc", ".npy", ".npz", ".pkl", ".sqlite", ".db"}
+_NEWER_MEDIA = {".webp", ".ogg", ".flac", ".m4a", ".ttf", ".otf", ".woff", ".woff2"}
+_BINARY_EXTENSIONS = _OFFICE | _ARCHIVES | _DATA | _NEWER_MEDIA
 # Types that may be written as text though they are usually not, by the way in which such a text starts.
 _TEXT_SIGNATURES = {".pdf": b"%PDF-", ".pbm": b"P1", ".pgm": b"P2", ".ppm": b"P3"}
 _SIGNATURES = {
