@@ -13,19 +13,24 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import grpc
 import uvloop
 
 from sealrun_cli.server import private
-from sealrun_cli.server.crew import Crew, Members, other_members, plan_crew
+from sealrun_cli.server.health import CHECK_SECONDS, Health
 from sealrun_cli.server.settings import ServerSettings
 from sealrun_cli.server.transport import reachable_address, server_credentials
 from sealrun_cli.server.wiring import Services
+from sealrun_cli.server.workers import WorkerPlan, WorkerSupervisor, planned_workers, worker_count
+from sealrun_common import telemetry
 from sealrun_common.errors import StartupError
+from sealrun_common.ledger import Ledger
+from sealrun_common.rpc.relay import Relay
 from sealrun_common.rpc.server import RpcServer
-from sealrun_common.tasks import in_background
+from sealrun_common.tasks import every, in_background, when_a_task_dies
+from sealrun_common.telemetry.lag import measure_loop_lag
 from sealrun_common.telemetry.main import TelemetrySettings, open_telemetry
 
 if TYPE_CHECKING:
@@ -34,6 +39,15 @@ if TYPE_CHECKING:
 _LAST_CALLS_SECONDS = 5
 _MAX_DESCRIPTORS = 65_536
 _M_ARENA_MAX = -8
+_RELAYED_METHODS = frozenset(
+    f"sealrun.runner.v1.{name}"
+    for name in (
+        "RunnerService.Execute",
+        "RunnerService.Run",
+        "RunnerService.OpenSession",
+        "ToolService.CallTool",
+    )
+)
 _log = logging.getLogger("sealrun")
 
 
@@ -69,81 +83,142 @@ def _published(path: Path, text: str) -> Iterator[None]:
             path.unlink(missing_ok=True)
 
 
+def _has_no_session(request: Any) -> bool:
+    """A session's step goes to the worker that holds the session, so relaying it would only add a hop."""
+    return not (hasattr(request, "step") and request.step.session)
+
+
 @dataclass
 class _Life:
     settings: ServerSettings
     only: str | None
     egress_hosts: Sequence[str]
     is_private: bool
-    crew: Crew | None
+    plan: WorkerPlan | None
     credentials: grpc.ServerCredentials | None
+    has_failed: bool = False
     _stopping: asyncio.Event = field(default_factory=asyncio.Event)
     _runner: "Runner | None" = None
-    _members: Members | None = None
+    _relay: Relay | None = None
+    _workers: WorkerSupervisor | None = None
     _starting: asyncio.Task[None] | None = None
+
+    @property
+    def _is_first(self) -> bool:
+        return self.plan is None or self.plan.index == 0
 
     def _on_signal(self) -> None:
         if self._starting is not None and not self._stopping.is_set():
             self._starting.cancel()
         elif self._stopping.is_set() and self._runner:
             self._runner.pipeline.runs.cancel_all("The server was told twice to stop.")
-        if self._members:
-            self._members.stop()
+        if self._workers:
+            self._workers.stop()
         self._stopping.set()
+
+    def _on_dead_task(self) -> None:
+        self.has_failed = True
+        if not self._stopping.is_set():
+            self._on_signal()
 
     async def live(self) -> None:
         loop, self._starting = asyncio.get_running_loop(), asyncio.current_task()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._on_signal)
-        if self.crew and self.crew.index:
+        if not self._is_first:
             loop.add_reader(sys.stdin.fileno(), os._exit, 1)  # The first process was killed.
         async with contextlib.AsyncExitStack() as stack:
-            server = await self._start(stack)
+            stack.enter_context(when_a_task_dies(self._on_dead_task))
+            server, health = await self._start(stack)
             self._starting = None
             await self._stopping.wait()
             _log.info("Stopping.")
+            health.withdraw()
             await server.begin_drain()
-            if self._runner:
-                await self._runner.drain(0 if self.is_private else self.settings.drain_seconds)
-            await server.stop(_LAST_CALLS_SECONDS if self._runner else self.settings.drain_seconds)
+            await self._drain(server)
 
-    async def _start(self, stack: contextlib.AsyncExitStack) -> RpcServer:
-        settings, only, crew = self.settings, self.only, self.crew
-        credentials = self.credentials
+    async def _drain(self, server: RpcServer) -> None:
+        grace = self.settings.drain_seconds
+        if self._runner is None:
+            await server.stop(grace)
+            return
+        draining = [self._runner.drain(0 if self.is_private else grace)]
+        if self._relay:
+            draining.append(self._relay.drain(grace))
+        await asyncio.gather(*draining)
+        await server.stop(_LAST_CALLS_SECONDS)
+
+    async def _start(self, stack: contextlib.AsyncExitStack) -> tuple[RpcServer, Health]:
+        settings, only, plan = self.settings, self.only, self.plan
         name = f"sealrun-{only}" if only else "sealrun"
+        ready_file = self._own_file("ready") if self._is_first and not self.is_private else None
         metrics_port = stack.enter_context(
             open_telemetry(TelemetrySettings(), name, settings.host, settings.log_level)
         )
-        services = Services(settings, self.egress_hosts, stack)
+        ledger = plan.open_ledger() if plan else Ledger()
+        services = Services(settings, self.egress_hosts, stack, ledger)
         authenticate = await services.open(only)
+        if plan and services.runner:
+            self._relay = self._connect_workers(plan, services, services.runner)
         server = RpcServer(
             services.servicers,
             authenticate,
             settings.max_request_bytes,
             settings.max_connection_age_seconds,
-            shares_port=crew is not None,
+            shares_port=plan is not None,
+            relay=self._relay,
         )
-        port = server.listen(settings.host, crew.port if crew else settings.port, credentials)
-        own_port = server.listen(settings.host, crew.own_ports[crew.index], credentials) if crew else None
+        port = server.listen(settings.host, plan.port if plan else settings.port, self.credentials)
+        if plan:
+            server.listen(settings.host, plan.own_ports[plan.index], self.credentials)
+            server.listen_to_workers(plan.socket_of(plan.index))
         stack.push_async_callback(server.stop, 0)
         if services.runner:
-            await self._join(services.runner, port, own_port, metrics_port)
+            await self._join(services.runner, port, metrics_port)
+        health = Health(server, services.needs(), ready_file)
+        stack.callback(health.withdraw)
+        await health.check()
         await server.start()
-        if crew is None or not crew.index:
-            if crew:
-                others = other_members(crew, only, self.egress_hosts, services.database_url, metrics_port)
-                self._members = await stack.enter_async_context(others)
+        await stack.enter_async_context(in_background(every(CHECK_SECONDS, health.check)))
+        if telemetry.is_measuring():
+            await stack.enter_async_context(in_background(measure_loop_lag()))
+        if self._is_first:
+            if plan:
+                self._workers = WorkerSupervisor(
+                    plan, ledger, only, self.egress_hosts, services.database_url, metrics_port
+                )
+                await stack.enter_async_context(self._workers.running())
             await self._announce(reachable_address(settings.host, port), stack)
-        return server
+        return server, health
 
-    async def _join(
-        self, runner: "Runner", port: int, own_port: int | None, metrics_port: int | None
-    ) -> None:
-        self._runner, crew = runner, self.crew or Crew(port, [port])
-        for index, each in enumerate(crew.own_ports):
+    def _own_file(self, name: str) -> Path:
+        return self.settings.data_dir / (f"{self.only}-{name}" if self.only else name)
+
+    def _runner_addresses(self, runner: "Runner", port: int) -> list[str]:
+        """Where other runners reach each of this server's workers."""
+        address = runner.pipeline.settings.advertise_address or reachable_address(self.settings.host, port)
+        if self.plan is None:
+            return [address]
+        return [f"{address.rpartition(':')[0]}:{own_port}" for own_port in self.plan.own_ports]
+
+    def _connect_workers(self, plan: WorkerPlan, services: Services, runner: "Runner") -> Relay:
+        addresses, channels = self._runner_addresses(runner, plan.port), services.channels
+        for index, address in enumerate(addresses):
+            channels.add_worker(address, plan.socket_of(index))
+        return Relay(
+            services.ledger,
+            dial=lambda index, service, token: channels.dial_runner(addresses[index], service, token),
+            methods=_RELAYED_METHODS,
+            can_move=_has_no_session,
+        )
+
+    async def _join(self, runner: "Runner", port: int, metrics_port: int | None) -> None:
+        self._runner = runner
+        own_ports, own_index = (self.plan.own_ports, self.plan.index) if self.plan else ([port], 0)
+        for index, each in enumerate(own_ports):
             runner.pipeline.egress.protect(each)
             if metrics_port is not None:
-                runner.pipeline.egress.protect(metrics_port - crew.index + index)
+                runner.pipeline.egress.protect(metrics_port - own_index + index)
         runner.pipeline.egress.protect(port)
         for peer in (
             self.settings.compiler_address,
@@ -152,10 +227,9 @@ class _Life:
         ):
             for each in re.findall(r":([0-9]+)(?:,|$)", peer):  # It may be on this machine.
                 runner.pipeline.egress.protect(int(each))
-        address = runner.pipeline.settings.advertise_address or reachable_address(self.settings.host, port)
-        await runner.cluster.join(f"{address.rpartition(':')[0]}:{own_port}" if own_port else address)
+        await runner.cluster.join(self._runner_addresses(runner, port)[own_index])
         for check in runner.pipeline.backends.local.checks:
-            if not (check.passed or crew.index):
+            if self._is_first and not check.passed:
                 _log.log(
                     logging.ERROR if check.required else logging.WARNING, "%s %s", check.detail, check.remedy
                 )
@@ -166,9 +240,7 @@ class _Life:
             stack.enter_context(_published(folder / private.ADDRESS_FILE, f"{address} {os.getpid()}"))
             await stack.enter_async_context(in_background(private.until_unused(folder, self._stopping.set)))
         else:
-            stack.enter_context(
-                _published(folder / (f"{self.only}-address" if self.only else "address"), address)
-            )
+            stack.enter_context(_published(self._own_file("address"), address))
         _log.info("Serving %s on %s; data is in %s.", self.only or "all services", address, folder)
 
 
@@ -178,11 +250,15 @@ def run_server(
     egress_hosts: Sequence[str] = (),
     *,
     is_private: bool = False,
-    crew: Crew | None = None,
+    plan: WorkerPlan | None = None,
 ) -> None:
     _prepare_process(settings)
     credentials = server_credentials(settings)
-    if crew is None and not is_private:
-        crew = plan_crew(settings, only)
-    with contextlib.suppress(asyncio.CancelledError):  # Stopped during start-up.
-        uvloop.run(_Life(settings, only, egress_hosts, is_private, crew, credentials).live())
+    with contextlib.ExitStack() as stack:
+        if plan is None and not is_private and (count := worker_count(settings, only)) > 1:
+            plan = stack.enter_context(planned_workers(settings, count))
+        life = _Life(settings, only, egress_hosts, is_private, plan, credentials)
+        with contextlib.suppress(asyncio.CancelledError):  # Stopped during start-up.
+            uvloop.run(life.live())
+    if life.has_failed:
+        sys.exit("sealrun: Stopped because a background task died; the log above names it.")

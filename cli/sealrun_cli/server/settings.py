@@ -14,8 +14,9 @@ class ServerSettings(CodeLimits):
         default=0,
         ge=0,
         le=64,
-        description="Server processes that share the port; each connection goes to one. By default one"
-        " for every 4 cores, up to 8, and 1 for a service on its own. Each takes the next metrics port.",
+        description="Server processes, which share the port, the calls and the machine's budgets. By default"
+        " one for every 4 usable CPUs, up to 8, and 1 for a service on its own. Each takes the next metrics"
+        " port.",
     )
     drain_seconds: NonNegativeFloat = Field(
         default=30, description="How long running steps may go on after SIGTERM."

@@ -72,6 +72,11 @@ class Channels:
             self._credentials = grpc.ssl_channel_credentials(roots)
         self._services: dict[str, grpc.aio.Channel] = {}
         self._runners: dict[str, grpc.aio.Channel] = {}
+        self._workers: dict[str, grpc.aio.Channel] = {}
+
+    def add_worker(self, address: str, socket: str) -> None:
+        """Reach the runner at `address`, a worker of this server, by its Unix socket, which needs no TLS."""
+        self._workers[address] = open_channel(socket)
 
     def to_service(self, address: str) -> grpc.aio.Channel:
         if address not in self._services:
@@ -79,6 +84,8 @@ class Channels:
         return self._services[address]
 
     def dial_runner(self, address: str, service: ServiceDescriptor, token: Secret) -> Peer:
+        if address in self._workers:
+            return RemotePeer(self._workers[address], service, token)
         if address not in self._runners:
             if len(self._runners) >= _MAX_RUNNER_CHANNELS:  # It closes when its last call lets go of it.
                 del self._runners[next(iter(self._runners))]
@@ -86,6 +93,5 @@ class Channels:
         return RemotePeer(self._runners[address], service, token)
 
     async def close(self) -> None:
-        await asyncio.gather(
-            *(each.close(None) for each in (*self._services.values(), *self._runners.values()))
-        )
+        channels = [*self._services.values(), *self._runners.values(), *self._workers.values()]
+        await asyncio.gather(*(each.close(None) for each in channels))

@@ -10,13 +10,15 @@ from google.protobuf.descriptor import ServiceDescriptor
 from sealrun.builder.v1 import builder_pb2
 from sealrun.compiler.v1 import compiler_pb2
 from sealrun.secrets.v1 import access_pb2, secrets_pb2
+from sealrun_cli.server.health import Need, Probe, tolerating
 from sealrun_cli.server.settings import ServerSettings
 from sealrun_cli.server.transport import Channels
 from sealrun_common.errors import StartupError
 from sealrun_common.identity import Authenticator, Principal
+from sealrun_common.ledger import Ledger
 from sealrun_common.peers import Peer
-from sealrun_common.rpc.peers import LocalPeer, OwnIdentityPeer, cached, remote_authenticator
-from sealrun_common.rpc.retry import RetryingPeer
+from sealrun_common.rpc.peers import LocalPeer, OwnIdentityPeer, cached, is_connected, remote_authenticator
+from sealrun_common.rpc.retry import PATIENCE_SECONDS, RetryingPeer
 from sealrun_common.rpc.servicer import Servicer
 from sealrun_common.secret import Secret
 
@@ -46,6 +48,7 @@ class Services:
     settings: ServerSettings
     egress_hosts: Sequence[str]
     stack: contextlib.AsyncExitStack
+    ledger: Ledger
     servicers: list[Servicer] = field(default_factory=list)
     runner: "Runner | None" = None
     _authenticate: Authenticator | None = None
@@ -53,8 +56,8 @@ class Services:
     _own_identities: dict[str, Principal] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._channels = Channels(self.settings)
-        self.stack.push_async_callback(self._channels.close)
+        self.channels = Channels(self.settings)
+        self.stack.push_async_callback(self.channels.close)
 
     async def open(self, only: str | None) -> Authenticator:
         self.database_url = _given(self.settings, "database_url")
@@ -67,8 +70,47 @@ class Services:
         for name in [only] if only else ["compiler", "secrets", "builder", "runner"]:
             await getattr(self, f"_open_{name}")()
         return cached(
-            self._authenticate or remote_authenticator(self._channels.to_service(self._address("secrets")))
+            self._authenticate or remote_authenticator(self.channels.to_service(self._address("secrets")))
         )
+
+    def needs(self) -> list[Need]:
+        """What the opened services can't work without."""
+        names = [servicer.descriptor.full_name for servicer in self.servicers]
+        needs = []
+        if self.database_url is not None and names != [_COMPILER.full_name]:
+            from sealrun_common.database.probe import DatabaseProbe
+
+            database = DatabaseProbe(self.database_url)
+            self.stack.callback(database.close)
+            needs.append(Need(database.problem, names))
+        if self._authenticate is None:
+            needs.append(Need(self._reaching("secrets"), names))
+        if self.runner is not None:
+            runners = [servicer.descriptor.full_name for servicer in self.runner.servicers]
+            needs.append(Need(self._isolation_problem, runners))
+            if _COMPILER.full_name not in names:
+                needs.append(Need(self._reaching("compiler"), runners))
+        return needs
+
+    def _reaching(self, service: str) -> Probe:
+        channel = self.channels.to_service(self._address(service))
+
+        async def problem() -> str | None:
+            return None if is_connected(channel) else f"The {service} service can't be reached."
+
+        # For this long calls wait for the service, and so still succeed if it is only restarting.
+        return tolerating(PATIENCE_SECONDS, problem)
+
+    async def _isolation_problem(self) -> str | None:
+        assert self.runner is not None
+        backends = self.runner.pipeline.backends
+        failed = {check.name for check in backends.local.checks if check.required and not check.passed}
+        has_unjailed_isolates = any(
+            check.name == "isolate" and not check.required for check in backends.local.checks
+        )
+        if not failed or has_unjailed_isolates or len(backends.opened) > 1:
+            return None
+        return "This host can't isolate steps; `sealrun doctor` says why."
 
     def _database(self) -> Secret:
         if self.database_url is None:
@@ -97,7 +139,7 @@ class Services:
         for servicer in self.servicers:
             if servicer.descriptor is service:
                 return RetryingPeer(LocalPeer(servicer, self._own_identities[identity]))
-        channel = self._channels.to_service(self._address(service.full_name.split(".")[1]))
+        channel = self.channels.to_service(self._address(service.full_name.split(".")[1]))
         return RetryingPeer(OwnIdentityPeer(channel, service, self._own_token(identity)))
 
     async def _open_compiler(self) -> None:
@@ -140,7 +182,7 @@ class Services:
             EgressSettings(data_dir=data_dir, egress_hosts=published),
             database_url,
             open_blob_store(BlobSettings(data_dir=data_dir)),
-            RunnerPeers(compiler, builder, secrets, access, self._channels.dial_runner),
+            RunnerPeers(compiler, builder, secrets, access, self.channels.dial_runner),
         )
         self.runner = await self.stack.enter_async_context(opening)
         self.servicers += self.runner.servicers

@@ -15,7 +15,7 @@ from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.tenants import Tenants
 from sealrun_common import telemetry
 from sealrun_common.errors import DataLoss, ServiceError, Unavailable
-from sealrun_common.tasks import every, in_background, log_failure
+from sealrun_common.tasks import alongside, every, log_failure
 from sealrun_common.telemetry import metrics
 
 _FLUSH_SECONDS = 0.3
@@ -66,7 +66,7 @@ class _Attempt:
         try:
             async with asyncio.TaskGroup() as tasks:
                 lease = tasks.create_task(self._keep_lease())
-                async with in_background(self._keep_flushing()):
+                async with alongside(self._keep_flushing()):
                     outcome = await self._make_measured(maker)
                 self._log.close()
                 await _patiently(self._log.flush)

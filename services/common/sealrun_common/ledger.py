@@ -23,6 +23,10 @@ class Gauge(IntEnum):
     RUNNING = auto()
     HELD = auto()
     REQUEST_BYTES = auto()
+    BUSY = auto()
+    MEMORY_IN_USE = auto()
+    MEMORY_LARGEST = auto()
+    QUEUED_BYTES = auto()
 
 
 _GAUGES = len(Gauge)
@@ -36,16 +40,21 @@ class Ledger:
         memory = mmap.mmap(-1 if descriptor is None else descriptor, workers * _GAUGES * _FIGURE_BYTES)
         self._figures = memoryview(memory).cast("q")
 
-    @classmethod
-    def shared(cls, workers: int) -> Self:
-        """The first worker's. It hands `descriptor` to the others."""
+    @staticmethod
+    def allocate(workers: int) -> int:
+        """The descriptor of new memory, from which each worker opens its `Ledger`."""
         if hasattr(os, "memfd_create"):
             descriptor = os.memfd_create("sealrun-ledger")
         else:
             descriptor, path = tempfile.mkstemp()
             os.unlink(path)
         os.write(descriptor, bytes(workers * _GAUGES * _FIGURE_BYTES))
-        return cls(workers, 0, descriptor)
+        return descriptor
+
+    @classmethod
+    def shared(cls, workers: int) -> Self:
+        """The first worker's, in new memory."""
+        return cls(workers, 0, cls.allocate(workers))
 
     def publish(self, gauge: Gauge, amount: int) -> None:
         self._figures[self.index * _GAUGES + gauge] = amount

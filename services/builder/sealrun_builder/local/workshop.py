@@ -27,7 +27,7 @@ from sealrun_common.jail.spec import STEP_UID, Entry, File, JailSpec, Tmpfs
 from sealrun_common.jail.user import host_user
 from sealrun_common.registries import Registry
 from sealrun_common.settings import MIB
-from sealrun_common.tasks import in_background
+from sealrun_common.tasks import alongside
 
 TOOLS = "/run/build"  # In the jail, like the next two.
 SCRIPTS = f"{TOOLS}/scripts"
@@ -202,7 +202,7 @@ class Workshop:
                     )
 
         with ours, theirs:
-            async with in_background(serve()):
+            async with alongside(serve()):
                 yield theirs.fileno()
 
     def check_size(self, size: int) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import fcntl
 import json
+import logging
 import os
 import re
 import shutil
@@ -19,12 +20,15 @@ from sealrun_common.database.settings import DatabaseSettings
 from sealrun_common.errors import StartupError
 from sealrun_common.secret import Secret
 from sealrun_common.settings import MIB
+from sealrun_common.tasks import in_background, log_failure
 
 _ROLE = "sealrun"
 _KEEPER = Path(__file__).with_name("keeper.py")
 # Short enough for a socket's address, and plain enough for PostgreSQL's lists and for a URL.
 _SOCKET_FOLDER = re.compile(r"[\w/.-]{1,85}", re.ASCII)
 _POLL_SECONDS = 0.005
+_RESTART_SECONDS = 1
+_log = logging.getLogger(__name__)
 _OPTIONS = {
     "listen_addresses": "",
     "unix_socket_permissions": "0700",
@@ -68,6 +72,8 @@ class _Server:
         self._cluster = self._home / "cluster"
         self._account: Account | None = None
         self._inherited: list[int] = []
+        self._running_lock: int | None = None
+        self._keeper: asyncio.subprocess.Process | None = None
 
     def _open(self, name: str, flags: int) -> int:
         descriptor = os.open(self._home / name, flags, 0o600)
@@ -82,12 +88,21 @@ class _Server:
                 f"Another sealrun server is using {self._home.parent}. Stop it, or give this one"
                 " its own --data-dir."
             )
-        # Every PostgreSQL process inherits this lock. Once we have it, those of a killed server have
-        # ended, which a process id in a file can't tell.
-        running = self._open("postgres.lock", os.O_RDWR | os.O_CREAT)
-        while not _try_lock(running):
+        self._stack.callback(self._close_running_lock)
+        await self._await_last_postgres()
+
+    def _close_running_lock(self) -> None:
+        if self._running_lock is not None:
+            os.close(self._running_lock)
+            self._running_lock = None
+
+    async def _await_last_postgres(self) -> None:
+        # Every PostgreSQL process inherits this lock. Once we have it anew, those of a killed server or
+        # keeper have ended, which a process id in a file can't tell.
+        self._close_running_lock()
+        self._running_lock = os.open(self._home / "postgres.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        while not _try_lock(self._running_lock):
             await asyncio.sleep(_POLL_SECONDS)
-        self._inherited.append(running)
         (self._cluster / "postmaster.pid").unlink(missing_ok=True)
 
     def _hand_over(self, folder: Path) -> None:
@@ -134,24 +149,30 @@ class _Server:
     async def _spawn(
         self, program: str, *args: str, remove: Sequence[Path] = ()
     ) -> asyncio.subprocess.Process:
+        assert self._running_lock is not None
+        inherited = [self._running_lock, *self._inherited]
         plan = {
             "argv": [str(self._programs / program), *args],
-            "options": {"pass_fds": self._inherited, "env": {"LC_ALL": "C", "TZ": "UTC"}, "umask": 0o077}
+            "options": {"pass_fds": inherited, "env": {"LC_ALL": "C", "TZ": "UTC"}, "umask": 0o077}
             | run_as(self._account),
             "remove": [str(folder) for folder in remove],
         }
-        keeper = await asyncio.create_subprocess_exec(
+        self._keeper = await asyncio.create_subprocess_exec(
             *(sys.executable, "-I", "-S", str(_KEEPER), json.dumps(plan)),
             stdin=asyncio.subprocess.PIPE,
             stdout=self._log,
             stderr=self._log,
-            pass_fds=self._inherited,
+            pass_fds=inherited,
             cwd="/",
             env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
             start_new_session=True,  # Ctrl-C is for the server, which needs its database to drain.
         )
-        self._stack.push_async_callback(_stop, keeper)
-        return keeper
+        return self._keeper
+
+    async def _stop_keeper(self) -> None:
+        if self._keeper is not None and self._keeper.stdin is not None:
+            self._keeper.stdin.close()
+            await self._keeper.wait()
 
     def _failed(self, what: str) -> StartupError:
         written = os.pread(self._log, MIB, self._log_start).decode(errors="replace")
@@ -170,7 +191,9 @@ class _Server:
             "--no-instructions",
         )
         initdb = await self._spawn("initdb", f"--pgdata={self._seen_home / new.name}", *options)
-        if await initdb.wait() != 0:
+        await initdb.wait()
+        await self._stop_keeper()
+        if initdb.returncode != 0:
             raise self._failed("couldn't be created")
         new.rename(self._cluster)
         await asyncio.to_thread(_sync, self._home)
@@ -189,8 +212,16 @@ class _Server:
             await asyncio.shield(preparing)
         finally:
             await asyncio.wait([preparing])  # The thread must end before the stack unwinds.
+        self._stack.push_async_callback(self._stop_keeper)
         if not self._cluster.exists():
             await self._create_cluster()
+        await self._start_postgres()
+        # Spelt out, so that no PGPORT or PGSSLMODE meant for another database applies.
+        return Secret(
+            f"postgresql://{_ROLE}@/postgres?host={quote(str(self._sockets))}&port=5432&sslmode=disable"
+        )
+
+    async def _start_postgres(self) -> None:
         options = _OPTIONS | {"unix_socket_directories": str(self._seen_sockets)}
         keeper = await self._spawn(
             "postgres",
@@ -204,20 +235,35 @@ class _Server:
             await asyncio.sleep(_POLL_SECONDS)
         assert keeper.stdin is not None
         keeper.stdin.write(b"+")
-        # Spelt out, so that no PGPORT or PGSSLMODE meant for another database applies.
-        return Secret(
-            f"postgresql://{_ROLE}@/postgres?host={quote(str(self._sockets))}&port=5432&sslmode=disable"
-        )
+
+    async def supervise(self) -> None:
+        """The keeper restarts PostgreSQL, and this restarts the keeper, whose death ends PostgreSQL too."""
+        while True:
+            assert self._keeper is not None
+            await self._keeper.wait()
+            await self._stop_keeper()
+            _log.error("The embedded database's supervisor has ended. Both are started again.")
+            try:
+                await self._await_last_postgres()
+                self._renew_socket_folder()
+                await self._start_postgres()
+            except (OSError, StartupError) as error:
+                log_failure("Restarting the embedded database", error)
+            await asyncio.sleep(_RESTART_SECONDS)
+
+    def _renew_socket_folder(self) -> None:
+        """A keeper removes the scratch folder, and a killed PostgreSQL leaves its socket's lock."""
+        if not self._scratch.exists():
+            self._scratch.mkdir()
+            self._scratch.chmod(0o711)
+        if self._scratch.lstat().st_uid != os.geteuid():
+            raise StartupError(f"Another user has taken {self._scratch}.")
+        shutil.rmtree(self._sockets, ignore_errors=True)
+        self._hand_over(self._sockets)
 
 
 def _has_tmp() -> bool:
     return os.access("/tmp", os.W_OK)
-
-
-async def _stop(keeper: asyncio.subprocess.Process) -> None:
-    assert keeper.stdin is not None
-    keeper.stdin.close()
-    await keeper.wait()
 
 
 @contextlib.asynccontextmanager
@@ -227,9 +273,10 @@ async def embedded_postgres(
     """Run a private PostgreSQL on a Unix socket, and yield its URL."""
     settings = settings or DatabaseSettings()
     async with contextlib.AsyncExitStack() as stack:
+        server = _Server(data_dir, settings, stack)
         try:
             async with asyncio.timeout(settings.database_start_seconds):
-                url = await _Server(data_dir, settings, stack).start()
+                url = await server.start()
         except TimeoutError:
             raise StartupError(
                 f"The embedded database didn't start within {settings.database_start_seconds:g} s."
@@ -238,4 +285,5 @@ async def embedded_postgres(
         except (OSError, ValueError) as error:
             raise StartupError(f"Can't set up the embedded database in {data_dir}: {error}") from None
         with watching_disk(data_dir.absolute()):
-            yield url
+            async with in_background(server.supervise()):
+                yield url

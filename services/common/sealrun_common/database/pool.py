@@ -24,7 +24,7 @@ _CLOSE_SECONDS = 2
 _RESTART_SECONDS, _RECONNECT_SECONDS = 3, 0.2
 # A plan made while a table was small would otherwise go on scanning it after it has grown.
 _PLAN_ONCE = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off"}
-_DRIVER_ERRORS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+DRIVER_ERRORS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 
 class Database:
@@ -43,7 +43,7 @@ class Database:
         while True:
             try:
                 return await self._pool.acquire(timeout=self._connect_seconds)
-            except _DRIVER_ERRORS as error:
+            except DRIVER_ERRORS as error:
                 if time.monotonic() > deadline:
                     raise translate(error) or unavailable() from None
             await asyncio.sleep(_RECONNECT_SECONDS)
@@ -62,7 +62,7 @@ class Database:
             raise failure from None
         finally:
             # The pool drops a connection that it can't take back, and the caller's work is done.
-            with contextlib.suppress(*_DRIVER_ERRORS):
+            with contextlib.suppress(*DRIVER_ERRORS):
                 await self._pool.release(connection)
 
     @contextlib.asynccontextmanager
@@ -103,11 +103,11 @@ async def _prepare(url: Secret, schema: str, scripts: list[str], settings: Datab
             command_timeout=settings.database_start_seconds,
             server_settings={"search_path": f'"{schema}"'},
         )
-    except (*_DRIVER_ERRORS, ValueError, IndexError, OverflowError) as error:
+    except (*DRIVER_ERRORS, ValueError, IndexError, OverflowError) as error:
         raise StartupError(f"Can't use the database: {why_not_connected(error)}. Check its URL.") from None
     try:
         await migrate(connection, schema, scripts)
-    except _DRIVER_ERRORS as error:
+    except DRIVER_ERRORS as error:
         raise StartupError(f"Can't migrate the schema `{schema}`: {translate(error) or error}") from None
     finally:
         connection.terminate()
@@ -149,7 +149,7 @@ async def open_database(
         yield Database(pool, settings.database_connect_seconds)
     finally:
         try:
-            with contextlib.suppress(*_DRIVER_ERRORS):
+            with contextlib.suppress(*DRIVER_ERRORS):
                 await asyncio.wait_for(pool.close(), _CLOSE_SECONDS)
         finally:
             pool.terminate()

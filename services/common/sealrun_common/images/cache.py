@@ -24,6 +24,7 @@ from sealrun_common.images.layers import LAYERS_PREFIX, layer_key, unpack_layer
 from sealrun_common.images.layout import DEFAULT_IMAGE, DEFAULT_IMAGE_ID, ImageLayout, Mount
 from sealrun_common.jail.trees import remove_tree
 from sealrun_common.settings import GIB, Settings
+from sealrun_common.tasks import in_background
 
 ROOT_PYTHON = "/usr/bin/python3"
 _SWEEP_SECONDS = 60
@@ -223,11 +224,11 @@ def _claim_folder(parent: Path, held: contextlib.ExitStack) -> Path:
 async def open_image_cache(settings: ImageCacheSettings, blobs: BlobStore) -> AsyncIterator[ImageCache]:
     with contextlib.ExitStack() as held:
         cache = ImageCache(settings, blobs, _claim_folder(settings.data_dir.absolute() / "images", held))
-        sweeper = asyncio.create_task(cache._sweep())
         try:
-            yield cache
+            async with in_background(cache._sweep()):
+                yield cache
         finally:
-            tasks = [sweeper, *cache._fetches()]
-            for task in tasks:
+            fetches = cache._fetches()
+            for task in fetches:
                 task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await asyncio.gather(*fetches, return_exceptions=True)

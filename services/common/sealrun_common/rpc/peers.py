@@ -52,6 +52,11 @@ def open_channel(
     return grpc.aio.secure_channel(address, credentials, options)
 
 
+def is_connected(channel: grpc.aio.Channel) -> bool:
+    """Whether any replica behind the channel can be reached. An idle channel is told to connect."""
+    return channel.get_state(try_to_connect=True) is grpc.ChannelConnectivity.READY
+
+
 class RemotePeer:
     def __init__(self, channel: grpc.aio.Channel, service: ServiceDescriptor, token: Secret) -> None:
         self._channel, self._service, self._token = channel, service, token

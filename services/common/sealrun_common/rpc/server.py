@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from typing import Any, TypeAlias
 
 import grpc
@@ -14,6 +14,7 @@ from grpc_reflection.v1alpha import reflection
 from sealrun_common import telemetry
 from sealrun_common.errors import ServiceError, StartupError, Unauthenticated
 from sealrun_common.identity import Authenticator, Call
+from sealrun_common.rpc.relay import Relay
 from sealrun_common.rpc.servicer import Servicer
 from sealrun_common.rpc.status import as_service_error, to_status
 from sealrun_common.secret import Secret
@@ -24,7 +25,9 @@ TENANT_KEY = "sealrun-tenant"
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
 
-def _method_handler(servicer: Servicer, method: MethodDescriptor, authenticate: Authenticator) -> Any:
+def _method_handler(
+    servicer: Servicer, method: MethodDescriptor, authenticate: Authenticator, relay: Relay | None
+) -> Any:
     handle, rule = servicer.handler(method.name)
     name = f"{servicer.descriptor.full_name}/{method.name}"
 
@@ -41,6 +44,13 @@ def _method_handler(servicer: Servicer, method: MethodDescriptor, authenticate: 
         span.set(tenant=call.tenant)
         return call
 
+    def serve(request: Any, call: Call, context: Context) -> Any:
+        if relay is None or method.full_name not in relay.methods:
+            return handle(request, call)
+        through = relay.stream if method.server_streaming else relay.call
+        # Only this server's other workers reach its Unix socket.
+        return through(method, handle, request, call, context.peer().startswith("unix"))
+
     def explained(error: Exception, span: telemetry.Span) -> ServiceError:
         span.fail(failure := as_service_error(error, method.full_name))
         return failure
@@ -49,7 +59,7 @@ def _method_handler(servicer: Servicer, method: MethodDescriptor, authenticate: 
         metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
         with telemetry.rpc_span(name, "server", metadata) as span:
             try:
-                return await handle(request, await authorize(context, metadata, span))
+                return await serve(request, await authorize(context, metadata, span), context)
             except Exception as error:
                 status = to_status(explained(error, span))
         return await context.abort(*status)
@@ -60,7 +70,7 @@ def _method_handler(servicer: Servicer, method: MethodDescriptor, authenticate: 
             try:
                 call = await authorize(context, metadata, span)
                 # Closed here and now: left to the collector, a lost client's step would run on.
-                async with contextlib.aclosing(handle(request, call)) as replies:
+                async with contextlib.aclosing(serve(request, call, context)) as replies:
                     async for reply in replies:
                         try:
                             await context.write(reply)
@@ -90,6 +100,7 @@ class RpcServer:
         max_connection_age: float = 0,
         *,
         shares_port: bool = False,
+        relay: Relay | None = None,
     ) -> None:
         # A client looks its server's name up again only when a connection ends.
         age = [("grpc.max_connection_age_ms", round(max_connection_age * 1000))] if max_connection_age else []
@@ -107,10 +118,12 @@ class RpcServer:
                 *age,
             ]
         )
+        self._relay = relay
+        self._is_open = self._is_well = False
         self._names = [servicer.descriptor.full_name for servicer in servicers]
         for servicer in servicers:
             handlers = {
-                m.name: _method_handler(servicer, m, authenticate) for m in servicer.descriptor.methods
+                m.name: _method_handler(servicer, m, authenticate, relay) for m in servicer.descriptor.methods
             }
             generic = grpc.method_handlers_generic_handler(servicer.descriptor.full_name, handlers)
             self._server.add_generic_rpc_handlers([generic])
@@ -132,13 +145,32 @@ class RpcServer:
                 f"Can't listen on {address}. Is another server using it? Try --port."
             ) from None
 
+    def listen_to_workers(self, socket: str) -> None:
+        """`socket` is like `unix:PATH`, in a folder that only the server's user can enter."""
+        self._server.add_insecure_port(socket)
+
+    async def report_health(self, broken: Collection[str]) -> None:
+        """The services of these names are NOT_SERVING, and with any of them the server as a whole."""
+        states = health_pb2.HealthCheckResponse
+        await self._health.set("", states.NOT_SERVING if broken else states.SERVING)
+        for name in self._names:
+            await self._health.set(name, states.NOT_SERVING if name in broken else states.SERVING)
+        self._is_well = not broken
+        self._tell_workers()
+
+    def _tell_workers(self) -> None:
+        if self._relay is not None:
+            self._relay.accept(self._is_open and self._is_well)
+
     async def start(self) -> None:
-        for name in ("", *self._names):
-            await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
         await self._server.start()
+        self._is_open = True
+        self._tell_workers()
 
     async def begin_drain(self) -> None:
         """Report NOT_SERVING, so that balancers send their calls elsewhere."""
+        self._is_open = False
+        self._tell_workers()
         await self._health.enter_graceful_shutdown()
 
     async def stop(self, grace: float) -> None:
@@ -150,6 +182,7 @@ async def serving(servicers: Sequence[Servicer], authenticate: Authenticator) ->
     """Serve on a free loopback port, and yield the address."""
     server = RpcServer(servicers, authenticate)
     port = server.listen("127.0.0.1", 0)
+    await server.report_health(broken=())
     await server.start()
     try:
         yield f"127.0.0.1:{port}"

@@ -19,6 +19,7 @@ def _durations(name: str, description: str, buckets: tuple[float, ...] = _SECOND
 
 RPC_DURATION = _durations("sealrun.rpc.duration", "Calls served, and how long each took.")
 RPC_ERRORS = Metric("sealrun.rpc.errors", "counter", "Calls that were refused or failed.")
+LOOP_LAG = _durations("sealrun.loop.lag", "How late the event loop ran a timer, sampled every 50 ms.")
 
 STEPS = Metric("sealrun.steps", "counter", "Steps that ended.")
 STEP_DURATION = _durations("sealrun.step.duration", "How long a step's code ran.")
