@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable
 
 # Comparing two names takes quadratic time, and both the names and their number may be a tenant's data.
-_MAX_CANDIDATES = 2000
+MAX_CANDIDATES = 2000
 _MAX_LENGTH = 128
 _MAX_COMPARED = 50
 
@@ -17,7 +17,7 @@ def nearest_name(name: str, candidates: Iterable[str], similarity: float = 0.65)
     wanted = name.casefold()
     by_folded = {
         each.casefold(): each
-        for each in itertools.islice(candidates, _MAX_CANDIDATES)
+        for each in itertools.islice(candidates, MAX_CANDIDATES)
         if len(each) <= _MAX_LENGTH
     }
     matcher = difflib.SequenceMatcher(b=wanted)

@@ -1,14 +1,18 @@
 """Gives each of a program's variables its value."""
 
 import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun_common.secret import Secret
 from sealrun_runner.job import BoundValue, Content, Fault, StepFailed
+from sealrun_runner.jsontext.paths import NULL
+from sealrun_runner.spool import off_loop_if_large
 from sealrun_runner.values.supply import Supply
 from sealrun_runner.values.tree import Node
 
+_MAX_NULLS_EXAMINED = 20  # Each may cost a pass over its block.
 # What Bash may be given where it evaluates text. Neither can hold a subscript or an expansion.
 _SHAPES = {
     pb.FORM_NUMBER: (
@@ -27,31 +31,58 @@ def _check_shape(binding: pb.Binding, content: Content) -> None:
         raise StepFailed(Fault(reason, message, line=binding.line, column=binding.column))
 
 
+def _bytes_to_parse(block: Node) -> int:
+    if isinstance(block, bytes):
+        return len(block)
+    return sys.maxsize if isinstance(block, dict | list) else 0  # A tree's size isn't at hand.
+
+
+async def _missing_field(binding: pb.Binding, block: Node, supply: Supply) -> Fault | None:
+    explanation = await supply.explain_missing(block, binding.reference.path)
+    if not explanation:
+        return None
+    message = f'{binding.written} is missing, so its text is "null". {explanation}'
+    return Fault("MISSING_FIELD", message, line=binding.line, column=binding.column)
+
+
 async def bind_values(
     program: pb.Program,
     secrets: Mapping[str, Secret],
     blocks: Mapping[str, Node],
     inputs: Mapping[str, Node],
     supply: Supply,
+    warn: Callable[[Fault], None],
 ) -> list[BoundValue]:
+    """The places in what it raises, and in what it gives to `warn`, count in the code as written."""
     if not program.bindings:
         return []
-    wanted = [
-        (
-            inputs[each.input]
-            if each.HasField("input")
-            else supply.select(blocks[each.reference.block], each.reference.path),
-            each.form == pb.FORM_NATIVE,
-        )
-        for each in program.bindings
-        if not each.HasField("secret")
-    ]
-    contents, values = iter(await supply.contents(wanted)), []
+
+    def select() -> list[tuple[Node, bool]]:
+        return [
+            (
+                inputs[each.input]
+                if each.HasField("input")
+                else supply.select(blocks[each.reference.block], each.reference.path),
+                each.form == pb.FORM_NATIVE,
+            )
+            for each in program.bindings
+            if not each.HasField("secret")
+        ]
+
+    parsed = {each.reference.block for each in program.bindings if each.reference.path}
+    wanted = await off_loop_if_large(sum(_bytes_to_parse(blocks[name]) for name in parsed), select)
+    contents = iter(await supply.contents(wanted))
+    values: list[BoundValue] = []
+    nulls_examined = 0
     for each in program.bindings:
         content = secrets[each.secret].reveal().encode() if each.HasField("secret") else next(contents)
+        is_native = each.form == pb.FORM_NATIVE
+        # As an expression, null is how code learns that a field is absent. In text it is a slip.
+        if content == NULL and each.reference.path and not is_native and nulls_examined < _MAX_NULLS_EXAMINED:
+            nulls_examined += 1
+            if fault := await _missing_field(each, blocks[each.reference.block], supply):
+                warn(fault)
         if each.form in _SHAPES:
             _check_shape(each, content)
-        values.append(
-            BoundValue(each.identifier, each.written, each.line, each.form == pb.FORM_NATIVE, content)
-        )
+        values.append(BoundValue(each.identifier, each.written, each.line, is_native, content))
     return values
