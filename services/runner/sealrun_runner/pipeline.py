@@ -28,7 +28,7 @@ from sealrun_runner.egress.main import Egress, RunNetwork, TenantPolicy
 from sealrun_runner.events import Emit
 from sealrun_runner.faults import EXIT_REASONS, Cleaner, from_diagnostics, judge
 from sealrun_runner.images import HeldImage, Images
-from sealrun_runner.job import Backend, Ending, Job, Runtime, StepFailed
+from sealrun_runner.job import Backend, Ending, Fault, Job, Runtime, StepFailed
 from sealrun_runner.logs import Logs
 from sealrun_runner.masking.masker import Hidden, Masker
 from sealrun_runner.programs import Programs
@@ -139,6 +139,9 @@ class _Attempt:
         self._outcome.status = status
         self._outcome.error.CopyFrom(error)
 
+    def _warn(self, warning: Fault) -> None:
+        self._outcome.warnings.extend(Cleaner(self._masker).warnings([warning]))
+
     def _record(self) -> None:
         record = self._run.record
         record.state = RunRecord.STATE_ENDED
@@ -192,7 +195,7 @@ class _Attempt:
             limits=replace(limits, timeout=min(limits.timeout, self._session.seconds_left))
             if self._session
             else limits,
-            values=await bind_values(program, visible, blocks, inputs, supply),
+            values=await bind_values(program, visible, blocks, inputs, supply, self._warn),
             inputs=supply.as_json(inputs),
             secrets=visible if compiled.reaches_all_secrets else {},
             environment=secrets.environment,
@@ -229,7 +232,7 @@ class _Attempt:
         )
         compiled = await self._with.programs.compile(self._call, request)
         secrets = await self._with.vault.bind(self._call, self._run.id, step, compiled)
-        if named := [name for name in compiled.placeholders if name in secrets.values]:
+        if named := [name for name in compiled.placeholders if name in secrets.values] + secrets.similar:
             request.secret_names.extend(named)
             compiled = await self._with.programs.compile(self._call, request)
         return compiled, secrets

@@ -28,6 +28,7 @@ class RunSecrets:
     environment: dict[str, Secret] = field(default_factory=dict)  # The connections' variables.
     hidden: list[Hidden] = field(default_factory=list)
     warnings: list[Fault] = field(default_factory=list)
+    similar: list[str] = field(default_factory=list)  # Names that unknown placeholders may have meant.
 
 
 def labelled(hidden: Hidden, step: Step) -> Hidden:
@@ -92,10 +93,12 @@ class Vault:
             mask_names=message.mask_secrets,
             connections=sorted(set(message.connections.values())),
             check_only=message.test_run,
+            suggest_for=[name for name in compiled.placeholders if name not in message.inputs],
         )
         bound = await self._secrets.call(
             "Bind", request, pb.BindResponse, tenant=call.tenant, timeout=call.time_left(_BIND_SECONDS)
         )
+        found.similar = list(bound.similar_names)
         for each in bound.secrets:
             value = found.values[each.name] = Secret(each.value)
             if each.allowed_hosts:

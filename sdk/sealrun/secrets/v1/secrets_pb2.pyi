@@ -411,6 +411,7 @@ class BindRequest(_message.Message):
     MASK_NAMES_FIELD_NUMBER: _builtins.int
     CONNECTIONS_FIELD_NUMBER: _builtins.int
     CHECK_ONLY_FIELD_NUMBER: _builtins.int
+    SUGGEST_FOR_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """Required; at most 64 characters."""
     caller_token_id: _builtins.str
@@ -439,6 +440,10 @@ class BindRequest(_message.Message):
     def connections(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Connections to bind, by name. None by default; at most 50."""
 
+    @_builtins.property
+    def suggest_for(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of `names` that are slips unless they are secrets. None by default; at most 10,000."""
+
     def __init__(
         self,
         *,
@@ -450,10 +455,11 @@ class BindRequest(_message.Message):
         mask_names: _abc.Iterable[_builtins.str] | None = ...,
         connections: _abc.Iterable[_builtins.str] | None = ...,
         check_only: _builtins.bool = ...,
+        suggest_for: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["scope", b"scope"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller_token_id", b"caller_token_id", "check_only", b"check_only", "connections", b"connections", "mask_names", b"mask_names", "names", b"names", "run_id", b"run_id", "scope", b"scope", "whole_scope", b"whole_scope"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller_token_id", b"caller_token_id", "check_only", b"check_only", "connections", b"connections", "mask_names", b"mask_names", "names", b"names", "run_id", b"run_id", "scope", b"scope", "suggest_for", b"suggest_for", "whole_scope", b"whole_scope"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -492,6 +498,7 @@ class BindResponse(_message.Message):
     SECRETS_FIELD_NUMBER: _builtins.int
     MASKED_FIELD_NUMBER: _builtins.int
     CONNECTIONS_FIELD_NUMBER: _builtins.int
+    SIMILAR_NAMES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def secrets(self) -> _containers.RepeatedCompositeFieldContainer[Global___BoundSecret]:
         """For the code, sorted by name."""
@@ -504,16 +511,23 @@ class BindResponse(_message.Message):
     def connections(self) -> _containers.RepeatedCompositeFieldContainer[Global___BoundConnection]:
         """One for each of `connections`."""
 
+    @_builtins.property
+    def similar_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The nearest name in scope, if any is near, for each of the first 10 of `suggest_for` that
+        aren't in `secrets`. Sorted.
+        """
+
     def __init__(
         self,
         *,
         secrets: _abc.Iterable[Global___BoundSecret] | None = ...,
         masked: _abc.Iterable[Global___BoundSecret] | None = ...,
         connections: _abc.Iterable[Global___BoundConnection] | None = ...,
+        similar_names: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connections", b"connections", "masked", b"masked", "secrets", b"secrets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connections", b"connections", "masked", b"masked", "secrets", b"secrets", "similar_names", b"similar_names"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,5 +1,6 @@
 """Turns value trees into what a sandbox is handed: only the parts that its code names."""
 
+import asyncio
 import functools
 import json
 import re
@@ -8,8 +9,9 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from sealrun_common.errors import ResourceExhausted
 from sealrun_runner.guest import paths
 from sealrun_runner.job import Content, InputFile
-from sealrun_runner.jsontext.paths import Selector, as_text, member
+from sealrun_runner.jsontext.paths import NULL, Selector, as_text, member
 from sealrun_runner.spool import CHUNK_BYTES, Spool, Spools, off_loop_if_large
+from sealrun_runner.values.missing import explain_missing, explain_missing_member
 from sealrun_runner.values.store import HANDLE, Stored, ValueStore
 from sealrun_runner.values.transformer import Transformer
 from sealrun_runner.values.transforms import TooLarge, Transform
@@ -78,6 +80,24 @@ class Supply:
                 member(node, segment) if isinstance(node, dict | list) else self._selector.step(node, segment)
             )
         return node
+
+    async def explain_missing(self, node: Node, path: Sequence[str]) -> str:
+        """Why the path leads to nothing. Empty if it leads to a value, even to a null."""
+        for index, segment in enumerate(path):
+            if isinstance(node, Stored):
+                node = self._describe(node, place=segment == "path")
+            if isinstance(node, dict | list):
+                if (inner := member(node, segment)) is NULL:
+                    return await asyncio.to_thread(explain_missing_member, node, segment)
+                node = inner
+            elif isinstance(node, StoredPart):
+                wanted = Transform("missing", (*node.path, *path[index:]))
+                (found,) = await self._transform(self._store.read(node.stored), [wanted])
+                return found.decode() if isinstance(found, bytes) else ""
+            else:
+                explain = functools.partial(explain_missing, node, path[index:], self._selector)
+                return await asyncio.to_thread(explain)
+        return ""
 
     def _describe(self, file: Stored, *, place: bool) -> dict[str, Node]:
         handle = HANDLE + file.id

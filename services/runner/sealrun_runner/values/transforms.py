@@ -12,9 +12,10 @@ import msgspec
 
 from sealrun_runner.jsontext.paths import Selector, Text, as_text, compact
 from sealrun_runner.values.formats import as_bytes, as_file
+from sealrun_runner.values.missing import explain_missing
 from sealrun_runner.values.rows import WrongShape, as_table
 
-Spelling = Literal["json", "compact", "text", "rows", "file", "bytes"]
+Spelling = Literal["json", "compact", "text", "rows", "file", "bytes", "missing"]
 
 _SLICE_BYTES = 1024 * 1024
 
@@ -29,8 +30,11 @@ class TooLarge(Exception):
     pass
 
 
-def _spelled(text: Text, transform: Transform) -> Iterator[bytes]:
+def _spelled(whole: Text, transform: Transform, selector: Selector) -> Iterator[bytes]:
+    text = selector.select(whole, transform.path)
     match transform.spelling:
+        case "missing":
+            yield explain_missing(whole, transform.path, selector).encode()
         case "json":
             view = memoryview(text)
             yield from (bytes(view[at : at + _SLICE_BYTES]) for at in range(0, len(view), _SLICE_BYTES))
@@ -52,7 +56,7 @@ def apply(
     """Write each transform's output after the last one's, and return where each ends."""
     selector, ends, size = Selector(), [], 0
     for transform in transforms:
-        for chunk in _spelled(selector.select(text, transform.path), transform):
+        for chunk in _spelled(text, transform, selector):
             size += len(chunk)
             if size > limit:
                 raise TooLarge

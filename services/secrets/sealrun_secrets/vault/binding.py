@@ -14,6 +14,7 @@ from sealrun_secrets.keys.envelope import Purpose
 from sealrun_secrets.keys.tenant import Decryptor, TenantKeys, no_such_tenant
 from sealrun_secrets.vault.connections import no_such_connection
 from sealrun_secrets.vault.contents import Contents
+from sealrun_secrets.vault.similar import similar_names
 
 _BIND = Path(__file__).with_name("bind.sql").read_text(encoding="utf-8")
 _MAX_NAMES = 10_000
@@ -80,6 +81,7 @@ class Binder:
                 target = response.secrets if row["kind"] == "secret" else response.masked
                 target.append(_secret(decrypt, row, request.check_only))
         response.connections.extend(connections[name] for name in request.connections)
+        response.similar_names.extend(await similar_names(self._database, tenant, request, response))
         return response
 
     def _refusal(self, reason: str, name: str) -> ServiceError:
