@@ -1,15 +1,27 @@
 """The runner's limits."""
 
-import os
+import resource
 from typing import Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from sealrun_common.cpus import usable_cpus
 from sealrun_common.providers.settings import BackendChoice
 from sealrun_common.settings import GIB, MIB, CodeLimits
 
 _DAY = 86_400
-_CPUS = os.cpu_count() or 1
+_MOST_RUNNING_BY_DEFAULT = 2048
+_DESCRIPTORS_FOR_A_STEP = 12
+_DESCRIPTORS_FOR_THE_SERVER = 640
+
+
+def _default_max_running_steps() -> int:
+    """The server raises its own limit on open files, but only as far as the hard limit."""
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    if descriptors == resource.RLIM_INFINITY:
+        return _MOST_RUNNING_BY_DEFAULT
+    affordable = (descriptors - _DESCRIPTORS_FOR_THE_SERVER) // _DESCRIPTORS_FOR_A_STEP
+    return max(1, min(_MOST_RUNNING_BY_DEFAULT, affordable))
 
 
 class RunnerSettings(CodeLimits, BackendChoice):
@@ -55,11 +67,25 @@ class RunnerSettings(CodeLimits, BackendChoice):
         default=90 * _DAY, description="The longest that an upload may ask for."
     )
 
+    memory_budget_bytes: NonNegativeInt = Field(
+        default=0,
+        description="The memory that all the server's steps may hold together; 0 to derive it from the"
+        " host's or the container's.",
+    )
     max_running_steps: PositiveInt = Field(
-        default_factory=lambda: 8 * _CPUS, description="Steps that run at once; by default 8 for each CPU."
+        default_factory=_default_max_running_steps,
+        description="Steps that run at once, waiting ones included; by default 2,048, or fewer under a low"
+        " limit on open files.",
+    )
+    max_busy_steps: PositiveInt = Field(
+        default_factory=lambda: 8 * usable_cpus(),
+        description="While this many steps want a CPU, further ones wait; by default 8 for each CPU.",
     )
     max_queued_steps: NonNegativeInt = Field(
         default=256, description="Further steps that may wait for a turn or a build."
+    )
+    max_queued_bytes: PositiveInt = Field(
+        default=96 * MIB, description="The requests that wait for a turn, together."
     )
     max_queue_seconds: PositiveFloat = Field(
         default=300, description="How long a step may wait for its turn."
@@ -72,10 +98,12 @@ class RunnerSettings(CodeLimits, BackendChoice):
     )
 
     max_tenant_steps: NonNegativeInt = Field(
-        default=0, description="One tenant's steps that run at once on a runner; 0 for no cap of its own."
+        default=0,
+        description="One tenant's steps that run at once in the whole installation; 0 for no cap of its own.",
     )
     max_steps_per_minute: NonNegativeInt = Field(
-        default=0, description="The steps that one tenant may start on a runner; 0 for no limit."
+        default=0,
+        description="The steps that one tenant may start in the whole installation; 0 for no limit.",
     )
     max_storage_bytes: NonNegativeInt = Field(
         default=0, description="One tenant's stored values, files and tables together; 0 for no limit."
