@@ -22,7 +22,7 @@ class Emit(Protocol):
 class _Channel(Generic[Event]):
     def __init__(self, max_stall: float) -> None:
         self._max_stall = max_stall
-        self._events: deque[Event] = deque()
+        self._events: deque[tuple[Event, int]] = deque()  # With their sizes, which cost a copy to find.
         self._bytes = 0
         self._has_room = asyncio.Event()
         self.has_news = asyncio.Event()
@@ -36,21 +36,25 @@ class _Channel(Generic[Event]):
             except TimeoutError:
                 message = f"The stream went unread for {self._max_stall:g} s, so the step was stopped."
                 raise DeadlineExceeded("CLIENT_STALLED", message) from None
-        self._events.append(event)
-        self._bytes += event.ByteSize()
+        size = event.ByteSize()
+        self._events.append((event, size))
+        self._bytes += size
         self.has_news.set()
+
+    def _pop(self) -> Event:
+        event, size = self._events.popleft()
+        self._bytes -= size
+        return event
 
     def take(self) -> Event | None:
         if not self._events:
             return None
-        event = self._events.popleft()
-        self._bytes -= event.ByteSize()
+        event = self._pop()
         kind = event.WhichOneof("event")
         if kind in ("stdout", "stderr"):  # A message costs far more than a line does.
             texts = [getattr(event, kind)]
-            while self._events and self._events[0].HasField(kind):
-                self._bytes -= self._events[0].ByteSize()
-                texts.append(getattr(self._events.popleft(), kind))
+            while self._events and self._events[0][0].HasField(kind):
+                texts.append(getattr(self._pop(), kind))
             if len(texts) > 1:
                 setattr(event, kind, "".join(texts))
         if self._bytes <= _BUFFER_BYTES:

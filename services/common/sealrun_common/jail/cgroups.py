@@ -15,6 +15,7 @@ from pathlib import Path
 _CONTROLLERS = ("memory", "pids", "cpu")
 _PREFIX = "sealrun-jails-"
 _SERVER_LEAF = "sealrun-server"
+_SMALL_BYTES = 16 << 20
 _CPU_PERIOD = 100_000  # Microseconds.
 
 
@@ -90,6 +91,15 @@ class Cgroup:
     def memory_bytes(self) -> int:
         place = self._places["memory"]
         return int(place.read("memory.current" if place.unified else "memory.usage_in_bytes"))
+
+    def held_memory_bytes(self) -> int:
+        """Without cached files, which the kernel can always take back."""
+        total = self.memory_bytes()
+        if total < _SMALL_BYTES:  # The detailed figures cost several times as much to read.
+            return total
+        place = self._places["memory"]
+        figures = dict(line.split() for line in place.read("memory.stat").splitlines())
+        return max(0, total - int(figures["active_file"]) - int(figures["inactive_file"]))
 
     def peak_memory_bytes(self) -> int:
         """0 where the kernel doesn't tell."""

@@ -15,6 +15,7 @@ from sealrun_common.jail.trees import remove_tree
 from sealrun_common.jail.user import host_user
 from sealrun_runner.backends.local.descriptors import readable
 from sealrun_runner.backends.local.template import JailHost, Template
+from sealrun_runner.backends.local.worker_meter import WorkerMeter
 from sealrun_runner.guest import paths
 from sealrun_runner.guest.cell import orders
 from sealrun_runner.job import Runtime
@@ -34,6 +35,7 @@ class CellKind:
     disk_bytes: int
     workspace: str | None = None  # A session's folder.
     has_files: bool = False
+    disk_room: int = 0  # What its step may write, if the disk can't spare `disk_bytes`.
 
 
 def cell_failed(problem: str) -> Unavailable:
@@ -49,6 +51,7 @@ class Cell:
         self._folders: list[tuple[str, str]] = []
         self.network: list[socket.socket] = []
         self.steps = 0
+        self.worker_meter: WorkerMeter | None = None
         self._first_process: int | None = None  # A pidfd.
         self._ours, self._theirs = contextlib.ExitStack(), contextlib.ExitStack()
         self._handed: list[int] = []
@@ -121,7 +124,10 @@ class Cell:
             "watch_memory": not cgroups.controls("memory"),
             "pin_cpus": not cgroups.controls("cpu"),
             "rehearse": rehearse and kind.runtime in (Runtime.PYTHON, Runtime.SHELL),
+            "disk_room": kind.disk_room,
         }
+        if kind.workspace:
+            order["inherited_disk_bytes"] = 0
         try:
             with self._theirs:
                 await template.order_cell(order, self._handed)
@@ -133,6 +139,8 @@ class Cell:
         for fd in fds[:1]:
             self._first_process = fd
             self._ours.callback(os.close, fd)
+            if kind.runtime is Runtime.ISOLATE:
+                self.worker_meter = WorkerMeter(fd)
         self.network = [self._ours.enter_context(socket.socket(fileno=fd)) for fd in fds[1:]]
         if not fds:
             raise cell_failed(fields["error"] if fields else "its template has gone")

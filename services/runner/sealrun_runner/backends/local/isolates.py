@@ -5,6 +5,7 @@ from collections import deque
 
 from sealrun_common.settings import MIB
 from sealrun_runner.backends.local.cell import Cell, CellKind
+from sealrun_runner.backends.local.metering import RunningSteps
 from sealrun_runner.backends.local.nursery import Nursery
 from sealrun_runner.backends.local.running import Running
 from sealrun_runner.job import Ending, Job, Runtime, Sink
@@ -21,8 +22,8 @@ def worker_kind(memory_bytes: int) -> CellKind:
 
 
 class Isolates:
-    def __init__(self, nursery: Nursery) -> None:
-        self._nursery = nursery
+    def __init__(self, nursery: Nursery, steps: RunningSteps) -> None:
+        self._nursery, self._steps = nursery, steps
         self._idle: dict[tuple[str, int], deque[tuple[Cell, float]]] = {}
 
     async def run(self, job: Job, sink: Sink) -> Ending:
@@ -30,7 +31,8 @@ class Isolates:
         worker = self._idle_worker(key) or await self._nursery.take(worker_kind(job.limits.memory_bytes))
         running, keep = Running(worker, job, sink), False
         try:
-            ending = await running.run()
+            with self._steps.tracking(job.run_id, running):
+                ending = await running.run()
             keep = running.reusable and ending.cpu_seconds < _LARGE_STEP_SECONDS
             return ending
         finally:

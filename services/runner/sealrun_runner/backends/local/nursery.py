@@ -16,6 +16,7 @@ from sealrun_runner.backends.local.template import JailHost, Template, TemplateK
 
 _MAX_READY = 8  # Of one kind.
 _MAX_KINDS = 8
+_FIRST_KINDS = 2  # These are stocked at once. Further ones only when they are asked for again.
 _REFILL_DELAY = 0.016  # Seconds. A short step then ends before its successor's making competes with it.
 _REPLY_DELAY = 0.002  # On a quiet runner, a step's reply then leaves before its cell's end competes with it.
 _REMOVAL_DELAY = 0.1
@@ -38,6 +39,7 @@ class Nursery:
         self._template: Template | None = None
         self._starting = asyncio.Lock()
         self._shelves: dict[CellKind, _Shelf] = {}
+        self._recent_kinds: deque[CellKind] = deque(maxlen=_MAX_KINDS)
         self._making: set[asyncio.Task[None]] = set()
         self._removing: set[asyncio.Task[None]] = set()
         self._dead: list[Cell] = []
@@ -96,7 +98,10 @@ class Nursery:
 
     def _ready_cell(self, kind: CellKind) -> Cell | None:
         if kind not in self._shelves and kind.workspace is None and len(self._shelves) < _MAX_KINDS:
-            self._shelves[kind] = _Shelf()
+            if len(self._shelves) < _FIRST_KINDS or kind in self._recent_kinds:
+                self._shelves[kind] = _Shelf()
+            else:
+                self._recent_kinds.append(kind)
         shelf = self._shelves.get(kind)
         while shelf and shelf.ready:
             if (cell := shelf.ready.popleft()).alive:

@@ -6,7 +6,7 @@ import os
 import select
 import signal
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from sealrun_common.settings import MIB
 from sealrun_runner.backends.conversation import Conversation, fault_from, job_parts
 from sealrun_runner.backends.local.cell import Cell
 from sealrun_runner.backends.local.descriptors import readable, send_all, send_now
+from sealrun_runner.backends.usage import Shortage, Usage
 from sealrun_runner.guest.cell import orders
 from sealrun_runner.job import Content, Ending, Fault, Job, Runtime, Sink, Stop
 
@@ -48,15 +49,19 @@ class Running:
         self._files: list[tuple[dict[str, Any], int]] = []
         self._timer: asyncio.TimerHandle | None = None
         self._timed_out = False
+        self._over_memory = False  # As the runner measured it.
+        self._shortage: Shortage | None = None
+        self._reported = Usage()
+        self._started = time.monotonic()
         self._seconds = 0.0
         self.reusable = False  # Only an isolate's worker ever is.
 
     async def run(self) -> Ending:
-        sending, started = None, time.monotonic()
+        sending = None
         try:
-            self._look_later(started + self._job.limits.timeout)
+            self._look_later(self._started + self._job.limits.timeout)
             sending = self._send_job()
-            await self._listen(started)
+            await self._listen()
             if sending is not None and sending.done():
                 sending.result()
             return await self._ending()
@@ -72,19 +77,47 @@ class Running:
             await self._conversation.close()
             self.reusable &= self._conversation.is_tidy
 
+    def usage(self) -> Usage | None:
+        """This reads the first process's packets too, since `run` doesn't while the client is behind."""
+        cell = self._cell
+        if cell.worker_meter and self._report is None and (usage := cell.worker_meter.usage()):
+            if usage.memory_bytes > cell.kind.memory_bytes:  # Only where no cgroup prevents it.
+                self._over_memory = True
+                self._stop(cell.stop)
+            return usage
+        self._hear()
+        if self._report is not None:
+            return Usage(has_ended=True)
+        if cell.worker_meter:
+            return None
+        if cell.cgroup.controls("memory"):
+            return replace(self._reported, memory_bytes=cell.cgroup.held_memory_bytes())
+        return self._reported
+
+    def evict(self, shortage: Shortage) -> None:
+        if self._report is None and not self._timed_out:
+            self._shortage = shortage
+            self._stop(self._cell.stop)
+
+    def _stop(self, ask_first_process: Callable[[], None]) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        ask_first_process()
+        self._timer = asyncio.get_running_loop().call_later(_STOP_SECONDS, self._cell.kill)
+
     def _look_later(self, deadline: float) -> None:
-        pause = min(_LOOK_SECONDS, deadline - time.monotonic())
+        pause = deadline - time.monotonic()
+        if self._job.runtime is not Runtime.ISOLATE:  # A worker is one process, whose death is reported.
+            pause = min(_LOOK_SECONDS, pause)
         self._timer = asyncio.get_running_loop().call_later(pause, self._look, deadline)
 
     def _look(self, deadline: float) -> None:
         """Under cgroup v1 the kernel kills only one process for want of memory, and the rest may wait on."""
         self._timed_out = time.monotonic() >= deadline
-        if self._timed_out or self._cell.cgroup.out_of_memory():
-            if self._timed_out:
-                self._cell.time_out()
-            else:
-                self._cell.stop()
-            self._timer = asyncio.get_running_loop().call_later(_STOP_SECONDS, self._cell.kill)
+        if self._timed_out:
+            self._stop(self._cell.time_out)
+        elif self._cell.cgroup.out_of_memory():
+            self._stop(self._cell.stop)
         else:
             self._look_later(deadline)
 
@@ -117,7 +150,7 @@ class Running:
             self._cell.stop()
             raise
 
-    async def _listen(self, started: float) -> None:
+    async def _listen(self) -> None:
         cell, conversation, sink = self._cell, self._conversation, self._sink
         readers = {cell.channel.fileno(): conversation.feed}
         if self._job.runtime is not Runtime.ISOLATE:
@@ -128,12 +161,13 @@ class Running:
                 events.register(fd, select.EPOLLIN)
             while not self._worker_is_done():
                 if not (ready := events.poll(0)):
-                    if self._report is not None or self._take_its_word(started):  # Nothing more can come.
+                    if self._report is not None or self._take_its_word():  # Nothing more can come.
                         return
                     await readable(events.fileno())
                 for fd, _ in ready:
                     if fd == control:
-                        if self._hear(started):
+                        self._hear()
+                        if self._report is not None:
                             events.unregister(fd)
                     elif data := _read(fd):
                         await readers[fd](data)
@@ -141,18 +175,18 @@ class Running:
                         events.unregister(fd)
                 if (reads := reads + 1) % _READS_BETWEEN_YIELDS == 0:
                     await asyncio.sleep(0)
-        self._seconds = time.monotonic() - started
+        self._seconds = time.monotonic() - self._started
 
     def _worker_is_done(self) -> bool:
         is_done = self._conversation.done is not None and not self._timed_out
         return is_done and self._job.runtime is Runtime.ISOLATE
 
-    def _take_its_word(self, started: float) -> bool:
+    def _take_its_word(self) -> bool:
         """Freeing a process's memory can take longer than a short step did, so don't wait if it left nothing.
 
         One that says so falsely is killed at once, and can only misstate its own brief usage.
         """
-        done, job, seconds = self._conversation.done, self._job, time.monotonic() - started
+        done, job, seconds = self._conversation.done, self._job, time.monotonic() - self._started
         if (
             done is None
             or job.session
@@ -169,16 +203,21 @@ class Running:
         }
         return True
 
-    def _hear(self, started: float) -> bool:
-        """Take one packet of the first process. Was it the last?"""
-        fields, fds = orders.receive(self._cell.control)
-        if fields and "file" in fields:
-            self._files += [(fields, fd) for fd in fds]
-            return False
-        self._report, self._seconds = fields or {}, time.monotonic() - started
-        if self._timer is not None:
-            self._timer.cancel()
-        return True
+    def _hear(self) -> None:
+        """Take the packets that the first process has sent so far."""
+        while self._report is None:
+            try:
+                fields, fds = orders.receive(self._cell.control)
+            except BlockingIOError:
+                return
+            if fields and "usage" in fields:
+                self._reported = Usage(**fields["usage"])
+            elif fields and "file" in fields:
+                self._files += [(fields, fd) for fd in fds]
+            else:
+                self._report, self._seconds = fields or {}, time.monotonic() - self._started
+                if self._timer is not None:
+                    self._timer.cancel()
 
     async def _ending(self) -> Ending:
         if self._worker_is_done():
@@ -199,10 +238,14 @@ class Running:
         if self._job.runtime is Runtime.ISOLATE:  # The worker's figures cover its earlier steps too.
             lost = Fault("WORKER_CRASHED", f"The JavaScript engine crashed ({ending.signal or code}).")
             ending = Ending(error=lost, wall_seconds=self._seconds)
-        if report.get("breach") == "memory" or cell.cgroup.out_of_memory():
+        if report.get("breach") == "memory" or self._over_memory or cell.cgroup.out_of_memory():
             return replace(ending, stop=Stop.OUT_OF_MEMORY, error=None)
         if self._timed_out:
             return ending.timed_out(error)
+        if self._shortage is Shortage.MEMORY:
+            return replace(ending, error=Shortage.MEMORY.fault)
+        if self._shortage is Shortage.DISK or report.get("breach") == "disk_room":
+            return replace(ending, error=Shortage.DISK.fault)
         if report.get("breach") == "disk":
             message = f"The step's files are over its disk limit of {self._job.limits.disk_bytes:,} bytes."
             return replace(ending, error=Fault("DISK_LIMIT", message))
@@ -222,7 +265,7 @@ class Running:
             cpu_seconds=_figure(done, "cpu_seconds", 1e6),
         )
         breached = ending.stop or (ending.error and ending.error.reason == "OUT_OF_MEMORY")
-        self.reusable = not breached
+        self.reusable = not (breached or self._shortage or self._over_memory)
         return ending
 
     async def _hand_over_files(self, report: dict[str, Any]) -> None:

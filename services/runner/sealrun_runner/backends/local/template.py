@@ -49,7 +49,8 @@ class TemplateKind:
     runtime: Runtime = Runtime.PYTHON  # One for Python serves Bash too.
     preload: tuple[str, ...] = ()
     cpus: int = 1  # Preloaded Python packages size their thread pools as they load.
-    memory_bytes: int = 0  # Node's compiled code holds only for one size of heap.
+    # Node's compiled code holds only for this size of heap. Under another limit, Node compiles it anew.
+    memory_bytes: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,12 @@ class TemplateOrder(TypedDict):
     seccomp: str  # The cells' filter, in hexadecimal.
 
 
-class CellOrder(TypedDict):
+class _DiskOrder(TypedDict, total=False):
+    disk_room: int  # What the step may add, where the host's disk can't spare its whole limit.
+    inherited_disk_bytes: int  # Only in a session: its files' size, which the first process fills in.
+
+
+class CellOrder(_DiskOrder):
     """Comes with descriptors: control, channel, stdout, stderr, then the cgroup's entrances."""
 
     runtime: str
@@ -42,6 +47,14 @@ class WatchOrder(TypedDict):
     output_files: int
     output_bytes: int
     collect_path: str | None
+
+
+class UsageReport(TypedDict):
+    """From a cell's first process, as `{"usage": ...}`, whenever a figure changes."""
+
+    memory_bytes: int  # Only where no cgroup measures it.
+    disk_bytes: int
+    is_busy: bool
 
 
 def send(channel: socket.socket, fields: Any, fds: Sequence[int] = ()) -> None:

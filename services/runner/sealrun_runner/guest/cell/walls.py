@@ -4,12 +4,11 @@ import os
 import resource
 
 from .. import paths
-from . import kernel
+from . import disk, kernel
 from .kernel import MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY, mount
 from .orders import SCRATCH, CellOrder
 
 SHARED_MEMORY = "/dev/shm"
-ON_DISK = (paths.WORK, paths.HOME, "/tmp", paths.OUT)
 IN_MEMORY = (SHARED_MEMORY, paths.PRIVATE)
 
 _UID, _GID = os.getuid(), os.getgid()
@@ -42,6 +41,8 @@ def build(order: CellOrder) -> None:
     mount("proc", "/proc", "proc", safe | MS_NOEXEC)
     mount("tmpfs", SCRATCH, "tmpfs", safe | MS_RDONLY)
     os.chdir(paths.WORK)
+    if "inherited_disk_bytes" in order:  # Only now can they be measured without the step's own files.
+        order["inherited_disk_bytes"] = disk.used_bytes() or 0
 
 
 def _limit(kind: int, wanted: int) -> None:
@@ -57,7 +58,10 @@ def confine(order: CellOrder, entrances: list[int], seccomp: kernel.Filter) -> N
         os.close(fd)
     _write("/proc/self/oom_score_adj", "1000")  # Short of memory, the host should lose a step first.
     _limit(resource.RLIMIT_NPROC, order["processes"] + 1)  # Pid 1 counts too.
-    _limit(resource.RLIMIT_FSIZE, order["disk_bytes"] + 1)  # So that such a file is seen to be over.
+    largest_file = order["disk_bytes"]
+    if room := order.get("disk_room"):
+        largest_file = min(largest_file, room + order.get("inherited_disk_bytes", 0))
+    _limit(resource.RLIMIT_FSIZE, largest_file + 1)  # So that such a file is seen to be over.
     _limit(resource.RLIMIT_NOFILE, _MAX_OPEN_FILES)
     if order["pin_cpus"] and len(cpus := sorted(os.sched_getaffinity(0))) > order["cpus"]:
         first = int.from_bytes(os.urandom(2))

@@ -1,17 +1,22 @@
-"""Holds a cell to its disk limit, and to its memory limit where no cgroup does."""
+"""Holds a cell to its disk limit, and to its memory limit where no cgroup does, and reports what it uses."""
 
+import json
 import os
-import stat
+import socket
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
-from . import walls
-from .orders import CellOrder
+from . import disk, walls
+from .orders import CellOrder, UsageReport
 
-_MEMORY_PAUSE, _DISK_PAUSE = 0.02, 0.1  # Seconds.
+_QUICK_PAUSE, _USUAL_PAUSE, _IDLE_PAUSE = 0.02, 0.1, 0.25  # Seconds.
+_IDLE_SECONDS = 1.0  # Without CPU time, after which a step is looked at less often.
 _REST_FOR_WORK = 5  # Looking takes at most a fifth of the time.
-_SMALLEST_FILE = 4096  # An empty file costs an inode, which is no less scarce.
-_PAGE = os.sysconf("SC_PAGE_SIZE")
+_BUSY_SHARE = 0.25  # Of one CPU.
+_PAGE, _TICKS_IN_A_SECOND = os.sysconf("SC_PAGE_SIZE"), os.sysconf("SC_CLK_TCK")
+_MIB = 1 << 20
+_SMALL_BYTES = 32 * _MIB  # Up to here, a rough figure for the memory will do.
+_CLEAN_UP_BYTES = _MIB  # What a step may write in a session that was over its limit already.
 
 
 def _read(path: str) -> bytes:
@@ -31,10 +36,10 @@ def _processes() -> list[str]:
     return [name for name in os.listdir("/proc") if name.isdigit() and name != "1"]
 
 
-def _resident(pid: object) -> int:
-    """Without mapped files, which the host can always take back."""
+def _resident(pid: str) -> tuple[int, int]:
+    """All of it, and the part without mapped files, which the host can always take back."""
     fields = _read(f"/proc/{pid}/statm").split()
-    return (int(fields[1]) - int(fields[2])) * _PAGE if fields else 0
+    return (int(fields[1]) * _PAGE, (int(fields[1]) - int(fields[2])) * _PAGE) if fields else (0, 0)
 
 
 def _rollup(pids: list[str], *names: bytes) -> list[int]:
@@ -42,31 +47,17 @@ def _rollup(pids: list[str], *names: bytes) -> list[int]:
     return [sum(int(line[1]) * 1024 for line in lines if line[0] == name) for name in names]
 
 
-def _files(top: str) -> Iterator[os.stat_result]:
-    waiting = [top]
-    while waiting:
-        try:
-            with os.scandir(waiting.pop()) as entries:
-                for entry in entries:
-                    try:
-                        yield entry.stat(follow_symlinks=False)
-                    except FileNotFoundError:
-                        continue
-                    if entry.is_dir(follow_symlinks=False):
-                        waiting.append(entry.path)
-        except (FileNotFoundError, NotADirectoryError):
-            continue
+def _status(folder: str) -> list[bytes]:
+    """The fields of a process's or thread's `stat`, from its state on."""
+    return _read(f"{folder}/stat").rpartition(b")")[2].split()
 
 
-def _deleted_files(pids: list[str]) -> Iterator[os.stat_result]:
-    for pid in pids:
-        try:
-            for name in os.listdir(f"/proc/{pid}/fd"):
-                found = os.stat(f"/proc/{pid}/fd/{name}")
-                if stat.S_ISREG(found.st_mode) and not found.st_nlink:
-                    yield found
-        except OSError:
-            continue
+def _has_runnable_thread(pid: str) -> bool:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return False
+    return any(_status(f"/proc/{pid}/task/{thread}")[:1] == [b"R"] for thread in threads)
 
 
 class Watchdog:
@@ -75,61 +66,109 @@ class Watchdog:
         order: CellOrder,
         processes: Callable[[], list[str]] = _processes,
         in_memory: Sequence[str] = walls.IN_MEMORY,
+        report_to: socket.socket | None = None,
     ) -> None:
         self._order, self._processes, self._in_memory = order, processes, in_memory
-        self._has_disk = order["runtime"] != "isolate"
-        self._baseline = _resident("self")  # What the step's process shares with the template.
+        self._report_to = report_to
+        self._is_isolate = order["runtime"] == "isolate"  # It has no files, and the runner measures it.
+        self._baseline = _resident("self")[1]  # What the step's process shares with the template.
         self._disk_due = self._memory_due = 0.0
-        self._peak = 0
+        self._last_look = self._last_active = self._last_rollup = 0.0
+        self._ticks: dict[str, int] = {}
+        self._resident_at_rollup = 0
+        self._is_busy = True
+        self._memory_bytes = self._disk_bytes = self._peak = 0
+        self._reported: UsageReport | None = None
 
     def pause(self) -> float:
-        if self._order["watch_memory"]:
-            return _MEMORY_PAUSE if self._has_disk else 5 * _MEMORY_PAUSE  # A worker is mostly idle.
-        return _DISK_PAUSE if self._has_disk else 3600
+        if self._is_isolate:
+            return _IDLE_SECONDS if self._order["watch_memory"] else 3600
+        is_idle = self._last_look - self._last_active > _IDLE_SECONDS
+        if self._order["watch_memory"] or self._order.get("disk_room"):
+            return _USUAL_PAUSE if is_idle else _QUICK_PAUSE
+        return _IDLE_PAUSE if is_idle else _USUAL_PAUSE
 
     def breach(self, now: float) -> str:
-        """ "memory", "disk" or nothing."""
+        """What the step has too much of: "memory", "disk", "disk_room" or nothing."""
+        pids = self._processes()
         if self._order["watch_memory"] and now >= self._memory_due:
-            if self._over_memory():
+            if self._over_memory(pids, now):
                 return "memory"
             self._memory_due = now + _REST_FOR_WORK * (time.monotonic() - now)
-        if self._has_disk and now >= self._disk_due:
-            if self._over_disk(running=True):
-                return "disk"
-            self._disk_due = now + max(_DISK_PAUSE, _REST_FOR_WORK * (time.monotonic() - now))
+        if self._is_isolate:
+            return ""
+        self._measure_cpu(pids, now)
+        # Writing takes CPU time, so the files of a step that has used none are seldom counted again.
+        if now >= self._disk_due + (0 if now - self._last_active < _IDLE_SECONDS else _IDLE_SECONDS):
+            if breach := self._disk_breach(pids):
+                return breach
+            least = _QUICK_PAUSE if self._order.get("disk_room") else _USUAL_PAUSE
+            self._disk_due = now + max(least, _REST_FOR_WORK * (time.monotonic() - now))
+        self._report()
         return ""
 
     def final_breach(self) -> str:
-        return "disk" if self._has_disk and self._over_disk(running=False) else ""
+        return "" if self._is_isolate else self._disk_breach([])
 
     def peak(self, largest_process: int) -> int:
         return max(self._peak, largest_process - self._baseline, 0)
 
-    def _over_memory(self) -> bool:
-        pids, limit = self._processes(), self._order["memory_bytes"]
-        sizes = map(os.statvfs, self._in_memory if self._has_disk else ())
+    def _measure_cpu(self, pids: list[str], now: float) -> None:
+        statuses = {pid: fields for pid in pids if (fields := _status(f"/proc/{pid}"))}
+        # User and system time, its own and that of the children that it has waited for.
+        ticks = {pid: sum(map(int, fields[11:15])) for pid, fields in statuses.items()}
+        spent = (sum(ticks.values()) - sum(self._ticks.values())) / _TICKS_IN_A_SECOND
+        is_active = ticks != self._ticks
+        # On a crowded machine a busy step gets little time, so wanting a CPU counts as well.
+        self._is_busy = (
+            spent > _BUSY_SHARE * (now - self._last_look)
+            or any(fields[0] == b"R" for fields in statuses.values())
+            or (is_active and any(map(_has_runnable_thread, statuses)))
+        )
+        self._ticks, self._last_look = ticks, now
+        if is_active or self._is_busy:
+            self._last_active = now
+
+    def _over_memory(self, pids: list[str], now: float) -> bool:
+        limit = self._order["memory_bytes"]
+        sizes = map(os.statvfs, () if self._is_isolate else self._in_memory)
         files = sum((each.f_blocks - each.f_bfree) * each.f_frsize for each in sizes)
         # Each process's own share costs a walk of its pages; the plain sum is quick, and never less.
-        if (
-            files + sum(int(b"".join(_read(f"/proc/{p}/statm").split()[1:2]) or 0) for p in pids) * _PAGE
-            <= limit
-        ):
-            return False
+        figures = [_resident(pid) for pid in pids]
+        resident = files + sum(whole for whole, _ in figures)
+        if resident <= limit:
+            if self._is_isolate or resident - self._baseline <= _SMALL_BYTES:
+                self._memory_bytes = files + max(0, sum(own for _, own in figures) - self._baseline)
+                return False
+            has_changed = abs(resident - self._resident_at_rollup) > _MIB
+            if not has_changed and self._last_active < self._last_rollup + _IDLE_SECONDS:
+                return False
         anonymous, shared = _rollup(pids, b"Pss_Anon:", b"Pss_Shmem:")
-        used = anonymous - self._baseline + max(files, shared)
-        self._peak = max(self._peak, used)
-        return used > limit
+        self._last_rollup, self._resident_at_rollup = now, resident
+        self._memory_bytes = max(0, anonymous - self._baseline + max(files, shared))
+        self._peak = max(self._peak, self._memory_bytes)
+        return self._memory_bytes > limit
 
-    def _over_disk(self, *, running: bool) -> bool:
-        left, seen = self._order["disk_bytes"], set()
+    def _disk_breach(self, pids: list[str]) -> str:
+        limit, inherited = self._order["disk_bytes"], self._order.get("inherited_disk_bytes", 0)
+        if inherited > limit:  # Otherwise no step could ever delete them.
+            limit = inherited + _CLEAN_UP_BYTES
+        used = disk.used_bytes(pids, enough=limit)
+        if used is None or used > limit:
+            return "disk"
+        self._disk_bytes = max(0, used - inherited)
+        return "disk_room" if 0 < self._order.get("disk_room", 0) < self._disk_bytes else ""
+
+    def _report(self) -> None:
+        usage: UsageReport = {
+            "memory_bytes": self._memory_bytes // _MIB * _MIB,
+            "disk_bytes": self._disk_bytes // _MIB * _MIB,
+            "is_busy": self._is_busy,
+        }
+        if self._report_to is None or usage == self._reported:
+            return
         try:
-            for files in (*map(_files, walls.ON_DISK), _deleted_files(self._processes()) if running else ()):
-                for found in files:
-                    if found.st_ino not in seen:
-                        seen.add(found.st_ino)
-                        left -= max(found.st_blocks * 512, _SMALLEST_FILE)
-                        if left < 0:
-                            return True
-        except OSError:  # Such as a tree too deep to have a path, in which anything could hide.
-            return True
-        return False
+            self._report_to.send(json.dumps({"usage": usage}).encode(), socket.MSG_DONTWAIT)
+        except OSError:  # The runner is behind, and the watch must go on. The next look tries again.
+            return
+        self._reported = usage
