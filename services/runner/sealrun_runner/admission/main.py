@@ -26,11 +26,11 @@ def open_admission(settings: RunnerSettings, sandboxes: Sandboxes, ledger: Ledge
     )
 
 
-def demand_of(step: Step, job: Job, request_bytes: int, *, is_local: bool) -> Demand:
+def demand_of(step: Step, job: Job, *, is_local: bool) -> Demand:
     return Demand(
         run_id=job.run_id,
         time_limit=job.limits.timeout,
         memory_limit=job.limits.memory_bytes if is_local else 0,
         sets_memory_limit=bool(step.message.limits.memory_bytes),
-        request_bytes=request_bytes,
+        request_bytes=step.size_bytes,
     )
