@@ -9,6 +9,7 @@ from sealrun.compiler.v1 import compiler_pb2
 from sealrun.runner.v1 import outcome_pb2 as pb
 from sealrun_common.columns import written_column
 from sealrun_common.settings import KIB, MIB
+from sealrun_runner.backends.usage import Shortage
 from sealrun_runner.guest.shell.main import SCRIPT
 from sealrun_runner.job import Ending, Fault, Job, Runtime, Stop
 from sealrun_runner.masking.masker import Masker
@@ -133,6 +134,8 @@ def judge(ending: Ending, job: Job, stderr_tail: str) -> tuple[pb.Status.ValueTy
         return pb.STATUS_OUT_OF_MEMORY, Fault("OUT_OF_MEMORY", too_much)
     if ending.error is not None and ending.error.reason == "OUT_OF_MEMORY":
         return pb.STATUS_OUT_OF_MEMORY, Fault("OUT_OF_MEMORY", too_much, ending.error.type, ending.error.line)
+    if ending.error is not None and ending.error.reason == Shortage.MEMORY:
+        return pb.STATUS_OUT_OF_MEMORY, ending.error
     if ending.error is not None or ending.exit_code:
         return pb.STATUS_FAILED, ending.error or _exit_fault(ending, job, stderr_tail)
     return pb.STATUS_SUCCEEDED, None

@@ -15,6 +15,7 @@ from sealrun_common.blobs import BlobStore
 from sealrun_common.database import open_database
 from sealrun_common.errors import ServiceError
 from sealrun_common.images.cache import ImageCacheSettings, open_image_cache
+from sealrun_common.ledger import Ledger
 from sealrun_common.peers import Peer
 from sealrun_common.rpc.servicer import Servicer
 from sealrun_common.scratch import own_folder
@@ -22,7 +23,7 @@ from sealrun_common.secret import Secret
 from sealrun_common.tasks import every, in_background
 from sealrun_common.telemetry import metrics
 from sealrun_runner import purging
-from sealrun_runner.admission import Admission
+from sealrun_runner.admission.main import open_admission
 from sealrun_runner.agent.models import Models
 from sealrun_runner.agent.servicer import AgentServicer
 from sealrun_runner.agent.settings import AgentSettings
@@ -145,9 +146,7 @@ async def open_runner(
             folder=folder,
             tenants=tenants,
             allowances=allowances,
-            admission=Admission(
-                settings.max_running_steps, settings.max_queued_steps, settings.max_queue_seconds
-            ),
+            admission=open_admission(settings, local.steps, Ledger()),
             runs=runs,
             sessions=sessions,
             programs=Programs(peers.compiler),

@@ -19,6 +19,7 @@ from sealrun_common.errors import invalid_field
 from sealrun_common.identity import Call
 from sealrun_common.languages import normalize_code
 from sealrun_runner.admission import Admission
+from sealrun_runner.admission.main import demand_of
 from sealrun_runner.allowances import Allowances
 from sealrun_runner.backends.routing import Backends
 from sealrun_runner.bindings import bind_values
@@ -88,7 +89,7 @@ class Pipeline:
         """Emit all of a run's events, the outcome last, or raise a ServiceError."""
         tenant = await self.tenants.settings(call.tenant)
         await self.allowances.check(call.tenant, tenant, step)
-        with self.admission.place(call.tenant), self.runs.begin(call, step) as run:
+        with self.admission.admit(call.tenant, step.size_bytes), self.runs.begin(call, step) as run:
             outcome = await _Attempt(self, call, step, tenant, run, emit, code_began).outcome()
         await emit(ExecuteResponse(outcome=outcome))
 
@@ -316,7 +317,8 @@ class _Attempt:
 
     async def _run_job(self, backend: Backend, job: Job, collector: Collector) -> Ending:
         cap = self._tenant.max_concurrent_steps or self._with.settings.max_tenant_steps
-        async with self._with.admission.turn(job.tenant, cap):
+        demand = demand_of(self._step, job, is_local=backend is self._with.backends.local)
+        async with self._with.admission.run_slot(job.tenant, cap, demand):
             self._run.begin_code(job.runtime.value, backend.name)
             started, ending = time.monotonic(), None
             if self._code_began is not None:

@@ -32,6 +32,7 @@ class Step:
     dialect: code_pb2.Dialect.ValueType
     request_id: str = ""
     placeholder_inputs: Collection[str] | None = None  # The inputs that `{{NAME}}` may name. None: all.
+    size_bytes: int = 0  # Of the message, found once because that costs a copy of it.
 
     @property
     def dialect_name(self) -> str:
@@ -118,4 +119,4 @@ def parse_step(step: step_pb2.Step, settings: RunnerSettings, request_id: str = 
     _check_outputs(step)
     if len(request_id) > 128 or not (request_id.isascii() and request_id.isprintable()):
         raise invalid_field("request_id", "must be at most 128 printable ASCII characters")
-    return Step(step, language, dialect, request_id)
+    return Step(step, language, dialect, request_id, size_bytes=step.ByteSize())

@@ -59,7 +59,7 @@ class Models:
     async def chat(self, tenant: str, instructions: str, tool: Function) -> AsyncIterator[Chat]:
         if not self.settings.model:
             raise FailedPrecondition("MODEL_NOT_SET", _NOT_SET)
-        with self._places.place(tenant):
+        with self._places.admit(tenant):
             async with self._loading:
                 api, client = self._loaded = self._loaded or await asyncio.to_thread(self._load)
             yield api.ApiChat(client, self.settings, self._key, instructions, tool)

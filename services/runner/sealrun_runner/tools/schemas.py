@@ -68,7 +68,7 @@ class Schemas:
         )
 
     async def _ask(self, tenant: str, schema: bytes, arguments: bytes) -> list[schema_worker.Fault]:
-        async with self._turns.turn(tenant, _WORKERS_FOR_A_TENANT):
+        async with self._turns.run_slot(tenant, _WORKERS_FOR_A_TENANT):
             worker, line = await self._take(), b""
             assert worker.stdin and worker.stdout
             try:

@@ -81,7 +81,7 @@ def _watch(order: orders.CellOrder, control: socket.socket, step: int) -> None:
     events = select.poll()
     events.register(control, select.POLLIN)  # The runner stops the step by a packet, or by hanging up.
     events.register(os.pidfd_open(step), select.POLLIN)
-    watchdog = Watchdog(order)
+    watchdog = Watchdog(order, report_to=control)
     if order["rehearse"]:  # The step may already be running, so only what is safe beside it.
         watchdog.final_breach()
     watch: orders.WatchOrder | None = orders.receive(control)[0]
