@@ -119,7 +119,7 @@ def test_a_deleted_tenant_leaves_nothing(server, tenant):
     until_output(stream)
     platform.call("DeleteTenant", name=name)
     eventually(lambda: all(each.name != name for each in platform.call("ListTenants", deleting=True).tenants))
-    assert not running_with(mark) and not list(server.data_dir.glob(f"blobs/values/v1/{name}/*"))
+    assert not running_with(mark) and not list(server.data_dir.glob(f"blobs/values/v2/{name}/*"))
     platform.call("CreateTenant", name=name)
     again = platform.using(platform.token, name)
     assert not again.call("ListRuns").runs and not again.call("ListTables").tables

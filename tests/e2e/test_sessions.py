@@ -80,4 +80,4 @@ def test_sessions_and_values_expire(tmp_path):
             with refused("FAILED_PRECONDITION", "SESSION_EXPIRED"):
                 server.run("true", "shell", session=session)
         eventually(lambda: not list(server.data_dir.glob("scratch/*/*/session-*")))
-        eventually(lambda: not list(server.data_dir.glob("blobs/values/v1/*/*")))
+        eventually(lambda: not list(server.data_dir.glob("blobs/values/v2/*/*")))

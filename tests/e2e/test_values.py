@@ -18,7 +18,7 @@ BYTES = random.Random(1).randbytes(3_000_000)
 
 def blobs_of(server, tenant):
     return [
-        path for path in (server.data_dir / "blobs/values/v1" / tenant.tenant).glob("*") if path.is_file()
+        path for path in (server.data_dir / "blobs/values/v2" / tenant.tenant).glob("*") if path.is_file()
     ]
 
 

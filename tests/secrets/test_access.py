@@ -13,6 +13,16 @@ WRITES |= {"PutConnection", "UpdateConnection", "DeleteConnection"}
 ADMINS = READS | WRITES | {"GetTenant", "UpdateTenant", "CreateToken", "ListTokens", "RevokeToken"}
 ADMINS |= {"ListAuditEvents", "RotateTenantKey", "GetTenantKeyStatus"}
 SERVICES = {"GetTenant", "ListTenants", "ConfirmTenantPurge", "RecordAuditEvent"}
+RUNNERS = {
+    "Bind",
+    "Encrypt",
+    "Decrypt",
+    "CreateDataKey",
+    "GetDataKeys",
+    "DeleteDataKeys",
+    "RememberSecrets",
+    "RecallSecrets",
+}
 
 
 async def admitted(client, methods=METHODS):
@@ -37,11 +47,11 @@ async def test_who_may_call_what(vault, tenant):
         (await tenant.admin.mint("secrets.write"), READS | WRITES),
         (tenant.admin, ADMINS),
         (vault.builder.within(tenant.name), SERVICES),
-        (tenant.runner, SERVICES | {"Bind", "Encrypt", "Decrypt"}),
+        (tenant.runner, SERVICES | RUNNERS),
     ]
     for client, methods in expected:
         assert await admitted(client) == methods | {"GetIdentity"}
-    for_services = {"Bind", "Encrypt", "Decrypt", "ConfirmTenantPurge", "RecordAuditEvent"}
+    for_services = RUNNERS | {"ConfirmTenantPurge", "RecordAuditEvent"}
     assert await admitted(vault.platform.within(tenant.name), for_services) == set()
 
 
@@ -176,7 +186,7 @@ async def test_a_deleted_tenant_leaves_nothing_and_frees_its_name_once_purged(va
         "SELECT table_name FROM information_schema.columns"
         " WHERE (table_schema, column_name) = ('secrets', 'tenant')"
     )
-    assert len(tables) == 6
+    assert len(tables) == 9
     for (table,) in tables:
         assert await vault.sql(f"SELECT * FROM secrets.{table} WHERE tenant = $1", name) == []
     events = (await vault.platform.ListAuditEvents(subject=name)).events

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import re
-from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -17,11 +18,11 @@ from pydantic import Field, PositiveFloat, SecretStr
 
 from sealrun_common.errors import NotFound, ResourceExhausted, ServiceError, StartupError, Unavailable
 from sealrun_common.settings import MIB, Settings
+from sealrun_common.staged_files import StagedFile, remove_abandoned_files
 
 _PART_BYTES = 8 * MIB  # S3 takes 10,000 parts of at least 5 MiB.
 _READ_BYTES = MIB
 _KEY = re.compile(r"[\w-][\w.-]*(/[\w-][\w.-]*)*", re.ASCII)
-_ABANDONED_AFTER = timedelta(days=1)
 
 
 class BlobSettings(Settings):
@@ -77,6 +78,32 @@ def _checked(key: str) -> str:
     return key
 
 
+async def _in_thread(work: Callable[[], object]) -> None:
+    """If it is cancelled, it still waits for the work, so that the caller can clean up after it."""
+    working = asyncio.get_running_loop().run_in_executor(None, work)
+    try:
+        with _explained():
+            await asyncio.shield(working)
+    except asyncio.CancelledError:
+        await asyncio.gather(working, return_exceptions=True)
+        raise
+
+
+async def _put_file(path: Path, content: bytes | AsyncIterable[bytes], durable: bool) -> int:
+    file = StagedFile(path)
+    try:
+        if isinstance(content, bytes):
+            await _in_thread(functools.partial(file.write, content))
+        else:
+            async for chunk in content:
+                await _in_thread(functools.partial(file.write, chunk))
+        await _in_thread(functools.partial(file.commit, durable=durable))
+    except BaseException:
+        await _in_thread(file.discard)
+        raise
+    return file.size
+
+
 class BlobStore:
     """Every method raises a ServiceError if the store is full, unreachable or lacks the blob."""
 
@@ -84,9 +111,14 @@ class BlobStore:
         self._store = store
         self._folder = folder
 
-    async def put(self, key: str, content: bytes | AsyncIterable[bytes]) -> int:
-        """Store a blob and return its size. If `content` raises, or this is cancelled, nothing is stored."""
+    async def put(self, key: str, content: bytes | AsyncIterable[bytes], *, durable: bool = False) -> int:
+        """Store a blob and return its size. If `content` raises, or this is cancelled, nothing is stored.
+
+        `durable` waits until a folder's blob would outlast a power cut, as a bucket's always does.
+        """
         _checked(key)
+        if self._folder is not None:
+            return await _put_file(self._folder / key, content, durable)
         if isinstance(content, bytes):
             with _explained():
                 await obstore.put_async(self._store, key, content)
@@ -143,7 +175,7 @@ class BlobStore:
             raise
         return size
 
-    async def get(self, key: str, offset: int = 0, length: int | None = None) -> AsyncIterator[bytes]:
+    async def get(self, key: str, offset: int = 0, length: int | None = None) -> AsyncGenerator[bytes, None]:
         """Stream a blob, or the part of it that lies in a range, in chunks of at most 1 MiB."""
         options: Any = {}
         if offset or length is not None:
@@ -178,16 +210,8 @@ class BlobStore:
 
     async def remove_abandoned_uploads(self) -> None:
         """Remove what a killed server was writing to a folder. A bucket needs a lifecycle rule for that."""
-
-        def sweep(folder: Path) -> None:
-            before = (datetime.now() - _ABANDONED_AFTER).timestamp()
-            for path in folder.rglob("*#*"):
-                with contextlib.suppress(OSError):
-                    if path.stat().st_mtime < before:
-                        path.unlink()
-
         if self._folder is not None:
-            await asyncio.to_thread(sweep, self._folder)
+            await asyncio.to_thread(remove_abandoned_files, self._folder)
 
 
 def _open_bucket(url: str, settings: BlobSettings) -> S3Store:

@@ -33,7 +33,7 @@ async def run_to_end(
         await produce(gather)
         for kind, text in results.items():
             if text.size and not reply.outcome.HasField("error"):
-                stored = await store.put(tenant, text.stream())
+                stored = await store.put(tenant, text.stream(), run_id=reply.outcome.run_id)
                 getattr(reply.outcome, kind.removesuffix("_chunk")).CopyFrom(stored.as_value())
     finally:
         for text in results.values():

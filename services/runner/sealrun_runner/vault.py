@@ -1,24 +1,39 @@
-"""Asks the secrets service for the values that one run's code can reach."""
+"""Asks the secrets service for the values that one run's code can reach, and that its data may hold."""
 
-from collections.abc import Iterator, Mapping
+import asyncio
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.empty_pb2 import Empty
 
 from sealrun.compiler.v1.compiler_pb2 import CompileResponse
 from sealrun.secrets.v1 import secrets_pb2 as pb
+from sealrun.secrets.v1 import stored_data_pb2
 from sealrun_common.errors import invalid_field
-from sealrun_common.identity import Call
+from sealrun_common.identity import Call, Principal
 from sealrun_common.peers import Peer
 from sealrun_common.secret import Secret
 from sealrun_runner.egress.main import Seal
 from sealrun_runner.guest.inputs import upper_snake_case
 from sealrun_runner.guest.shell.names import is_reserved
+from sealrun_runner.held_secrets import (
+    CONNECTION_PREFIX,
+    HeldSecret,
+    check_size,
+    to_remember,
+    without_repeats,
+)
 from sealrun_runner.job import Fault
 from sealrun_runner.masking.forms import MIN_LENGTH
 from sealrun_runner.masking.masker import Hidden
 from sealrun_runner.step import Step
+from sealrun_runner.values.store import Stored
 
 _BIND_SECONDS = 30
 _STARS = "***"
+# A run may take a day, and a retry may store its kept result a day after that.
+_REMEMBER_RUN_FOR = Duration(seconds=2 * 86_400)
 
 
 @dataclass(slots=True)
@@ -26,7 +41,7 @@ class RunSecrets:
     values: dict[str, Secret] = field(default_factory=dict)  # For the code, by name; the sealed ones too.
     seals: dict[str, Seal] = field(default_factory=dict)
     environment: dict[str, Secret] = field(default_factory=dict)  # The connections' variables.
-    hidden: list[Hidden] = field(default_factory=list)
+    held: list[HeldSecret] = field(default_factory=list)  # All to mask, and for its data to remember.
     warnings: list[Fault] = field(default_factory=list)
     similar: list[str] = field(default_factory=list)  # Names that unknown placeholders may have meant.
 
@@ -34,6 +49,15 @@ class RunSecrets:
 def labelled(hidden: Hidden, step: Step) -> Hidden:
     """As a step of this dialect shows it."""
     return hidden._replace(label=_STARS if step.is_script or not hidden.name else f"{{{{{hidden.name}}}}}")
+
+
+def as_hidden(secret: HeldSecret, step: Step, caller: Principal) -> Hidden:
+    """Masking a part of a value tells the caller that a guess at it was right. So a value that the caller
+    may not read is masked only whole, or it could be found out a character at a time.
+    """
+    may_read = not secret.sealed and (caller.secrets is None or secret.name in caller.secrets)
+    name = "" if secret.name.startswith(CONNECTION_PREFIX) else secret.name
+    return labelled(Hidden(name, "", secret.value, whole_only=not may_read), step)
 
 
 def _too_short(what: str) -> Fault:
@@ -67,7 +91,9 @@ def _add_connections(found: RunSecrets, aliases: Mapping[str, str], bound: pb.Bi
                 raise invalid_field("step.connections", f"{variable} holds a NUL, which no variable can")
             found.environment[variable] = Secret(value)
             if is_secret:
-                found.hidden.append(Hidden("", _STARS, Secret(value)))
+                found.held.append(
+                    HeldSecret(CONNECTION_PREFIX + name, connections[name].version, Secret(value))
+                )
                 if 0 < len(value) < MIN_LENGTH:
                     found.warnings.append(_too_short(variable))
 
@@ -105,10 +131,53 @@ class Vault:
                 found.seals[each.name] = Seal(value, tuple(each.allowed_hosts), each.allow_in_url)
             elif 0 < len(each.value) < MIN_LENGTH:
                 found.warnings.append(_too_short(f"The secret {each.name}"))
-        found.hidden = [
-            labelled(Hidden(each.name, "", Secret(each.value)), step)
+        found.held = [
+            HeldSecret(each.name, each.version, Secret(each.value), sealed=bool(each.allowed_hosts))
             for each in (*bound.secrets, *bound.masked)
         ]
         if message.connections:
             _add_connections(found, message.connections, bound)
         return found
+
+    async def inherit(
+        self,
+        call: Call,
+        run_id: str,
+        own: list[HeldSecret],
+        session: Sequence[HeldSecret],
+        given: Collection[Stored],
+    ) -> list[HeldSecret]:
+        """A run's own secrets, then those that its session's files and its stored inputs may hold."""
+        names = sorted({each.id for each in given if each.holds_secrets})
+        unknown_origin = any(each.is_plain for each in given)
+        recalled = stored_data_pb2.HeldSecrets()
+        if names or unknown_origin:
+            request = stored_data_pb2.RecallSecretsRequest(
+                run_id=run_id,
+                caller_token_id=call.principal.token_id,
+                names=names,
+                unknown_origin=unknown_origin,
+            )
+            recalled = await self._secrets.call(
+                "RecallSecrets",
+                request,
+                stored_data_pb2.HeldSecrets,
+                tenant=call.tenant,
+                timeout=call.time_left(_BIND_SECONDS),
+            )
+        if not session and not recalled.secrets:
+            return own
+
+        def merge() -> list[HeldSecret]:
+            held = without_repeats([*own, *session, *map(HeldSecret.from_proto, recalled.secrets)])
+            check_size(held)
+            return held
+
+        return await asyncio.to_thread(merge)
+
+    async def remember(self, tenant: str, run_id: str, held: Sequence[HeldSecret]) -> None:
+        """From now on, data that is stored under this run's id remembers these."""
+        kept = await asyncio.to_thread(lambda: to_remember(without_repeats(held)))
+        if kept.secrets:
+            request = stored_data_pb2.RememberSecretsRequest(run_id=run_id, held=kept, ttl=_REMEMBER_RUN_FOR)
+            await self._secrets.call("RememberSecrets", request, Empty, tenant=tenant, timeout=_BIND_SECONDS)

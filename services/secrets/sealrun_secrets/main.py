@@ -23,6 +23,8 @@ from sealrun_secrets.servicers.access import AccessServicer
 from sealrun_secrets.servicers.keys import KeyServicer
 from sealrun_secrets.servicers.secrets import SecretsServicer
 from sealrun_secrets.settings import SecretsSettings
+from sealrun_secrets.stored.data_keys import DataKeys
+from sealrun_secrets.stored.held_secrets import HeldSecretStore
 from sealrun_secrets.vault.binding import Binder
 from sealrun_secrets.vault.connections import Connections
 from sealrun_secrets.vault.secrets import Secrets
@@ -57,12 +59,15 @@ async def open_secrets(settings: SecretsSettings, database_url: Secret) -> Async
 
         trail = AuditTrail(database, settings.audit_retention)
         rotation = Rotation(database, roots, keys, settings)
+        held = HeldSecretStore(database, keys, settings.max_held_secret_bytes)
         servicers = [
             SecretsServicer(
                 Secrets(database, keys, settings),
                 Connections(database, keys, settings),
                 Binder(database, keys, settings.max_bind_bytes),
                 RunData(database, keys),
+                DataKeys(database, keys, held),
+                held,
             ),
             AccessServicer(tenants, tokens, trail),
             KeyServicer(rotation),
@@ -71,5 +76,6 @@ async def open_secrets(settings: SecretsSettings, database_url: Secret) -> Async
             in_background(rotation.keep_up()),
             in_background(every(settings.secrets_upkeep_interval, trail.prune)),
             in_background(every(settings.secrets_upkeep_interval, tokens.prune)),
+            in_background(every(settings.secrets_upkeep_interval, held.prune)),
         ):
             yield SecretsService(servicers, tokens.authenticate, **first_tokens)

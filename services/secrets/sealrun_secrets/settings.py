@@ -54,6 +54,10 @@ class SecretsSettings(DatabaseSettings):
     max_bind_bytes: PositiveInt = Field(
         default=16 * MIB, description="The size of all the secrets and connections of one run."
     )
+    max_held_secret_bytes: PositiveInt = Field(
+        default=4096 * MIB,
+        description="The size of a tenant's copies of the secrets that its stored data may hold.",
+    )
     max_tokens: PositiveInt = Field(default=10_000, description="Valid tokens of a tenant.")
 
     audit_retention: PositiveFloat = Field(

@@ -28,7 +28,7 @@ if _version_not_supported:
 
 
 class ValueServiceStub:
-    """A tenant's stored values, files and tables. None of them is masked.
+    """A tenant's stored values, files and tables. They are encrypted at rest, and none of them is masked.
     """
 
     def __init__(self, channel):
@@ -80,7 +80,7 @@ class ValueServiceStub:
 
 
 class ValueServiceServicer:
-    """A tenant's stored values, files and tables. None of them is masked.
+    """A tenant's stored values, files and tables. They are encrypted at rest, and none of them is masked.
     """
 
     def UploadValue(self, request_iterator, context):
@@ -98,8 +98,8 @@ class ValueServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DownloadValue(self, request, context):
-        """Streams a stored value or file, or a range of it. A whole one whose checksum no longer holds
-        ends with DATA_LOSS.
+        """Streams a stored value or file, or a range of it. If what is read was changed, cut or swapped in
+        the blob store, it ends with DATA_LOSS.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -193,7 +193,7 @@ def add_ValueServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ValueService:
-    """A tenant's stored values, files and tables. None of them is masked.
+    """A tenant's stored values, files and tables. They are encrypted at rest, and none of them is masked.
     """
 
     @staticmethod

@@ -29,7 +29,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ValueServiceStub:
-    """A tenant's stored values, files and tables. None of them is masked."""
+    """A tenant's stored values, files and tables. They are encrypted at rest, and none of them is masked."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -40,8 +40,8 @@ class ValueServiceStub:
     GetValue: _grpc.UnaryUnaryMultiCallable[_value_service_pb2.GetValueRequest, _value_pb2.Value]
     """Describes a stored value or file without reading it."""
     DownloadValue: _grpc.UnaryStreamMultiCallable[_value_service_pb2.DownloadValueRequest, _value_service_pb2.DownloadValueResponse]
-    """Streams a stored value or file, or a range of it. A whole one whose checksum no longer holds
-    ends with DATA_LOSS.
+    """Streams a stored value or file, or a range of it. If what is read was changed, cut or swapped in
+    the blob store, it ends with DATA_LOSS.
     """
     DeleteValue: _grpc.UnaryUnaryMultiCallable[_value_service_pb2.DeleteValueRequest, _empty_pb2.Empty]
     """Deletes a stored value or file before it expires."""
@@ -58,7 +58,7 @@ class ValueServiceStub:
 
 @_typing.type_check_only
 class ValueServiceAsyncStub(ValueServiceStub):
-    """A tenant's stored values, files and tables. None of them is masked."""
+    """A tenant's stored values, files and tables. They are encrypted at rest, and none of them is masked."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     UploadValue: _aio.StreamUnaryMultiCallable[_value_service_pb2.UploadValueRequest, _value_pb2.Value]  # type: ignore[assignment]
@@ -66,8 +66,8 @@ class ValueServiceAsyncStub(ValueServiceStub):
     GetValue: _aio.UnaryUnaryMultiCallable[_value_service_pb2.GetValueRequest, _value_pb2.Value]  # type: ignore[assignment]
     """Describes a stored value or file without reading it."""
     DownloadValue: _aio.UnaryStreamMultiCallable[_value_service_pb2.DownloadValueRequest, _value_service_pb2.DownloadValueResponse]  # type: ignore[assignment]
-    """Streams a stored value or file, or a range of it. A whole one whose checksum no longer holds
-    ends with DATA_LOSS.
+    """Streams a stored value or file, or a range of it. If what is read was changed, cut or swapped in
+    the blob store, it ends with DATA_LOSS.
     """
     DeleteValue: _aio.UnaryUnaryMultiCallable[_value_service_pb2.DeleteValueRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     """Deletes a stored value or file before it expires."""
@@ -83,7 +83,7 @@ class ValueServiceAsyncStub(ValueServiceStub):
     """Deletes a table. Tables don't expire."""
 
 class ValueServiceServicer(metaclass=_abc_1.ABCMeta):
-    """A tenant's stored values, files and tables. None of them is masked."""
+    """A tenant's stored values, files and tables. They are encrypted at rest, and none of them is masked."""
 
     @_abc_1.abstractmethod
     def UploadValue(
@@ -107,8 +107,8 @@ class ValueServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _value_service_pb2.DownloadValueRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_value_service_pb2.DownloadValueResponse], _abc.AsyncIterator[_value_service_pb2.DownloadValueResponse]]:
-        """Streams a stored value or file, or a range of it. A whole one whose checksum no longer holds
-        ends with DATA_LOSS.
+        """Streams a stored value or file, or a range of it. If what is read was changed, cut or swapped in
+        the blob store, it ends with DATA_LOSS.
         """
 
     @_abc_1.abstractmethod

@@ -64,7 +64,9 @@ class TenantKeyStatus(_message.Message):
     key_id: _builtins.str
     """Names the current key; it is no secret."""
     pending: _builtins.int
-    """Secret versions and connections that are still under an earlier key. 0 when a rotation is done."""
+    """Secret versions, connections, and stored data's keys and secrets that are still under an earlier key.
+    0 when a rotation is done.
+    """
     retired_keys: _builtins.int
     """Earlier keys that are still kept, for outcomes that a runner encrypted; at most 100."""
     @_builtins.property

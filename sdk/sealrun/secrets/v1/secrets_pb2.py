@@ -26,9 +26,10 @@ from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from google.protobuf import field_mask_pb2 as google_dot_protobuf_dot_field__mask__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from sealrun.secrets.v1 import connection_pb2 as sealrun_dot_secrets_dot_v1_dot_connection__pb2
+from sealrun.secrets.v1 import stored_data_pb2 as sealrun_dot_secrets_dot_v1_dot_stored__data__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n sealrun/secrets/v1/secrets.proto\x12\x12sealrun.secrets.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a#sealrun/secrets/v1/connection.proto\"\xfc\x01\n\x06Secret\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x15\n\rallowed_hosts\x18\x04 \x03(\t\x12\x14\n\x0c\x61llow_in_url\x18\x05 \x01(\x08\x12/\n\x0b\x65xpire_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x63reate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x99\x02\n\x10PutSecretRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\tB\x03\x80\x01\x01\x12\x15\n\rallowed_hosts\x18\x03 \x03(\t\x12\x19\n\x0c\x61llow_in_url\x18\x04 \x01(\x08H\x00\x88\x01\x01\x12\x11\n\tlift_seal\x18\x05 \x01(\x08\x12/\n\x0b\x65xpire_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x0b\x64\x65scription\x18\x07 \x01(\tH\x01\x88\x01\x01\x12\x1d\n\x10\x65xpected_version\x18\x08 \x01(\x05H\x02\x88\x01\x01\x42\x0f\n\r_allow_in_urlB\x0e\n\x0c_descriptionB\x13\n\x11_expected_version\" \n\x10GetSecretRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\";\n\x12ListSecretsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"[\n\x13ListSecretsResponse\x12+\n\x07secrets\x18\x01 \x03(\x0b\x32\x1a.sealrun.secrets.v1.Secret\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"r\n\x13UpdateSecretRequest\x12*\n\x06secret\x18\x01 \x01(\x0b\x32\x1a.sealrun.secrets.v1.Secret\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\"#\n\x13\x44\x65leteSecretRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x9c\x01\n\rSecretVersion\x12\x0f\n\x07version\x18\x01 \x01(\x05\x12/\n\x0b\x63reate_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x10\x63reator_token_id\x18\x04 \x01(\t\"P\n\x19ListSecretVersionsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"j\n\x1aListSecretVersionsResponse\x12\x33\n\x08versions\x18\x01 \x03(\x0b\x32!.sealrun.secrets.v1.SecretVersion\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"<\n\x1bRestoreSecretVersionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\"\xdc\x01\n\x0b\x42indRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x17\n\x0f\x63\x61ller_token_id\x18\x02 \x01(\t\x12\r\n\x05names\x18\x03 \x03(\t\x12\x13\n\x0bwhole_scope\x18\x04 \x01(\x08\x12.\n\x05scope\x18\x05 \x01(\x0b\x32\x1f.sealrun.secrets.v1.SecretScope\x12\x12\n\nmask_names\x18\x06 \x03(\t\x12\x13\n\x0b\x63onnections\x18\x07 \x03(\t\x12\x12\n\ncheck_only\x18\x08 \x01(\x08\x12\x13\n\x0bsuggest_for\x18\x0c \x03(\t\"\x1c\n\x0bSecretScope\x12\r\n\x05names\x18\x01 \x03(\t\"\xc2\x01\n\x0c\x42indResponse\x12\x30\n\x07secrets\x18\x01 \x03(\x0b\x32\x1f.sealrun.secrets.v1.BoundSecret\x12/\n\x06masked\x18\x02 \x03(\x0b\x32\x1f.sealrun.secrets.v1.BoundSecret\x12\x38\n\x0b\x63onnections\x18\x03 \x03(\x0b\x32#.sealrun.secrets.v1.BoundConnection\x12\x15\n\rsimilar_names\x18\x08 \x03(\t\"\\\n\x0b\x42oundSecret\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\tB\x03\x80\x01\x01\x12\x15\n\rallowed_hosts\x18\x03 \x03(\t\x12\x14\n\x0c\x61llow_in_url\x18\x04 \x01(\x08\"\xa6\x02\n\x0f\x42oundConnection\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x44\n\x06values\x18\x02 \x03(\x0b\x32/.sealrun.secrets.v1.BoundConnection.ValuesEntryB\x03\x80\x01\x01\x12\x43\n\x08settings\x18\x03 \x03(\x0b\x32\x31.sealrun.secrets.v1.BoundConnection.SettingsEntry\x12\x1a\n\rauthorization\x18\x04 \x01(\tB\x03\x80\x01\x01\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"9\n\x0e\x45ncryptRequest\x12\x0f\n\x07\x63ontext\x18\x01 \x01(\t\x12\x16\n\tplaintext\x18\x02 \x01(\x0c\x42\x03\x80\x01\x01\"%\n\x0f\x45ncryptResponse\x12\x12\n\nciphertext\x18\x01 \x01(\x0c\"5\n\x0e\x44\x65\x63ryptRequest\x12\x0f\n\x07\x63ontext\x18\x01 \x01(\t\x12\x12\n\nciphertext\x18\x02 \x01(\x0c\")\n\x0f\x44\x65\x63ryptResponse\x12\x16\n\tplaintext\x18\x01 \x01(\x0c\x42\x03\x80\x01\x01\x32\xdd\n\n\x0eSecretsService\x12M\n\tPutSecret\x12$.sealrun.secrets.v1.PutSecretRequest\x1a\x1a.sealrun.secrets.v1.Secret\x12M\n\tGetSecret\x12$.sealrun.secrets.v1.GetSecretRequest\x1a\x1a.sealrun.secrets.v1.Secret\x12^\n\x0bListSecrets\x12&.sealrun.secrets.v1.ListSecretsRequest\x1a\'.sealrun.secrets.v1.ListSecretsResponse\x12S\n\x0cUpdateSecret\x12\'.sealrun.secrets.v1.UpdateSecretRequest\x1a\x1a.sealrun.secrets.v1.Secret\x12O\n\x0c\x44\x65leteSecret\x12\'.sealrun.secrets.v1.DeleteSecretRequest\x1a\x16.google.protobuf.Empty\x12s\n\x12ListSecretVersions\x12-.sealrun.secrets.v1.ListSecretVersionsRequest\x1a..sealrun.secrets.v1.ListSecretVersionsResponse\x12\x63\n\x14RestoreSecretVersion\x12/.sealrun.secrets.v1.RestoreSecretVersionRequest\x1a\x1a.sealrun.secrets.v1.Secret\x12Y\n\rPutConnection\x12(.sealrun.secrets.v1.PutConnectionRequest\x1a\x1e.sealrun.secrets.v1.Connection\x12Y\n\rGetConnection\x12(.sealrun.secrets.v1.GetConnectionRequest\x1a\x1e.sealrun.secrets.v1.Connection\x12j\n\x0fListConnections\x12*.sealrun.secrets.v1.ListConnectionsRequest\x1a+.sealrun.secrets.v1.ListConnectionsResponse\x12_\n\x10UpdateConnection\x12+.sealrun.secrets.v1.UpdateConnectionRequest\x1a\x1e.sealrun.secrets.v1.Connection\x12W\n\x10\x44\x65leteConnection\x12+.sealrun.secrets.v1.DeleteConnectionRequest\x1a\x16.google.protobuf.Empty\x12I\n\x04\x42ind\x12\x1f.sealrun.secrets.v1.BindRequest\x1a .sealrun.secrets.v1.BindResponse\x12R\n\x07\x45ncrypt\x12\".sealrun.secrets.v1.EncryptRequest\x1a#.sealrun.secrets.v1.EncryptResponse\x12R\n\x07\x44\x65\x63rypt\x12\".sealrun.secrets.v1.DecryptRequest\x1a#.sealrun.secrets.v1.DecryptResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n sealrun/secrets/v1/secrets.proto\x12\x12sealrun.secrets.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a#sealrun/secrets/v1/connection.proto\x1a$sealrun/secrets/v1/stored_data.proto\"\xfc\x01\n\x06Secret\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x15\n\rallowed_hosts\x18\x04 \x03(\t\x12\x14\n\x0c\x61llow_in_url\x18\x05 \x01(\x08\x12/\n\x0b\x65xpire_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x63reate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x99\x02\n\x10PutSecretRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\tB\x03\x80\x01\x01\x12\x15\n\rallowed_hosts\x18\x03 \x03(\t\x12\x19\n\x0c\x61llow_in_url\x18\x04 \x01(\x08H\x00\x88\x01\x01\x12\x11\n\tlift_seal\x18\x05 \x01(\x08\x12/\n\x0b\x65xpire_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x0b\x64\x65scription\x18\x07 \x01(\tH\x01\x88\x01\x01\x12\x1d\n\x10\x65xpected_version\x18\x08 \x01(\x05H\x02\x88\x01\x01\x42\x0f\n\r_allow_in_urlB\x0e\n\x0c_descriptionB\x13\n\x11_expected_version\" \n\x10GetSecretRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\";\n\x12ListSecretsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"[\n\x13ListSecretsResponse\x12+\n\x07secrets\x18\x01 \x03(\x0b\x32\x1a.sealrun.secrets.v1.Secret\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"r\n\x13UpdateSecretRequest\x12*\n\x06secret\x18\x01 \x01(\x0b\x32\x1a.sealrun.secrets.v1.Secret\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\"#\n\x13\x44\x65leteSecretRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x9c\x01\n\rSecretVersion\x12\x0f\n\x07version\x18\x01 \x01(\x05\x12/\n\x0b\x63reate_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x18\n\x10\x63reator_token_id\x18\x04 \x01(\t\"P\n\x19ListSecretVersionsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"j\n\x1aListSecretVersionsResponse\x12\x33\n\x08versions\x18\x01 \x03(\x0b\x32!.sealrun.secrets.v1.SecretVersion\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"<\n\x1bRestoreSecretVersionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\"\xdc\x01\n\x0b\x42indRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x17\n\x0f\x63\x61ller_token_id\x18\x02 \x01(\t\x12\r\n\x05names\x18\x03 \x03(\t\x12\x13\n\x0bwhole_scope\x18\x04 \x01(\x08\x12.\n\x05scope\x18\x05 \x01(\x0b\x32\x1f.sealrun.secrets.v1.SecretScope\x12\x12\n\nmask_names\x18\x06 \x03(\t\x12\x13\n\x0b\x63onnections\x18\x07 \x03(\t\x12\x12\n\ncheck_only\x18\x08 \x01(\x08\x12\x13\n\x0bsuggest_for\x18\x0c \x03(\t\"\x1c\n\x0bSecretScope\x12\r\n\x05names\x18\x01 \x03(\t\"\xc2\x01\n\x0c\x42indResponse\x12\x30\n\x07secrets\x18\x01 \x03(\x0b\x32\x1f.sealrun.secrets.v1.BoundSecret\x12/\n\x06masked\x18\x02 \x03(\x0b\x32\x1f.sealrun.secrets.v1.BoundSecret\x12\x38\n\x0b\x63onnections\x18\x03 \x03(\x0b\x32#.sealrun.secrets.v1.BoundConnection\x12\x15\n\rsimilar_names\x18\x08 \x03(\t\"m\n\x0b\x42oundSecret\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\tB\x03\x80\x01\x01\x12\x15\n\rallowed_hosts\x18\x03 \x03(\t\x12\x14\n\x0c\x61llow_in_url\x18\x04 \x01(\x08\x12\x0f\n\x07version\x18\x05 \x01(\x05\"\xb7\x02\n\x0f\x42oundConnection\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x44\n\x06values\x18\x02 \x03(\x0b\x32/.sealrun.secrets.v1.BoundConnection.ValuesEntryB\x03\x80\x01\x01\x12\x43\n\x08settings\x18\x03 \x03(\x0b\x32\x31.sealrun.secrets.v1.BoundConnection.SettingsEntry\x12\x1a\n\rauthorization\x18\x04 \x01(\tB\x03\x80\x01\x01\x12\x0f\n\x07version\x18\x05 \x01(\x05\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"9\n\x0e\x45ncryptRequest\x12\x0f\n\x07\x63ontext\x18\x01 \x01(\t\x12\x16\n\tplaintext\x18\x02 \x01(\x0c\x42\x03\x80\x01\x01\"%\n\x0f\x45ncryptResponse\x12\x12\n\nciphertext\x18\x01 \x01(\x0c\"5\n\x0e\x44\x65\x63ryptRequest\x12\x0f\n\x07\x63ontext\x18\x01 \x01(\t\x12\x12\n\nciphertext\x18\x02 \x01(\x0c\")\n\x0f\x44\x65\x63ryptResponse\x12\x16\n\tplaintext\x18\x01 \x01(\x0c\x42\x03\x80\x01\x01\x32\x9d\x0e\n\x0eSecretsService\x12M\n\tPutSecret\x12$.sealrun.secrets.v1.PutSecretRequest\x1a\x1a.sealrun.secrets.v1.Secret\x12M\n\tGetSecret\x12$.sealrun.secrets.v1.GetSecretRequest\x1a\x1a.sealrun.secrets.v1.Secret\x12^\n\x0bListSecrets\x12&.sealrun.secrets.v1.ListSecretsRequest\x1a\'.sealrun.secrets.v1.ListSecretsResponse\x12S\n\x0cUpdateSecret\x12\'.sealrun.secrets.v1.UpdateSecretRequest\x1a\x1a.sealrun.secrets.v1.Secret\x12O\n\x0c\x44\x65leteSecret\x12\'.sealrun.secrets.v1.DeleteSecretRequest\x1a\x16.google.protobuf.Empty\x12s\n\x12ListSecretVersions\x12-.sealrun.secrets.v1.ListSecretVersionsRequest\x1a..sealrun.secrets.v1.ListSecretVersionsResponse\x12\x63\n\x14RestoreSecretVersion\x12/.sealrun.secrets.v1.RestoreSecretVersionRequest\x1a\x1a.sealrun.secrets.v1.Secret\x12Y\n\rPutConnection\x12(.sealrun.secrets.v1.PutConnectionRequest\x1a\x1e.sealrun.secrets.v1.Connection\x12Y\n\rGetConnection\x12(.sealrun.secrets.v1.GetConnectionRequest\x1a\x1e.sealrun.secrets.v1.Connection\x12j\n\x0fListConnections\x12*.sealrun.secrets.v1.ListConnectionsRequest\x1a+.sealrun.secrets.v1.ListConnectionsResponse\x12_\n\x10UpdateConnection\x12+.sealrun.secrets.v1.UpdateConnectionRequest\x1a\x1e.sealrun.secrets.v1.Connection\x12W\n\x10\x44\x65leteConnection\x12+.sealrun.secrets.v1.DeleteConnectionRequest\x1a\x16.google.protobuf.Empty\x12I\n\x04\x42ind\x12\x1f.sealrun.secrets.v1.BindRequest\x1a .sealrun.secrets.v1.BindResponse\x12R\n\x07\x45ncrypt\x12\".sealrun.secrets.v1.EncryptRequest\x1a#.sealrun.secrets.v1.EncryptResponse\x12R\n\x07\x44\x65\x63rypt\x12\".sealrun.secrets.v1.DecryptRequest\x1a#.sealrun.secrets.v1.DecryptResponse\x12V\n\rCreateDataKey\x12(.sealrun.secrets.v1.CreateDataKeyRequest\x1a\x1b.sealrun.secrets.v1.DataKey\x12^\n\x0bGetDataKeys\x12&.sealrun.secrets.v1.GetDataKeysRequest\x1a\'.sealrun.secrets.v1.GetDataKeysResponse\x12S\n\x0e\x44\x65leteDataKeys\x12).sealrun.secrets.v1.DeleteDataKeysRequest\x1a\x16.google.protobuf.Empty\x12U\n\x0fRememberSecrets\x12*.sealrun.secrets.v1.RememberSecretsRequest\x1a\x16.google.protobuf.Empty\x12Z\n\rRecallSecrets\x12(.sealrun.secrets.v1.RecallSecretsRequest\x1a\x1f.sealrun.secrets.v1.HeldSecretsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -51,50 +52,50 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ENCRYPTREQUEST'].fields_by_name['plaintext']._serialized_options = b'\200\001\001'
   _globals['_DECRYPTRESPONSE'].fields_by_name['plaintext']._loaded_options = None
   _globals['_DECRYPTRESPONSE'].fields_by_name['plaintext']._serialized_options = b'\200\001\001'
-  _globals['_SECRET']._serialized_start=190
-  _globals['_SECRET']._serialized_end=442
-  _globals['_PUTSECRETREQUEST']._serialized_start=445
-  _globals['_PUTSECRETREQUEST']._serialized_end=726
-  _globals['_GETSECRETREQUEST']._serialized_start=728
-  _globals['_GETSECRETREQUEST']._serialized_end=760
-  _globals['_LISTSECRETSREQUEST']._serialized_start=762
-  _globals['_LISTSECRETSREQUEST']._serialized_end=821
-  _globals['_LISTSECRETSRESPONSE']._serialized_start=823
-  _globals['_LISTSECRETSRESPONSE']._serialized_end=914
-  _globals['_UPDATESECRETREQUEST']._serialized_start=916
-  _globals['_UPDATESECRETREQUEST']._serialized_end=1030
-  _globals['_DELETESECRETREQUEST']._serialized_start=1032
-  _globals['_DELETESECRETREQUEST']._serialized_end=1067
-  _globals['_SECRETVERSION']._serialized_start=1070
-  _globals['_SECRETVERSION']._serialized_end=1226
-  _globals['_LISTSECRETVERSIONSREQUEST']._serialized_start=1228
-  _globals['_LISTSECRETVERSIONSREQUEST']._serialized_end=1308
-  _globals['_LISTSECRETVERSIONSRESPONSE']._serialized_start=1310
-  _globals['_LISTSECRETVERSIONSRESPONSE']._serialized_end=1416
-  _globals['_RESTORESECRETVERSIONREQUEST']._serialized_start=1418
-  _globals['_RESTORESECRETVERSIONREQUEST']._serialized_end=1478
-  _globals['_BINDREQUEST']._serialized_start=1481
-  _globals['_BINDREQUEST']._serialized_end=1701
-  _globals['_SECRETSCOPE']._serialized_start=1703
-  _globals['_SECRETSCOPE']._serialized_end=1731
-  _globals['_BINDRESPONSE']._serialized_start=1734
-  _globals['_BINDRESPONSE']._serialized_end=1928
-  _globals['_BOUNDSECRET']._serialized_start=1930
-  _globals['_BOUNDSECRET']._serialized_end=2022
-  _globals['_BOUNDCONNECTION']._serialized_start=2025
-  _globals['_BOUNDCONNECTION']._serialized_end=2319
-  _globals['_BOUNDCONNECTION_VALUESENTRY']._serialized_start=2225
-  _globals['_BOUNDCONNECTION_VALUESENTRY']._serialized_end=2270
-  _globals['_BOUNDCONNECTION_SETTINGSENTRY']._serialized_start=2272
-  _globals['_BOUNDCONNECTION_SETTINGSENTRY']._serialized_end=2319
-  _globals['_ENCRYPTREQUEST']._serialized_start=2321
-  _globals['_ENCRYPTREQUEST']._serialized_end=2378
-  _globals['_ENCRYPTRESPONSE']._serialized_start=2380
-  _globals['_ENCRYPTRESPONSE']._serialized_end=2417
-  _globals['_DECRYPTREQUEST']._serialized_start=2419
-  _globals['_DECRYPTREQUEST']._serialized_end=2472
-  _globals['_DECRYPTRESPONSE']._serialized_start=2474
-  _globals['_DECRYPTRESPONSE']._serialized_end=2515
-  _globals['_SECRETSSERVICE']._serialized_start=2518
-  _globals['_SECRETSSERVICE']._serialized_end=3891
+  _globals['_SECRET']._serialized_start=228
+  _globals['_SECRET']._serialized_end=480
+  _globals['_PUTSECRETREQUEST']._serialized_start=483
+  _globals['_PUTSECRETREQUEST']._serialized_end=764
+  _globals['_GETSECRETREQUEST']._serialized_start=766
+  _globals['_GETSECRETREQUEST']._serialized_end=798
+  _globals['_LISTSECRETSREQUEST']._serialized_start=800
+  _globals['_LISTSECRETSREQUEST']._serialized_end=859
+  _globals['_LISTSECRETSRESPONSE']._serialized_start=861
+  _globals['_LISTSECRETSRESPONSE']._serialized_end=952
+  _globals['_UPDATESECRETREQUEST']._serialized_start=954
+  _globals['_UPDATESECRETREQUEST']._serialized_end=1068
+  _globals['_DELETESECRETREQUEST']._serialized_start=1070
+  _globals['_DELETESECRETREQUEST']._serialized_end=1105
+  _globals['_SECRETVERSION']._serialized_start=1108
+  _globals['_SECRETVERSION']._serialized_end=1264
+  _globals['_LISTSECRETVERSIONSREQUEST']._serialized_start=1266
+  _globals['_LISTSECRETVERSIONSREQUEST']._serialized_end=1346
+  _globals['_LISTSECRETVERSIONSRESPONSE']._serialized_start=1348
+  _globals['_LISTSECRETVERSIONSRESPONSE']._serialized_end=1454
+  _globals['_RESTORESECRETVERSIONREQUEST']._serialized_start=1456
+  _globals['_RESTORESECRETVERSIONREQUEST']._serialized_end=1516
+  _globals['_BINDREQUEST']._serialized_start=1519
+  _globals['_BINDREQUEST']._serialized_end=1739
+  _globals['_SECRETSCOPE']._serialized_start=1741
+  _globals['_SECRETSCOPE']._serialized_end=1769
+  _globals['_BINDRESPONSE']._serialized_start=1772
+  _globals['_BINDRESPONSE']._serialized_end=1966
+  _globals['_BOUNDSECRET']._serialized_start=1968
+  _globals['_BOUNDSECRET']._serialized_end=2077
+  _globals['_BOUNDCONNECTION']._serialized_start=2080
+  _globals['_BOUNDCONNECTION']._serialized_end=2391
+  _globals['_BOUNDCONNECTION_VALUESENTRY']._serialized_start=2297
+  _globals['_BOUNDCONNECTION_VALUESENTRY']._serialized_end=2342
+  _globals['_BOUNDCONNECTION_SETTINGSENTRY']._serialized_start=2344
+  _globals['_BOUNDCONNECTION_SETTINGSENTRY']._serialized_end=2391
+  _globals['_ENCRYPTREQUEST']._serialized_start=2393
+  _globals['_ENCRYPTREQUEST']._serialized_end=2450
+  _globals['_ENCRYPTRESPONSE']._serialized_start=2452
+  _globals['_ENCRYPTRESPONSE']._serialized_end=2489
+  _globals['_DECRYPTREQUEST']._serialized_start=2491
+  _globals['_DECRYPTREQUEST']._serialized_end=2544
+  _globals['_DECRYPTRESPONSE']._serialized_start=2546
+  _globals['_DECRYPTRESPONSE']._serialized_end=2587
+  _globals['_SECRETSSERVICE']._serialized_start=2590
+  _globals['_SECRETSSERVICE']._serialized_end=4411
 # @@protoc_insertion_point(module_scope)

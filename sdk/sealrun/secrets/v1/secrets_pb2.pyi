@@ -543,12 +543,15 @@ class BoundSecret(_message.Message):
     VALUE_FIELD_NUMBER: _builtins.int
     ALLOWED_HOSTS_FIELD_NUMBER: _builtins.int
     ALLOW_IN_URL_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """An identifier of at most 128 characters."""
     value: _builtins.str
     """At most 64 KiB by default; may be empty."""
     allow_in_url: _builtins.bool
     """Whether a sealed value may also go into a request's URL. Off by default."""
+    version: _builtins.int
+    """From 1."""
     @_builtins.property
     def allowed_hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """If any, the secret is sealed: the code gets a stand-in, and only these hosts get the value."""
@@ -560,10 +563,11 @@ class BoundSecret(_message.Message):
         value: _builtins.str = ...,
         allowed_hosts: _abc.Iterable[_builtins.str] | None = ...,
         allow_in_url: _builtins.bool = ...,
+        version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_in_url", b"allow_in_url", "allowed_hosts", b"allowed_hosts", "name", b"name", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_in_url", b"allow_in_url", "allowed_hosts", b"allowed_hosts", "name", b"name", "value", b"value", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -619,10 +623,13 @@ class BoundConnection(_message.Message):
     VALUES_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
     AUTHORIZATION_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """As requested."""
     authorization: _builtins.str
     """The value of an Authorization header; empty unless this is a token connection."""
+    version: _builtins.int
+    """From 1."""
     @_builtins.property
     def values(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Secret values by key, which the runner masks. May be empty."""
@@ -638,10 +645,11 @@ class BoundConnection(_message.Message):
         values: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         settings: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         authorization: _builtins.str = ...,
+        version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["authorization", b"authorization", "name", b"name", "settings", b"settings", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authorization", b"authorization", "name", b"name", "settings", b"settings", "values", b"values", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

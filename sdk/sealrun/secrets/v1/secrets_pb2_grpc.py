@@ -6,6 +6,7 @@ import warnings
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from sealrun.secrets.v1 import connection_pb2 as sealrun_dot_secrets_dot_v1_dot_connection__pb2
 from sealrun.secrets.v1 import secrets_pb2 as sealrun_dot_secrets_dot_v1_dot_secrets__pb2
+from sealrun.secrets.v1 import stored_data_pb2 as sealrun_dot_secrets_dot_v1_dot_stored__data__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -114,6 +115,31 @@ class SecretsServiceStub:
                 request_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.DecryptRequest.SerializeToString,
                 response_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.DecryptResponse.FromString,
                 _registered_method=True)
+        self.CreateDataKey = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/CreateDataKey',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.CreateDataKeyRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.DataKey.FromString,
+                _registered_method=True)
+        self.GetDataKeys = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/GetDataKeys',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.GetDataKeysRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.GetDataKeysResponse.FromString,
+                _registered_method=True)
+        self.DeleteDataKeys = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/DeleteDataKeys',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.DeleteDataKeysRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.RememberSecrets = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/RememberSecrets',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.RememberSecretsRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.RecallSecrets = channel.unary_unary(
+                '/sealrun.secrets.v1.SecretsService/RecallSecrets',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.RecallSecretsRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.HeldSecrets.FromString,
+                _registered_method=True)
 
 
 class SecretsServiceServicer:
@@ -152,7 +178,8 @@ class SecretsServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteSecret(self, request, context):
-        """Destroys a secret and all its versions. An unknown name is NOT_FOUND.
+        """Destroys a secret and all its versions. An unknown name is NOT_FOUND. Stored data that may hold one
+        keeps a copy, which only masking uses.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -226,6 +253,44 @@ class SecretsServiceServicer:
     def Decrypt(self, request, context):
         """Reverses Encrypt, also for at least a day after the key was rotated. Needs a runner's token.
         Once the key is gone it is FAILED_PRECONDITION; with another context or damaged data, DATA_LOSS.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateDataKey(self, request, context):
+        """Makes a key for data that a runner stores, and keeps it wrapped by the tenant's key. If the name has
+        one already, that one is returned. Needs a runner's token.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetDataKeys(self, request, context):
+        """Unwraps data keys. Needs a runner's token.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteDataKeys(self, request, context):
+        """Destroys data keys, and so makes their data unreadable. Needs a runner's token.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RememberSecrets(self, request, context):
+        """Keeps a copy of the secrets that a run's data may hold, for as long as any of that data has a key.
+        Needs a runner's token. Past the tenant's limit on such copies it is RESOURCE_EXHAUSTED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RecallSecrets(self, request, context):
+        """Hands a runner, for masking alone, the secrets that data may hold, and records that. Needs a runner's
+        token. If they exceed 15 MiB together it is FAILED_PRECONDITION.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -308,6 +373,31 @@ def add_SecretsServiceServicer_to_server(servicer, server):
                     servicer.Decrypt,
                     request_deserializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.DecryptRequest.FromString,
                     response_serializer=sealrun_dot_secrets_dot_v1_dot_secrets__pb2.DecryptResponse.SerializeToString,
+            ),
+            'CreateDataKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateDataKey,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.CreateDataKeyRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.DataKey.SerializeToString,
+            ),
+            'GetDataKeys': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetDataKeys,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.GetDataKeysRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.GetDataKeysResponse.SerializeToString,
+            ),
+            'DeleteDataKeys': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteDataKeys,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.DeleteDataKeysRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'RememberSecrets': grpc.unary_unary_rpc_method_handler(
+                    servicer.RememberSecrets,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.RememberSecretsRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'RecallSecrets': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecallSecrets,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.RecallSecretsRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.HeldSecrets.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -718,6 +808,141 @@ class SecretsService:
             '/sealrun.secrets.v1.SecretsService/Decrypt',
             sealrun_dot_secrets_dot_v1_dot_secrets__pb2.DecryptRequest.SerializeToString,
             sealrun_dot_secrets_dot_v1_dot_secrets__pb2.DecryptResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateDataKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/CreateDataKey',
+            sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.CreateDataKeyRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.DataKey.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetDataKeys(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/GetDataKeys',
+            sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.GetDataKeysRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.GetDataKeysResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteDataKeys(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/DeleteDataKeys',
+            sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.DeleteDataKeysRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RememberSecrets(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/RememberSecrets',
+            sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.RememberSecretsRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecallSecrets(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.SecretsService/RecallSecrets',
+            sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.RecallSecretsRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_stored__data__pb2.HeldSecrets.FromString,
             options,
             channel_credentials,
             insecure,

@@ -8,6 +8,7 @@ from google.protobuf import empty_pb2 as _empty_pb2
 from grpc import aio as _aio
 from sealrun.secrets.v1 import connection_pb2 as _connection_pb2
 from sealrun.secrets.v1 import secrets_pb2 as _secrets_pb2
+from sealrun.secrets.v1 import stored_data_pb2 as _stored_data_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -49,7 +50,9 @@ class SecretsServiceStub:
     exposes a value that the caller may not know, so that needs the scope `admin`.
     """
     DeleteSecret: _grpc.UnaryUnaryMultiCallable[_secrets_pb2.DeleteSecretRequest, _empty_pb2.Empty]
-    """Destroys a secret and all its versions. An unknown name is NOT_FOUND."""
+    """Destroys a secret and all its versions. An unknown name is NOT_FOUND. Stored data that may hold one
+    keeps a copy, which only masking uses.
+    """
     ListSecretVersions: _grpc.UnaryUnaryMultiCallable[_secrets_pb2.ListSecretVersionsRequest, _secrets_pb2.ListSecretVersionsResponse]
     """Lists the versions that are kept of a secret, newest first."""
     RestoreSecretVersion: _grpc.UnaryUnaryMultiCallable[_secrets_pb2.RestoreSecretVersionRequest, _secrets_pb2.Secret]
@@ -75,6 +78,22 @@ class SecretsServiceStub:
     """Reverses Encrypt, also for at least a day after the key was rotated. Needs a runner's token.
     Once the key is gone it is FAILED_PRECONDITION; with another context or damaged data, DATA_LOSS.
     """
+    CreateDataKey: _grpc.UnaryUnaryMultiCallable[_stored_data_pb2.CreateDataKeyRequest, _stored_data_pb2.DataKey]
+    """Makes a key for data that a runner stores, and keeps it wrapped by the tenant's key. If the name has
+    one already, that one is returned. Needs a runner's token.
+    """
+    GetDataKeys: _grpc.UnaryUnaryMultiCallable[_stored_data_pb2.GetDataKeysRequest, _stored_data_pb2.GetDataKeysResponse]
+    """Unwraps data keys. Needs a runner's token."""
+    DeleteDataKeys: _grpc.UnaryUnaryMultiCallable[_stored_data_pb2.DeleteDataKeysRequest, _empty_pb2.Empty]
+    """Destroys data keys, and so makes their data unreadable. Needs a runner's token."""
+    RememberSecrets: _grpc.UnaryUnaryMultiCallable[_stored_data_pb2.RememberSecretsRequest, _empty_pb2.Empty]
+    """Keeps a copy of the secrets that a run's data may hold, for as long as any of that data has a key.
+    Needs a runner's token. Past the tenant's limit on such copies it is RESOURCE_EXHAUSTED.
+    """
+    RecallSecrets: _grpc.UnaryUnaryMultiCallable[_stored_data_pb2.RecallSecretsRequest, _stored_data_pb2.HeldSecrets]
+    """Hands a runner, for masking alone, the secrets that data may hold, and records that. Needs a runner's
+    token. If they exceed 15 MiB together it is FAILED_PRECONDITION.
+    """
 
 @_typing.type_check_only
 class SecretsServiceAsyncStub(SecretsServiceStub):
@@ -95,7 +114,9 @@ class SecretsServiceAsyncStub(SecretsServiceStub):
     exposes a value that the caller may not know, so that needs the scope `admin`.
     """
     DeleteSecret: _aio.UnaryUnaryMultiCallable[_secrets_pb2.DeleteSecretRequest, _empty_pb2.Empty]  # type: ignore[assignment]
-    """Destroys a secret and all its versions. An unknown name is NOT_FOUND."""
+    """Destroys a secret and all its versions. An unknown name is NOT_FOUND. Stored data that may hold one
+    keeps a copy, which only masking uses.
+    """
     ListSecretVersions: _aio.UnaryUnaryMultiCallable[_secrets_pb2.ListSecretVersionsRequest, _secrets_pb2.ListSecretVersionsResponse]  # type: ignore[assignment]
     """Lists the versions that are kept of a secret, newest first."""
     RestoreSecretVersion: _aio.UnaryUnaryMultiCallable[_secrets_pb2.RestoreSecretVersionRequest, _secrets_pb2.Secret]  # type: ignore[assignment]
@@ -120,6 +141,22 @@ class SecretsServiceAsyncStub(SecretsServiceStub):
     Decrypt: _aio.UnaryUnaryMultiCallable[_secrets_pb2.DecryptRequest, _secrets_pb2.DecryptResponse]  # type: ignore[assignment]
     """Reverses Encrypt, also for at least a day after the key was rotated. Needs a runner's token.
     Once the key is gone it is FAILED_PRECONDITION; with another context or damaged data, DATA_LOSS.
+    """
+    CreateDataKey: _aio.UnaryUnaryMultiCallable[_stored_data_pb2.CreateDataKeyRequest, _stored_data_pb2.DataKey]  # type: ignore[assignment]
+    """Makes a key for data that a runner stores, and keeps it wrapped by the tenant's key. If the name has
+    one already, that one is returned. Needs a runner's token.
+    """
+    GetDataKeys: _aio.UnaryUnaryMultiCallable[_stored_data_pb2.GetDataKeysRequest, _stored_data_pb2.GetDataKeysResponse]  # type: ignore[assignment]
+    """Unwraps data keys. Needs a runner's token."""
+    DeleteDataKeys: _aio.UnaryUnaryMultiCallable[_stored_data_pb2.DeleteDataKeysRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Destroys data keys, and so makes their data unreadable. Needs a runner's token."""
+    RememberSecrets: _aio.UnaryUnaryMultiCallable[_stored_data_pb2.RememberSecretsRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Keeps a copy of the secrets that a run's data may hold, for as long as any of that data has a key.
+    Needs a runner's token. Past the tenant's limit on such copies it is RESOURCE_EXHAUSTED.
+    """
+    RecallSecrets: _aio.UnaryUnaryMultiCallable[_stored_data_pb2.RecallSecretsRequest, _stored_data_pb2.HeldSecrets]  # type: ignore[assignment]
+    """Hands a runner, for masking alone, the secrets that data may hold, and records that. Needs a runner's
+    token. If they exceed 15 MiB together it is FAILED_PRECONDITION.
     """
 
 class SecretsServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -168,7 +205,9 @@ class SecretsServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _secrets_pb2.DeleteSecretRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
-        """Destroys a secret and all its versions. An unknown name is NOT_FOUND."""
+        """Destroys a secret and all its versions. An unknown name is NOT_FOUND. Stored data that may hold one
+        keeps a copy, which only masking uses.
+        """
 
     @_abc_1.abstractmethod
     def ListSecretVersions(
@@ -253,6 +292,52 @@ class SecretsServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_secrets_pb2.DecryptResponse, _abc.Awaitable[_secrets_pb2.DecryptResponse]]:
         """Reverses Encrypt, also for at least a day after the key was rotated. Needs a runner's token.
         Once the key is gone it is FAILED_PRECONDITION; with another context or damaged data, DATA_LOSS.
+        """
+
+    @_abc_1.abstractmethod
+    def CreateDataKey(
+        self,
+        request: _stored_data_pb2.CreateDataKeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_stored_data_pb2.DataKey, _abc.Awaitable[_stored_data_pb2.DataKey]]:
+        """Makes a key for data that a runner stores, and keeps it wrapped by the tenant's key. If the name has
+        one already, that one is returned. Needs a runner's token.
+        """
+
+    @_abc_1.abstractmethod
+    def GetDataKeys(
+        self,
+        request: _stored_data_pb2.GetDataKeysRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_stored_data_pb2.GetDataKeysResponse, _abc.Awaitable[_stored_data_pb2.GetDataKeysResponse]]:
+        """Unwraps data keys. Needs a runner's token."""
+
+    @_abc_1.abstractmethod
+    def DeleteDataKeys(
+        self,
+        request: _stored_data_pb2.DeleteDataKeysRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Destroys data keys, and so makes their data unreadable. Needs a runner's token."""
+
+    @_abc_1.abstractmethod
+    def RememberSecrets(
+        self,
+        request: _stored_data_pb2.RememberSecretsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Keeps a copy of the secrets that a run's data may hold, for as long as any of that data has a key.
+        Needs a runner's token. Past the tenant's limit on such copies it is RESOURCE_EXHAUSTED.
+        """
+
+    @_abc_1.abstractmethod
+    def RecallSecrets(
+        self,
+        request: _stored_data_pb2.RecallSecretsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_stored_data_pb2.HeldSecrets, _abc.Awaitable[_stored_data_pb2.HeldSecrets]]:
+        """Hands a runner, for masking alone, the secrets that data may hold, and records that. Needs a runner's
+        token. If they exceed 15 MiB together it is FAILED_PRECONDITION.
         """
 
 def add_SecretsServiceServicer_to_server(servicer: SecretsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,13 +1,17 @@
-"""Stored values and files: a row in PostgreSQL and a blob for each."""
+"""Stored values and files: a row in PostgreSQL, an encrypted blob and a data key for each."""
 
+import contextlib
+import functools
 import hashlib
 import mimetypes
 import re
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
+
+from asyncpg import Record
 
 from sealrun.runner.v1.value_pb2 import File, StoredValue, Value
 from sealrun_common.blobs import BlobStore
@@ -15,14 +19,17 @@ from sealrun_common.database import Database
 from sealrun_common.errors import DataLoss, NotFound, ResourceExhausted, ServiceError, invalid_field
 from sealrun_common.tasks import log_failure
 from sealrun_runner.settings import RunnerSettings
+from sealrun_runner.spool import off_loop_if_large
 from sealrun_runner.tenants import Tenants
+from sealrun_runner.values.cipher import Cipher, Damaged
+from sealrun_runner.values.keys import DataKey, DataKeys
+from sealrun_runner.values.layout import claim_plain_blob, encrypted_blob, plain_blob
 
 HANDLE = "sealrun://values/"  # With an id after it, how a step's code knows a file.
 
 _ID = re.compile(r"[0-9a-f]{32}")
 _LONGEST_UPLOAD = timedelta(days=1)
 _SWEEP_BATCH = 500
-_COLUMNS = "tenant, id, is_file, name, content_type, url, size_bytes, sha256, expire_time"
 _TYPES = mimetypes.MimeTypes()  # Python's own table, so that every runner guesses alike.
 for _extension, _kind in (("xlsx", "spreadsheetml.sheet"), ("docx", "wordprocessingml.document")):
     _TYPES.add_type(f"application/vnd.openxmlformats-officedocument.{_kind}", f".{_extension}")
@@ -39,6 +46,10 @@ class Stored:
     size_bytes: int
     sha256: str
     expire_time: datetime | None
+    is_plain: bool  # Stored by version 0.1.0, and not yet encrypted.
+    is_damaged: bool  # Already when it was encrypted.
+    holds_secrets: bool
+    cipher: Cipher | None = field(compare=False, repr=False)  # None if it is plain, or its key is lost.
 
     def as_value(self) -> Value:
         facts: dict[str, Any] = {"id": self.id, "size_bytes": self.size_bytes, "sha256": self.sha256}
@@ -49,11 +60,11 @@ class Stored:
         return Value(file=File(name=self.name, content_type=self.content_type, url=url, **facts))
 
 
-def check_file_fields(file: File, field: str) -> None:
+def check_file_fields(file: File, path: str) -> None:
     for name, limit in (("name", 1024), ("content_type", 255), ("url", 8192)):
         text = getattr(file, name)
         if len(text.encode()) > limit or "\0" in text:
-            raise invalid_field(f"{field}.{name}", f"must be at most {limit:,} bytes, with no NUL")
+            raise invalid_field(f"{path}.{name}", f"must be at most {limit:,} bytes, with no NUL")
 
 
 def _guessed_type(name: str) -> str:
@@ -61,25 +72,61 @@ def _guessed_type(name: str) -> str:
     return "application/gzip" if encoding == "gzip" else (not encoding and kind) or "application/octet-stream"
 
 
-def _key(tenant: str, id: str) -> str:
-    return f"values/v1/{tenant}/{id}"
-
-
 def _not_found(id: str) -> NotFound:
     return NotFound("VALUE_NOT_FOUND", f"There is no stored value or file {id[:80]!r}; it may have expired.")
 
 
+def _damaged(id: str) -> DataLoss:
+    return DataLoss("CHECKSUM_MISMATCH", f"The stored value {id} is damaged: it isn't what was stored.")
+
+
+def _stored(row: Record, key: DataKey | None) -> Stored:
+    """`key` is None for a plain value, and for one whose key is lost."""
+    sha256, cipher = row["sha256"] or "", None
+    if key is not None:
+        with contextlib.suppress(Damaged):  # It can still be described and deleted, but not read.
+            sha256, cipher = (
+                key.cipher.decrypt_checksum(row["encrypted_sha256"], row["size_bytes"]),
+                key.cipher,
+            )
+    return Stored(
+        tenant=row["tenant"],
+        id=row["id"],
+        is_file=row["is_file"],
+        name=row["name"],
+        content_type=row["content_type"],
+        url=row["url"],
+        size_bytes=row["size_bytes"],
+        sha256=sha256,
+        expire_time=row["expire_time"],
+        is_plain=row["sha256"] is not None,
+        is_damaged=row["is_damaged"],
+        holds_secrets=key is not None and key.holds_secrets,
+        cipher=cipher,
+    )
+
+
 class ValueStore:
     def __init__(
-        self, database: Database, blobs: BlobStore, tenants: Tenants, settings: RunnerSettings
+        self, database: Database, blobs: BlobStore, keys: DataKeys, tenants: Tenants, settings: RunnerSettings
     ) -> None:
-        self._database, self._blobs, self._tenants, self._settings = database, blobs, tenants, settings
+        self._database, self._blobs, self._keys = database, blobs, keys
+        self._tenants, self._settings = tenants, settings
 
     async def put(
-        self, tenant: str, chunks: AsyncIterable[bytes], file: File | None = None, ttl: float | None = None
+        self,
+        tenant: str,
+        chunks: AsyncIterable[bytes],
+        file: File | None = None,
+        ttl: float | None = None,
+        *,
+        run_id: str | None,
     ) -> Stored:
-        """Store a file, or else JSON text. If `chunks` raises, nothing is left behind."""
-        id, digest = uuid.uuid4().hex, hashlib.sha256()
+        """Store a file, or else JSON text. If `chunks` raises, nothing is left behind.
+
+        It remembers the secrets of the run that made it; an upload has no `run_id`.
+        """
+        id = uuid.uuid4().hex
         quota = (await self._tenants.settings(tenant)).max_storage_bytes or self._settings.max_storage_bytes
         room = quota - await self.size_of_all(tenant) if quota else None
 
@@ -88,27 +135,27 @@ class ValueStore:
             async for chunk in chunks:
                 size += len(chunk)
                 self._check_size(size, quota, room)
-                digest.update(chunk)
                 yield chunk
 
         about = (file.name, file.content_type or _guessed_type(file.name), file.url) if file else ("", "", "")
         await self._database.execute(
-            "INSERT INTO stored_values (tenant, id, is_file, name, content_type, url, expire_time)"
-            " VALUES ($1, $2, $3, $4, $5, $6, now() + $7)",
+            "INSERT INTO stored_values"
+            " (tenant, id, is_file, name, content_type, url, expire_time, has_plain_blob)"
+            " VALUES ($1, $2, $3, $4, $5, $6, now() + $7, false)",
             *(tenant, id, file is not None, *about, _LONGEST_UPLOAD),
         )
         try:
-            size = await self._blobs.put(_key(tenant, id), measured())
+            key = await self._keys.create(tenant, id, run_id)
+            encryption = key.cipher.encryption()
+            await self._blobs.put(encrypted_blob(tenant, id), encryption.stream(measured()))
             row = await self._database.fetchrow(
-                "UPDATE stored_values SET size_bytes = $3, sha256 = $4, expire_time = now() + $5"
-                f" WHERE tenant = $1 AND id = $2 RETURNING {_COLUMNS}",
-                *(
-                    tenant,
-                    id,
-                    size,
-                    digest.hexdigest(),
-                    timedelta(seconds=ttl or self._settings.value_ttl_seconds),
-                ),
+                "UPDATE stored_values SET size_bytes = $3, encrypted_sha256 = $4, expire_time = now() + $5"
+                " WHERE tenant = $1 AND id = $2 AND expire_time > now() RETURNING *",
+                tenant,
+                id,
+                encryption.size,
+                key.cipher.encrypt_checksum(encryption.checksum.hexdigest(), encryption.size),
+                timedelta(seconds=ttl or self._settings.value_ttl_seconds),
             )
             if row is None:  # Its tenant was deleted meanwhile.
                 raise _not_found(id)
@@ -116,11 +163,11 @@ class ValueStore:
                 self._check_size(0, quota, quota - await self.size_of_all(tenant))
         except BaseException:
             try:
-                await self._remove(tenant, id)
-            except ServiceError as error:  # Its row expires, and a sweep removes both.
+                await self._remove(tenant, id, has_plain_blob=False)
+            except ServiceError as error:  # Its row expires, and a sweep removes all of it.
                 log_failure("Removing a broken upload", error)
             raise
-        return Stored(**dict(row))
+        return _stored(row, key)
 
     def _check_size(self, size: int, quota: int, room: int | None) -> None:
         if size > (limit := self._settings.max_stored_bytes):
@@ -138,17 +185,19 @@ class ValueStore:
 
     async def find(self, tenant: str, ids: Collection[str]) -> dict[str, Stored]:
         """Each of them, by id or handle as it was given."""
-        plain = {id: id.removeprefix(HANDLE) for id in ids}
+        bare = {id: id.removeprefix(HANDLE) for id in ids}
         rows = await self._database.fetch(
-            f"SELECT {_COLUMNS} FROM stored_values WHERE tenant = $1 AND id = ANY($2) AND sha256 IS NOT NULL"
+            "SELECT * FROM stored_values WHERE tenant = $1 AND id = ANY($2)"
+            " AND (sha256 IS NOT NULL OR encrypted_sha256 IS NOT NULL)"
             " AND (expire_time IS NULL OR expire_time > now())",
-            *(tenant, list(filter(_ID.fullmatch, plain.values()))),
+            *(tenant, list(filter(_ID.fullmatch, bare.values()))),
         )
-        found = {row["id"]: Stored(**dict(row)) for row in rows}
+        keys = await self._keys.get(tenant, [row["id"] for row in rows if row["sha256"] is None])
+        found = {row["id"]: _stored(row, keys.get(row["id"])) for row in rows}
         for id in ids:
-            if plain[id] not in found:
+            if bare[id] not in found:
                 raise _not_found(id)
-        return {id: found[plain[id]] for id in ids}
+        return {id: found[bare[id]] for id in ids}
 
     async def get(self, tenant: str, id: str) -> Stored:
         return (await self.find(tenant, [id]))[id]
@@ -156,36 +205,79 @@ class ValueStore:
     async def read(
         self, stored: Stored, offset: int = 0, length: int | None = None
     ) -> AsyncGenerator[bytes, None]:
-        """A whole one is held against its checksum."""
-        whole = not offset and (length is None or length >= stored.size_bytes)
-        key, digest = _key(stored.tenant, stored.id), hashlib.sha256()
-        try:
-            async for chunk in self._blobs.get(key) if whole else self._blobs.get(key, offset, length):
-                if whole:
-                    digest.update(chunk)
+        """Raises DataLoss if what is read is not what was stored."""
+        end = stored.size_bytes if length is None else min(stored.size_bytes, offset + length)
+        is_whole = not offset and end == stored.size_bytes
+        while True:
+            read = self._read_plain if stored.is_plain else self._read_encrypted
+            try:
+                async with contextlib.aclosing(read(stored, offset, end)) as chunks:
+                    async for chunk in chunks:
+                        offset += len(chunk)
+                        yield chunk
+                break
+            except (NotFound, Damaged):
+                # Since it was found, it may have been deleted, which this raises, or encrypted.
+                now = await self.get(stored.tenant, stored.id)
+                if now.is_plain == stored.is_plain:
+                    raise _damaged(stored.id) from None
+                stored = now
+        if is_whole and stored.is_damaged:
+            raise _damaged(stored.id)
+
+    def _read_encrypted(self, stored: Stored, start: int, end: int) -> AsyncGenerator[bytes, None]:
+        if stored.cipher is None:
+            raise Damaged
+        fetch = functools.partial(self._blobs.get, encrypted_blob(stored.tenant, stored.id))
+        if not start and end == stored.size_bytes:
+            return stored.cipher.decrypt(fetch)
+        return stored.cipher.decrypt_range(fetch, start, end, stored.size_bytes)
+
+    async def _read_plain(self, stored: Stored, start: int, end: int) -> AsyncGenerator[bytes, None]:
+        """Only a whole one can be held against its checksum."""
+        is_whole, digest = not start and end == stored.size_bytes, hashlib.sha256()
+        fetching = self._blobs.get(
+            plain_blob(stored.tenant, stored.id), start, None if is_whole else end - start
+        )
+        async with contextlib.aclosing(fetching) as chunks:
+            async for chunk in chunks:
+                if is_whole:
+                    await off_loop_if_large(len(chunk), functools.partial(digest.update, chunk))
                 yield chunk
-        except NotFound:
-            raise _not_found(stored.id) from None
-        if whole and digest.hexdigest() != stored.sha256:
-            raise DataLoss(
-                "CHECKSUM_MISMATCH", f"The stored value {stored.id} no longer matches its checksum."
-            )
+        if is_whole and digest.hexdigest() != stored.sha256:
+            raise _damaged(stored.id)
 
     async def delete(self, stored: Stored) -> None:
         # Expired first: if removing the blob fails, the value is still gone and a sweep tries again.
-        query = "UPDATE stored_values SET expire_time = now() WHERE tenant = $1 AND id = $2"
-        await self._database.execute(query, stored.tenant, stored.id)
-        await self._remove(stored.tenant, stored.id)
+        has_plain_blob = await self._database.fetchval(
+            "UPDATE stored_values SET expire_time = now() WHERE tenant = $1 AND id = $2"
+            " RETURNING has_plain_blob",
+            *(stored.tenant, stored.id),
+        )
+        await self._remove(stored.tenant, stored.id, has_plain_blob=bool(has_plain_blob))
 
-    async def _remove(self, tenant: str, id: str) -> None:
-        await self._blobs.delete(_key(tenant, id))
+    async def _remove(self, tenant: str, id: str, *, has_plain_blob: bool) -> bool:
+        """The row goes last, so that nothing is ever without one. False if it must wait for a later sweep."""
+        if has_plain_blob:
+            # It has expired, so once no runner is encrypting it, none will begin to.
+            async with self._database.transaction() as connection:
+                if not await claim_plain_blob(connection, tenant, id):
+                    return False
+            await self._blobs.delete(plain_blob(tenant, id))
+        await self._blobs.delete(encrypted_blob(tenant, id))
+        await self._keys.delete(tenant, id)
         await self._database.execute("DELETE FROM stored_values WHERE tenant = $1 AND id = $2", tenant, id)
+        return True
 
     async def sweep(self) -> None:
-        query = "SELECT tenant, id FROM stored_values WHERE expire_time <= now() LIMIT $1"
-        while rows := await self._database.fetch(query, _SWEEP_BATCH):
-            for row in rows:
-                await self._remove(row["tenant"], row["id"])
+        query = "SELECT tenant, id, has_plain_blob FROM stored_values WHERE expire_time <= now() LIMIT $1"
+        while True:
+            removed = [
+                await self._remove(tenant, id, has_plain_blob=has_plain_blob)
+                for tenant, id, has_plain_blob in await self._database.fetch(query, _SWEEP_BATCH)
+            ]
+            if not any(removed):
+                return
 
     async def purge(self, tenant: str) -> None:
         await self._database.execute("UPDATE stored_values SET expire_time = now() WHERE tenant = $1", tenant)

@@ -51,7 +51,7 @@ class Tables:
     def __init__(self, database: Database, store: ValueStore) -> None:
         self._database, self._store = database, store
 
-    async def replace(self, tenant: str, name: str, rows: AsyncIterable[bytes]) -> Table:
+    async def replace(self, tenant: str, name: str, rows: AsyncIterable[bytes], *, run_id: str) -> Table:
         line_ends = 0
 
         async def counted() -> AsyncIterator[bytes]:
@@ -60,7 +60,7 @@ class Tables:
                 line_ends += chunk.count(b"\n")
                 yield chunk
 
-        stored = await self._store.put(tenant, counted(), ttl=3600)
+        stored = await self._store.put(tenant, counted(), ttl=3600, run_id=run_id)
         async with self._database.transaction() as connection:
             await _retire(connection, tenant, name)
             update_time = await connection.fetchval(

@@ -1,5 +1,6 @@
 """Takes an upload's messages, and stores it only if it is whole and valid."""
 
+import functools
 import hashlib
 from collections.abc import AsyncIterator
 
@@ -31,7 +32,7 @@ async def _content(requests: AsyncIterator[UploadValueRequest]) -> AsyncIterator
         if not request.HasField("chunk"):
             break
         chunk = request.chunk
-        digest.update(chunk)
+        await off_loop_if_large(len(chunk), functools.partial(digest.update, chunk))
         yield chunk
     raise _out_of_order()
 
@@ -65,8 +66,10 @@ async def upload(
                 "start.ttl", f"must be above 0 and at most {settings.max_value_ttl_seconds:,g} s"
             )
     if not start.HasField("file"):
-        return await store.put(tenant, _valid_json(_content(requests), settings.max_json_depth), ttl=ttl)
+        return await store.put(
+            tenant, _valid_json(_content(requests), settings.max_json_depth), ttl=ttl, run_id=None
+        )
     check_file_fields(start.file, "start.file")
     if not start.file.name:
         raise invalid_field("start.file.name", "is required")
-    return await store.put(tenant, _content(requests), start.file, ttl)
+    return await store.put(tenant, _content(requests), start.file, ttl, run_id=None)

@@ -12,7 +12,15 @@ from sealrun_secrets.keys.tenant import TenantKeys, lock_tenant, no_such_tenant
 from sealrun_secrets.paging import Page
 
 # Each before those that it refers to. Secrets take their versions along.
-_OWNED_TABLES = ("tokens", "secrets", "connections", "tenant_keys")
+_OWNED_TABLES = (
+    "tokens",
+    "secrets",
+    "connections",
+    "data_keys",
+    "run_secrets",
+    "held_secrets",
+    "tenant_keys",
+)
 # By its creation time too, as a purged tenant's name can go to a new one at any moment.
 _SAME_TENANT = "name = $1 AND create_time = $2"
 
@@ -105,6 +113,8 @@ class Tenants:
             if row is None:
                 raise no_such_tenant(name)
             if row["pending_purges"] is None:
+                # Waits for the data keys that are being made, and lets no further one in.
+                await connection.execute("SELECT FROM tenant_keys WHERE tenant = $1 FOR UPDATE", name)
                 for table in _OWNED_TABLES:
                     await connection.execute(f"DELETE FROM {table} WHERE tenant = $1", name)
                 [row] = await connection.fetch(

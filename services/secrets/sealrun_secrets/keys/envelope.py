@@ -23,6 +23,8 @@ class Purpose(StrEnum):
     SECRET = "secret"
     CONNECTION = "connection"
     RUN_DATA = "run data"
+    DATA_KEY = "data key"
+    HELD_SECRETS = "held secrets"
 
 
 # What a ciphertext is, whose, and under which name and version. It decrypts in no other place.
@@ -44,14 +46,20 @@ def fingerprint(material: bytes) -> bytes:
 
 
 class Key:
-    __slots__ = ("_cipher", "id")
+    __slots__ = ("_cipher", "_material", "id")
 
     def __init__(self, id: bytes, material: bytes) -> None:
         self.id = id
         self._cipher = AESGCM(material)
+        self._material = material
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Key can't be pickled or copied")
+
+    def keyed_hash(self, data: bytes) -> bytes:
+        """Tells equal plaintexts apart from others, without letting anyone test a guess."""
+        subkey = hmac.digest(self._material, b"sealrun keyed hash", "sha256")
+        return hmac.digest(subkey, data, "sha256")
 
     def encrypt(self, plaintext: bytes, place: Place) -> bytes:
         header, nonce = _FORMAT + self.id, os.urandom(_NONCE_BYTES)

@@ -16,8 +16,14 @@ from sealrun_secrets.keys.tenant import KEY_COLUMNS, Decryptor, TenantKeys, lock
 from sealrun_secrets.settings import SecretsSettings
 
 _BATCH = 50
+_HELD_SECRETS_BATCH = 1  # One such row can be many megabytes.
 _MAX_RETIRED_KEYS = 100
-_TABLES = {Purpose.SECRET: "secret_versions", Purpose.CONNECTION: "connections"}
+_TABLES = {
+    Purpose.SECRET: "secret_versions",
+    Purpose.CONNECTION: "connections",
+    Purpose.DATA_KEY: "data_keys",
+    Purpose.HELD_SECRETS: "held_secrets",
+}
 _USES = " + ".join(f"(SELECT count(*) FROM {table} WHERE key_id = k.id)" for table in _TABLES.values())
 
 
@@ -140,10 +146,11 @@ class Rotation:
         """Returns where to go on, if anywhere."""
         await lock_tenant(connection, tenant)
         key, table = await self._keys.current(connection, tenant), _TABLES[purpose]
+        batch = _HELD_SECRETS_BATCH if purpose is Purpose.HELD_SECRETS else _BATCH
         rows = await connection.fetch(
             f"SELECT name, version, ciphertext, {KEY_COLUMNS} FROM {table} t"
             " JOIN tenant_keys k ON k.id = t.key_id AND k.retire_time IS NOT NULL"
-            f" WHERE t.tenant = $1 AND (name, version) > ($2, $3) ORDER BY name, version LIMIT {_BATCH}",
+            f" WHERE t.tenant = $1 AND (name, version) > ($2, $3) ORDER BY name, version LIMIT {batch}",
             *(tenant, *after),
         )
         decrypt, moved = Decryptor(self._keys, tenant), []
@@ -159,7 +166,7 @@ class Rotation:
             f"UPDATE {table} SET key_id = $4, ciphertext = $5 WHERE (tenant, name, version) = ($1, $2, $3)",
             moved,
         )
-        return (rows[-1]["name"], rows[-1]["version"]) if len(rows) == _BATCH else None
+        return (rows[-1]["name"], rows[-1]["version"]) if len(rows) == batch else None
 
     async def _destroy_retired_keys(self) -> None:
         await self._database.execute(

@@ -55,10 +55,10 @@ class TenantKeys:
     def rewrap(self, tenant: str, row: Record, root: Key) -> bytes:
         return root.encrypt(self._material(tenant, row), _place(tenant, row["key_id"]))
 
-    async def current(self, connection: Connection, tenant: str) -> Key:
-        row = await connection.fetchrow(
-            f"SELECT {KEY_COLUMNS} FROM tenant_keys k WHERE tenant = $1 AND retire_time IS NULL", tenant
-        )
+    async def current(self, connection: Connection, tenant: str, *, pin: bool = False) -> Key:
+        """`pin` holds off the tenant's deletion until the transaction ends, without taking turns."""
+        query = f"SELECT {KEY_COLUMNS} FROM tenant_keys k WHERE tenant = $1 AND retire_time IS NULL"
+        row = await connection.fetchrow(f"{query} FOR KEY SHARE" if pin else query, tenant)
         if row is None:
             raise no_such_tenant(tenant)
         return self.unwrap(tenant, row)
@@ -78,6 +78,7 @@ class Decryptor:
         try:
             return key.decrypt(row["ciphertext"], (purpose, self._tenant, row["name"], row["version"]))
         except Undecryptable:
-            raise DataLoss(
-                "VALUE_DAMAGED", f"The stored {purpose} `{row['name']}` is damaged. Put its value again."
-            ) from None
+            message = f"The stored {purpose} `{row['name']}` is damaged."
+            if purpose in (Purpose.SECRET, Purpose.CONNECTION):
+                message += " Put its value again."
+            raise DataLoss("VALUE_DAMAGED", message) from None

@@ -2,10 +2,12 @@
 
 from google.protobuf.empty_pb2 import Empty
 
-from sealrun.secrets.v1 import connection_pb2, secrets_pb2
+from sealrun.secrets.v1 import connection_pb2, secrets_pb2, stored_data_pb2
 from sealrun_common.identity import Call, Scope
 from sealrun_common.rpc.servicer import Servicer, requires
 from sealrun_secrets.keys.run_data import RunData
+from sealrun_secrets.stored.data_keys import DataKeys
+from sealrun_secrets.stored.held_secrets import HeldSecretStore
 from sealrun_secrets.vault.binding import Binder
 from sealrun_secrets.vault.connections import Connections
 from sealrun_secrets.vault.secrets import Secrets
@@ -14,9 +16,18 @@ from sealrun_secrets.vault.secrets import Secrets
 class SecretsServicer(Servicer):
     descriptor = secrets_pb2.DESCRIPTOR.services_by_name["SecretsService"]
 
-    def __init__(self, secrets: Secrets, connections: Connections, binder: Binder, run_data: RunData) -> None:
+    def __init__(
+        self,
+        secrets: Secrets,
+        connections: Connections,
+        binder: Binder,
+        run_data: RunData,
+        data_keys: DataKeys,
+        held: HeldSecretStore,
+    ) -> None:
         self._secrets, self._connections = secrets, connections
         self._binder, self._run_data = binder, run_data
+        self._data_keys, self._held = data_keys, held
 
     @requires(Scope.WRITE_SECRETS)
     async def PutSecret(self, request: secrets_pb2.PutSecretRequest, call: Call) -> secrets_pb2.Secret:
@@ -95,3 +106,31 @@ class SecretsServicer(Servicer):
     async def Decrypt(self, request: secrets_pb2.DecryptRequest, call: Call) -> secrets_pb2.DecryptResponse:
         plaintext = await self._run_data.decrypt(call.tenant, request.context, request.ciphertext)
         return secrets_pb2.DecryptResponse(plaintext=plaintext)
+
+    @requires(Scope.RUNNER)
+    async def CreateDataKey(
+        self, request: stored_data_pb2.CreateDataKeyRequest, call: Call
+    ) -> stored_data_pb2.DataKey:
+        return await self._data_keys.create(call.tenant, request)
+
+    @requires(Scope.RUNNER)
+    async def GetDataKeys(
+        self, request: stored_data_pb2.GetDataKeysRequest, call: Call
+    ) -> stored_data_pb2.GetDataKeysResponse:
+        return stored_data_pb2.GetDataKeysResponse(keys=await self._data_keys.get(call.tenant, request.names))
+
+    @requires(Scope.RUNNER)
+    async def DeleteDataKeys(self, request: stored_data_pb2.DeleteDataKeysRequest, call: Call) -> Empty:
+        await self._data_keys.delete(call.tenant, request.names)
+        return Empty()
+
+    @requires(Scope.RUNNER)
+    async def RememberSecrets(self, request: stored_data_pb2.RememberSecretsRequest, call: Call) -> Empty:
+        await self._held.remember(call.tenant, request)
+        return Empty()
+
+    @requires(Scope.RUNNER)
+    async def RecallSecrets(
+        self, request: stored_data_pb2.RecallSecretsRequest, call: Call
+    ) -> stored_data_pb2.HeldSecrets:
+        return await self._held.recall(call.tenant, request)

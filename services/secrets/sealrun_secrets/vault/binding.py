@@ -39,6 +39,7 @@ def _secret(decrypt: Decryptor, row: Record, blank: bool) -> BoundSecret:
         value="" if blank else decrypt(Purpose.SECRET, row).decode(),
         allowed_hosts=row["allowed_hosts"],
         allow_in_url=row["allow_in_url"],
+        version=row["version"],
     )
 
 
@@ -49,6 +50,7 @@ def _connection(decrypt: Decryptor, row: Record, blank: bool) -> BoundConnection
         values=dict.fromkeys(contents.values, "") if blank else contents.values,
         settings=contents.settings,
         authorization="" if blank else contents.authorization(row["token_key"], row["token_scheme"]),
+        version=row["version"],
     )
 
 

@@ -1,0 +1,57 @@
+"""Asks the secrets service for the keys of stored data."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from google.protobuf.empty_pb2 import Empty
+
+from sealrun.secrets.v1 import stored_data_pb2 as pb
+from sealrun_common.peers import Peer
+from sealrun_runner.values.cipher import Cipher
+
+_CALL_SECONDS = 30
+_KEYS_PER_CALL = 200  # Few enough to unwrap without holding up other steps.
+
+
+class DataKey(NamedTuple):
+    cipher: Cipher
+    holds_secrets: bool
+
+
+def _data_key(tenant: str, key: pb.DataKey) -> DataKey:
+    return DataKey(Cipher(key.material, tenant, key.name), key.holds_secrets)
+
+
+class DataKeys:
+    """Nothing is cached, so a key that was destroyed serves no further call."""
+
+    def __init__(self, secrets: Peer) -> None:
+        self._secrets = secrets
+
+    async def create(self, tenant: str, id: str, run_id: str | None) -> DataKey:
+        """For data that a run made, or else for an upload."""
+        return await self._create(tenant, pb.CreateDataKeyRequest(name=id, run_id=run_id or ""))
+
+    async def create_for_unknown_origin(self, tenant: str, id: str) -> DataKey:
+        return await self._create(tenant, pb.CreateDataKeyRequest(name=id, unknown_origin=True))
+
+    async def _create(self, tenant: str, request: pb.CreateDataKeyRequest) -> DataKey:
+        key = await self._secrets.call(
+            "CreateDataKey", request, pb.DataKey, tenant=tenant, timeout=_CALL_SECONDS
+        )
+        return _data_key(tenant, key)
+
+    async def get(self, tenant: str, ids: Sequence[str]) -> dict[str, DataKey]:
+        """Those that exist, by id."""
+        found = {}
+        for start in range(0, len(ids), _KEYS_PER_CALL):
+            request = pb.GetDataKeysRequest(names=ids[start : start + _KEYS_PER_CALL])
+            reply = await self._secrets.call(
+                "GetDataKeys", request, pb.GetDataKeysResponse, tenant=tenant, timeout=_CALL_SECONDS
+            )
+            found.update({key.name: _data_key(tenant, key) for key in reply.keys})
+        return found
+
+    async def delete(self, tenant: str, id: str) -> None:
+        request = pb.DeleteDataKeysRequest(names=[id])
+        await self._secrets.call("DeleteDataKeys", request, Empty, tenant=tenant, timeout=_CALL_SECONDS)

@@ -1,0 +1,182 @@
+"""Copies of the secrets that stored data may hold. They are for masking, and are never bound for code."""
+
+import asyncio
+import uuid
+from collections.abc import Iterator
+from datetime import timedelta
+
+from asyncpg import Record
+
+from sealrun.secrets.v1 import stored_data_pb2 as pb
+from sealrun_common.database import Connection, Database
+from sealrun_common.errors import DataLoss, FailedPrecondition, ResourceExhausted, invalid_field
+from sealrun_common.settings import MIB
+from sealrun_common.tasks import log_failure
+from sealrun_secrets import fields
+from sealrun_secrets.keys.envelope import Key, Purpose
+from sealrun_secrets.keys.tenant import KEY_COLUMNS, Decryptor, TenantKeys
+from sealrun_secrets.stored.names import data_key_names
+from sealrun_secrets.vault.contents import Contents
+
+_MAX_BYTES = 15 * MIB  # Fits a request.
+_MAX_TTL = timedelta(days=7)
+_UNKNOWN_ORIGIN = ""  # In place of a run's id.
+_UNKNOWN_ORIGIN_BYTES = 4 * MIB
+_UNKNOWN_ORIGIN_TTL = timedelta(hours=1)  # So that an upgrade doesn't decrypt every secret for every value.
+_ALL_SECRETS = f"""
+    SELECT name, version, ciphertext, is_connection, sealed, {KEY_COLUMNS} FROM (
+        SELECT *, sum(octet_length(ciphertext)) OVER (ORDER BY age, is_connection, name) AS bytes_so_far
+        FROM (
+            SELECT name, v.version, key_id, ciphertext, false AS is_connection,
+                cardinality(allowed_hosts) > 0 AS sealed, s.version - v.version AS age
+            FROM secrets s JOIN secret_versions v USING (tenant, name) WHERE tenant = $1
+            UNION ALL
+            SELECT name, version, key_id, ciphertext, true, private OR sandbox_disabled OR governed, 0
+            FROM connections WHERE tenant = $1
+        ) kept
+    ) counted JOIN tenant_keys k ON k.id = key_id WHERE bytes_so_far <= $2 ORDER BY bytes_so_far"""
+
+
+async def held_by_run(connection: Connection, tenant: str, run_id: str) -> str | None:
+    """The name of its row in `held_secrets`, which can't be pruned until the transaction ends."""
+    name: str | None = await connection.fetchval(
+        "SELECT held FROM run_secrets WHERE tenant = $1 AND run_id = $2 FOR KEY SHARE", tenant, run_id
+    )
+    return name
+
+
+def _all_values(decrypt: Decryptor, rows: list[Record]) -> Iterator[pb.HeldSecret]:
+    for row in rows:
+        try:
+            if row["is_connection"]:
+                name = f"connections/{row['name']}"
+                values = sorted(Contents.parse(decrypt(Purpose.CONNECTION, row), "{}").values.values())
+            else:
+                name, values = row["name"], [decrypt(Purpose.SECRET, row).decode()]
+        except DataLoss as error:  # One damaged secret must not keep the tenant's data unencrypted.
+            log_failure("Copying a secret", error)
+            continue
+        for value in filter(None, values):
+            yield pb.HeldSecret(name=name, version=row["version"], value=value, sealed=row["sealed"])
+
+
+def _encrypted(key: Key, tenant: str, held: pb.HeldSecrets) -> tuple[str, bytes]:
+    plaintext = held.SerializeToString(deterministic=True)
+    name = key.keyed_hash(plaintext).hex()
+    return name, key.encrypt(plaintext, (Purpose.HELD_SECRETS, tenant, name, 0))
+
+
+class _Union:
+    """The secrets of several rows, each once."""
+
+    def __init__(self, decrypt: Decryptor) -> None:
+        self.held = pb.HeldSecrets()
+        self._decrypt = decrypt
+        self._seen: set[bytes] = set()
+        self._size = 0
+
+    def add(self, row: Record) -> None:
+        for secret in pb.HeldSecrets.FromString(self._decrypt(Purpose.HELD_SECRETS, row)).secrets:
+            if (identity := secret.SerializeToString()) not in self._seen:
+                self._seen.add(identity)
+                self._size += len(identity)
+                self.held.secrets.append(secret)
+        if self._size > _MAX_BYTES:
+            raise FailedPrecondition(
+                "BIND_TOO_LARGE",
+                f"The secrets that the step's stored inputs may hold exceed {_MAX_BYTES:,} bytes."
+                " Give it fewer inputs, or narrow the steps that make them with `secret_access`.",
+            )
+
+
+class HeldSecretStore:
+    def __init__(self, database: Database, keys: TenantKeys, max_tenant_bytes: int) -> None:
+        self._database, self._keys, self._max_tenant_bytes = database, keys, max_tenant_bytes
+
+    async def remember(self, tenant: str, request: pb.RememberSecretsRequest) -> None:
+        run_id = fields.text(request.run_id, "run_id", fields.MAX_ID, required=True)
+        fields.bounded_bytes(request.held.ByteSize(), "held", _MAX_BYTES)
+        if not 0 < request.ttl.seconds <= _MAX_TTL.total_seconds():
+            raise invalid_field("ttl", f"must be from 1 s to {_MAX_TTL.days} days")
+        async with self._database.transaction() as connection:
+            await self._keep(connection, tenant, run_id, request.held, timedelta(seconds=request.ttl.seconds))
+
+    async def _keep(
+        self, connection: Connection, tenant: str, run_id: str, held: pb.HeldSecrets, ttl: timedelta
+    ) -> str:
+        key = await self._keys.current(connection, tenant, pin=True)
+        name, ciphertext = await asyncio.to_thread(_encrypted, key, tenant, held)
+        pin = "SELECT true FROM held_secrets WHERE tenant = $1 AND name = $2 FOR KEY SHARE"
+        if not await connection.fetchval(pin, tenant, name):
+            await self._require_room(connection, tenant, len(ciphertext))
+            await connection.execute(
+                "INSERT INTO held_secrets (tenant, name, key_id, ciphertext) VALUES ($1, $2, $3, $4)"
+                " ON CONFLICT DO NOTHING",
+                *(tenant, name, uuid.UUID(bytes=key.id), ciphertext),
+            )
+        await connection.execute(
+            "INSERT INTO run_secrets VALUES ($1, $2, $3, now() + $4::interval) ON CONFLICT DO NOTHING",
+            *(tenant, run_id, name, ttl),
+        )
+        return name
+
+    async def _require_room(self, connection: Connection, tenant: str, size: int) -> None:
+        query = "SELECT coalesce(sum(octet_length(ciphertext)), 0) FROM held_secrets WHERE tenant = $1"
+        if await connection.fetchval(query, tenant) + size > self._max_tenant_bytes:
+            raise ResourceExhausted(
+                "HELD_SECRETS_LIMIT",
+                f"The secrets that the tenant's stored data may hold exceed {self._max_tenant_bytes:,} bytes."
+                " Delete some values, and narrow the steps that store data with `secret_access`.",
+            )
+
+    async def of_unknown_origin(self, connection: Connection, tenant: str) -> str | None:
+        """The name of a row with all the tenant's secrets, if it has any. Needs a transaction."""
+        if name := await held_by_run(connection, tenant, _UNKNOWN_ORIGIN):
+            return name
+        rows = await connection.fetch(_ALL_SECRETS, tenant, _UNKNOWN_ORIGIN_BYTES)
+        secrets = await asyncio.to_thread(list, _all_values(Decryptor(self._keys, tenant), rows))
+        if not secrets:
+            return None
+        held = pb.HeldSecrets(secrets=secrets)
+        return await self._keep(connection, tenant, _UNKNOWN_ORIGIN, held, _UNKNOWN_ORIGIN_TTL)
+
+    async def recall(self, tenant: str, request: pb.RecallSecretsRequest) -> pb.HeldSecrets:
+        run_id = fields.text(request.run_id, "run_id", fields.MAX_ID, required=True)
+        token_id = fields.text(request.caller_token_id, "caller_token_id", fields.MAX_ID, required=True)
+        union = _Union(Decryptor(self._keys, tenant))
+        async with self._database.transaction() as connection:
+            await self._keys.current(connection, tenant, pin=True)
+            rows = await connection.fetch(
+                "SELECT name FROM held_secrets WHERE tenant = $1 AND name IN"
+                " (SELECT held FROM data_keys WHERE tenant = $1 AND name = ANY($2)) FOR KEY SHARE",
+                *(tenant, data_key_names(request.names)),
+            )
+            names = {row["name"] for row in rows}
+            if request.unknown_origin and (name := await self.of_unknown_origin(connection, tenant)):
+                names.add(name)
+            for name in sorted(names):  # One at a time, since each may be large.
+                [row] = await connection.fetch(
+                    f"SELECT name, version, ciphertext, {KEY_COLUMNS} FROM held_secrets h"
+                    " JOIN tenant_keys k ON k.id = h.key_id WHERE h.tenant = $1 AND name = $2",
+                    *(tenant, name),
+                )
+                await asyncio.to_thread(union.add, row)
+            if names:
+                await connection.execute(
+                    "INSERT INTO audit_events (tenant, actor_token_id, action, subject, masked_secrets)"
+                    " VALUES ($1, $2, 'bind.recall', $3, $4)",
+                    *(tenant, token_id, run_id, sorted({each.name for each in union.held.secrets})),
+                )
+        return union.held
+
+    async def prune(self) -> None:
+        await self._database.execute(
+            "DELETE FROM run_secrets WHERE (tenant, run_id) IN"
+            " (SELECT tenant, run_id FROM run_secrets WHERE expire_time < now() FOR UPDATE SKIP LOCKED)"
+        )
+        await self._database.execute(
+            "DELETE FROM held_secrets WHERE (tenant, name) IN (SELECT tenant, name FROM held_secrets h"
+            " WHERE NOT EXISTS (SELECT FROM data_keys WHERE tenant = h.tenant AND held = h.name)"
+            " AND NOT EXISTS (SELECT FROM run_secrets WHERE tenant = h.tenant AND held = h.name)"
+            " FOR UPDATE SKIP LOCKED)"
+        )
