@@ -11,7 +11,7 @@ from sealrun_runner.logs import Logs
 from sealrun_runner.masking.masker import Masker
 from sealrun_runner.result_lines import LastLine, MarkerLine, ResultLine
 from sealrun_runner.spool import Spool, Spools
-from sealrun_runner.values.store import ValueStore
+from sealrun_runner.values.writer import RunWriter
 
 MAX_WARNINGS = 100
 
@@ -22,8 +22,8 @@ def result_too_large(limit: int) -> StepFailed:
 
 
 class Collector:
-    def __init__(self, job: Job, logs: Logs, masker: Masker, spools: Spools, store: ValueStore) -> None:
-        self._job, self._logs, self._masker, self._spools, self._store = job, logs, masker, spools, store
+    def __init__(self, job: Job, logs: Logs, masker: Masker, spools: Spools, writer: RunWriter) -> None:
+        self._job, self._logs, self._masker, self._spools, self._writer = job, logs, masker, spools, writer
         self.from_channel = spools.new()
         self.from_file: Spool | None = None
         self.from_line: ResultLine | None = None
@@ -63,7 +63,7 @@ class Collector:
         await self.displays.add(media_type, content, starts_display=starts_display)
 
     async def _store_file(self, chunks: AsyncIterator[bytes], about: File) -> File:
-        return (await self._store.put(self._job.tenant, chunks, about)).as_value().file
+        return (await self._writer.put(chunks, about)).as_value().file
 
     async def result_file(self, chunks: AsyncIterator[bytes]) -> None:
         spool = self.from_file = self._spools.new()

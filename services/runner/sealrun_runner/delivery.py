@@ -15,23 +15,20 @@ from sealrun_runner.spool import Spool, Spools, off_loop_if_large
 from sealrun_runner.step import Step
 from sealrun_runner.values.formats import contradicts_extension
 from sealrun_runner.values.rows import WrongShape
-from sealrun_runner.values.store import ValueStore
-from sealrun_runner.values.tables import Tables
 from sealrun_runner.values.transformer import Transformer
 from sealrun_runner.values.transforms import TooLarge, Transform
+from sealrun_runner.values.writer import RunWriter
 
 _INLINE_BYTES = MIB
 
 
 class Delivery:
-    def __init__(
-        self, store: ValueStore, tables: Tables, transformer: Transformer, settings: RunnerSettings
-    ) -> None:
-        self._store, self._tables, self._transformer, self._settings = store, tables, transformer, settings
+    def __init__(self, transformer: Transformer, settings: RunnerSettings) -> None:
+        self._transformer, self._settings = transformer, settings
 
     async def deliver(
         self,
-        tenant: str,
+        writer: RunWriter,
         step: Step,
         result: Spool,
         masker: Masker,
@@ -44,7 +41,7 @@ class Delivery:
         """With `is_bytes`, the result is a string that holds bytes in base64."""
         if is_bytes and step.message.output_path:
             # A file keeps its bytes, so there is nothing to mask.
-            await self._write_out(tenant, step, result, spools, outcome, is_bytes=True)
+            await self._write_out(writer, step, result, spools, outcome, is_bytes=True)
             return
         masked: Spool | None = None
         if masker:
@@ -59,23 +56,31 @@ class Delivery:
                 outcome.secrets_in_result.extend(sorted(found - {""}))
         message = step.message
         if message.output_path or message.output_table:
-            await self._write_out(tenant, step, result, spools, outcome, is_bytes=False)
+            await self._write_out(writer, step, result, spools, outcome, is_bytes=False)
         elif message.store_result:
-            outcome.result.CopyFrom((await self._store.put(tenant, result.stream())).as_value())
+            outcome.result.CopyFrom((await writer.put(result.stream())).as_value())
             if masked is not None:
-                outcome.masked_result.CopyFrom((await self._store.put(tenant, masked.stream())).as_value())
+                outcome.masked_result.CopyFrom((await writer.put(masked.stream())).as_value())
         elif result.size + (masked.size if masked else 0) <= _INLINE_BYTES:
             outcome.result.json = result.read().decode()
             if masked is not None:
                 outcome.masked_result.json = masked.read().decode()
         else:
+            await writer.remember_secrets()  # `Run` stores these chunks.
             for chunk in result.chunks():
                 await emit(ExecuteResponse(result_chunk=chunk))
             for chunk in masked.chunks() if masked else ():
                 await emit(ExecuteResponse(masked_result_chunk=chunk))
 
     async def _write_out(
-        self, tenant: str, step: Step, result: Spool, spools: Spools, outcome: Outcome, *, is_bytes: bool
+        self,
+        writer: RunWriter,
+        step: Step,
+        result: Spool,
+        spools: Spools,
+        outcome: Outcome,
+        *,
+        is_bytes: bool,
     ) -> None:
         """Both forms are made before either is stored, and the table goes last: a failure leaves it."""
         path, table = step.message.output_path, step.message.output_table
@@ -83,16 +88,16 @@ class Delivery:
         content, rows = spools.new(), spools.new()
         if path:
             as_file = Transform("bytes") if is_bytes else Transform("file", extension=extension)
-            await self._convert(tenant, result, as_file, content, "output_path")
+            await self._convert(writer.tenant, result, as_file, content, "output_path")
         if table:
-            await self._convert(tenant, result, Transform("rows"), rows, "output_table")
+            await self._convert(writer.tenant, result, Transform("rows"), rows, "output_table")
         if path:
             about = File(name=path)
             if contradicts_extension(next(content.chunks(size=16), b""), extension):
                 about.content_type = "application/octet-stream"
-            outcome.result.CopyFrom((await self._store.put(tenant, content.stream(), about)).as_value())
+            outcome.result.CopyFrom((await writer.put(content.stream(), about)).as_value())
         if table:
-            replaced = await self._tables.replace(tenant, table, rows.stream())
+            replaced = await writer.replace_table(table, rows.stream())
             if not path:
                 outcome.result.table.CopyFrom(replaced)
 

@@ -48,6 +48,8 @@ from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.step import limits_of
 from sealrun_runner.tenants import Tenants
 from sealrun_runner.tools.main import open_tools
+from sealrun_runner.values.keys import DataKeys
+from sealrun_runner.values.plain_blobs import PlainBlobs
 from sealrun_runner.values.servicer import ValueServicer
 from sealrun_runner.values.store import ValueStore
 from sealrun_runner.values.tables import Tables
@@ -137,7 +139,8 @@ async def open_runner(
         history = History(database, cluster.runner_id, settings.run_retention_seconds)
         stack.push_async_callback(_last_flush, history)
         runs, images, transformer = ActiveRuns(history), Images(peers.builder, cache), Transformer()
-        store = ValueStore(database, blobs, tenants, settings)
+        data_keys = DataKeys(peers.secrets)
+        store = ValueStore(database, blobs, data_keys, tenants, settings)
         tables, allowances = Tables(database, store), Allowances(history, settings)
         sessions = Sessions(database, cluster, tenants, backends, images, runs, settings)
         stack.push_async_callback(sessions.end_all)
@@ -157,7 +160,7 @@ async def open_runner(
             store=store,
             tables=tables,
             transformer=transformer,
-            delivery=Delivery(store, tables, transformer, settings),
+            delivery=Delivery(transformer, settings),
         )
         stack.enter_context(_observing(pipeline))
         requests = Requests(
@@ -183,7 +186,9 @@ async def open_runner(
         await enter(in_background(every(purging.POLL_SECONDS, purge)))
         for sweep in (store.sweep, requests.sweep, sessions.sweep, history.sweep):
             await enter(in_background(every(settings.sweep_seconds, sweep)))
-        await enter(in_background(every(86_400, blobs.remove_abandoned_uploads)))
+        plain_blobs = PlainBlobs(database, blobs, data_keys)
+        await enter(in_background(every(settings.sweep_seconds, plain_blobs.encrypt_all)))
+        await enter(in_background(every(3600, blobs.remove_abandoned_uploads)))
 
         servicers = [
             RunnerServicer(pipeline, requests),

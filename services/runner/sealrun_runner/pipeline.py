@@ -28,6 +28,7 @@ from sealrun_runner.delivery import Delivery
 from sealrun_runner.egress.main import Egress, RunNetwork, TenantPolicy
 from sealrun_runner.events import Emit
 from sealrun_runner.faults import EXIT_REASONS, Cleaner, from_diagnostics, judge
+from sealrun_runner.held_secrets import HeldSecret
 from sealrun_runner.images import HeldImage, Images
 from sealrun_runner.job import Backend, Ending, Fault, Job, Runtime, StepFailed
 from sealrun_runner.logs import Logs
@@ -46,7 +47,8 @@ from sealrun_runner.values.supply import Supply
 from sealrun_runner.values.tables import Tables
 from sealrun_runner.values.transformer import Transformer
 from sealrun_runner.values.tree import Trees
-from sealrun_runner.vault import RunSecrets, Vault, labelled
+from sealrun_runner.values.writer import RunWriter
+from sealrun_runner.vault import RunSecrets, Vault, as_hidden, labelled
 
 CodeBegan = Callable[[], None]
 
@@ -114,6 +116,7 @@ class _Attempt:
         self._trees = Trees(pipeline.store, pipeline.tables, call.tenant, pipeline.settings.max_json_depth)
         self._outcome = pb.Outcome(run_id=run.id, status=pb.STATUS_SUCCEEDED)
         self._masker = Masker()
+        self._held: list[HeldSecret] = []
         self._session: Session | None = None
 
     async def outcome(self) -> pb.Outcome:
@@ -151,6 +154,9 @@ class _Attempt:
         kept.ClearField("result")
         kept.ClearField("masked_result")
         kept.ClearField("displays")
+        if self._held:  # A file may be little more than a secret, which its checksum would let one guess.
+            for file in kept.files:
+                file.value.file.ClearField("sha256")
         record.outcome.CopyFrom(kept)
 
     async def _go(self) -> None:
@@ -247,12 +253,19 @@ class _Attempt:
         return network
 
     async def _prepare_masking(self, secrets: RunSecrets, network: RunNetwork) -> None:
-        hidden = secrets.hidden + [
+        self._held = secrets.held
+        if not self._step.message.test_run:
+            given = [*self._trees.stored.values(), *self._trees.table_rows]
+            in_session = self._session.held if self._session else []
+            self._held = await self._with.vault.inherit(
+                self._call, self._run.id, secrets.held, in_session, given
+            )
+            if self._session is not None:
+                self._session.held = self._held
+        hidden = [as_hidden(each, self._step, self._call.principal) for each in self._held]
+        hidden += [
             labelled(Hidden(name, "", stand_in), self._step) for name, stand_in in network.stand_ins.items()
         ]
-        if self._session is not None:
-            self._session.hidden.update({(each.name, each.value.reveal()): each for each in secrets.hidden})
-            hidden += [labelled(each, self._step) for each in self._session.hidden.values()]
         if hidden:
             self._masker = Masker(hidden)
             if sum(len(each.value.reveal()) for each in hidden) > _LAZILY_MASKED_CHARACTERS:
@@ -278,7 +291,15 @@ class _Attempt:
     async def _execute(self, backend: Backend, job: Job, network: RunNetwork, cleaner: Cleaner) -> None:
         outcome, settings = self._outcome, self._with.settings
         logs = Logs(self._emit, self._masker, settings.max_log_bytes, cleaner.as_written)
-        collector = Collector(job, logs, self._masker, self._spools, self._with.store)
+        writer = RunWriter(
+            self._with.store,
+            self._with.tables,
+            self._with.vault,
+            tenant=job.tenant,
+            run_id=job.run_id,
+            held=self._held,
+        )
+        collector = Collector(job, logs, self._masker, self._spools, writer)
         try:
             ending = await self._run_job(backend, job, collector)
             await collector.finish()
@@ -294,7 +315,7 @@ class _Attempt:
                 size_of_candidates(collector), lambda: choose_result(collector, job.limits, self._spools)
             )
             await self._with.delivery.deliver(
-                job.tenant,
+                writer,
                 self._step,
                 result,
                 self._masker,

@@ -17,9 +17,9 @@ from sealrun_common.identity import Call
 from sealrun_common.peers import Peer
 from sealrun_runner.backends.routing import Backends
 from sealrun_runner.cluster import Cluster
+from sealrun_runner.held_secrets import HeldSecret
 from sealrun_runner.images import HeldImage, Images
 from sealrun_runner.job import Backend
-from sealrun_runner.masking.masker import Hidden
 from sealrun_runner.runs.active import ActiveRuns
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.step import Step
@@ -50,7 +50,7 @@ class Session:
     last_use: float = field(default_factory=time.monotonic)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     # A file can carry a value from the step that bound it to any later one.
-    hidden: dict[tuple[str, str], Hidden] = field(default_factory=dict, repr=False)
+    held: list[HeldSecret] = field(default_factory=list, repr=False)  # The secrets that its files may hold.
     ending: str = ""  # The state that it ended in.
 
 

@@ -18,6 +18,7 @@ _FIRST_DELAY, _LONGEST_DELAY = 0.05, 1.0
 _REPEATABLE = frozenset(
     {
         *("Compile", "Resolve", "Bind", "Encrypt", "Decrypt"),
+        *("CreateDataKey", "GetDataKeys", "DeleteDataKeys", "RememberSecrets", "RecallSecrets"),
         *("GetIdentity", "GetTenant", "ListTenants", "ConfirmTenantPurge", "RecordAuditEvent"),
     }
 )

@@ -23,6 +23,7 @@ class Hidden(NamedTuple):
     name: str  # For `secrets_in_result`; empty if no secret of that name can be passed on.
     label: str  # What stands in its place.
     value: Secret
+    whole_only: bool = False
 
 
 class Masker:

@@ -61,6 +61,7 @@ class Trees:
     def __init__(self, store: ValueStore, tables: Tables, tenant: str, max_depth: int) -> None:
         self._store, self._tables, self._tenant, self._max_depth = store, tables, tenant, max_depth
         self.stored: dict[str, Stored] = {}  # By id, as it was given.
+        self.table_rows: list[Stored] = []
 
     async def grow(self, groups: Mapping[str, Mapping[str, Value]]) -> list[dict[str, Node]]:
         """The trees of each group, such as `inputs`, with their names sorted."""
@@ -116,5 +117,7 @@ class Trees:
                     url=file.url or stored.url,
                 )
             case "table":
-                return StoredPart(await self._tables.rows(self._tenant, value.table.name))
+                rows = await self._tables.rows(self._tenant, value.table.name)
+                self.table_rows.append(rows)
+                return StoredPart(rows)
         return NULL
