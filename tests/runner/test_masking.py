@@ -89,12 +89,15 @@ def test_only_a_possible_start_is_held_back():
 
 
 @seeded
-@given(st.lists(st.text("ab\n", min_size=6, max_size=9), max_size=3), st.text("ab\n"), st.integers(1, 7))
-def test_chunking_changes_nothing(values, text, size):
+@given(st.sampled_from(["ab", "ab\n", "ab% "]), st.data(), st.integers(1, 7))
+def test_chunking_changes_nothing(alphabet, data, size):
+    values = data.draw(st.lists(st.text(alphabet, min_size=6, max_size=9), max_size=3))
+    text = data.draw(st.text(alphabet))
     secrets = masker(**{f"K{index}": value for index, value in enumerate(values)})
     text = text.join(["", *values, ""])
     masked = streamed(secrets, cut(text.encode(), size)).decode()
-    assert masked == secrets.text(text)
+    if alphabet == "ab":  # A line is sent at once, even if its last letters might begin a folded secret.
+        assert masked == secrets.text(text)
     assert not any(value in masked for value in values)
 
 

@@ -7,11 +7,11 @@ from typing import Literal
 from sealrun.runner.v1.runner_pb2 import ExecuteResponse
 from sealrun_runner.events import Emit
 from sealrun_runner.masking.masker import Masker, MaskingStream
+from sealrun_runner.pacing import Pace
 
 Stream = Literal["stdout", "stderr"]
 
 _TAIL_CHARACTERS = 2000
-_SLICE_BYTES = 64 * 1024  # Labels and U+FFFD are longer than what they replace; this keeps an event small.
 
 
 class Logs:
@@ -20,20 +20,23 @@ class Logs:
         self._reword = reword
         self._emit, self._masker, self._left = emit, masker, limit
         self._streams: dict[Stream, tuple[MaskingStream, codecs.IncrementalDecoder]] = {}
+        self._pace = Pace()
         self.truncated = False
         self.tails: dict[Stream, str] = {"stdout": "", "stderr": ""}
 
     async def write(self, stream: Stream, data: bytes) -> None:
-        for start in range(0, len(data), _SLICE_BYTES):
-            await self._send(stream, data[start : start + _SLICE_BYTES], last=False)
+        if self.truncated:
+            return
+        async for text in self._pace.map(lambda piece: self._text(stream, piece, last=False), data):
+            await self._send(stream, text)
 
     async def finish(self) -> None:
         for stream in self._streams:
-            await self._send(stream, b"", last=True)
+            await self._send(stream, self._text(stream, b"", last=True))
 
-    async def _send(self, stream: Stream, data: bytes, *, last: bool) -> None:
+    def _text(self, stream: Stream, data: bytes, *, last: bool) -> str:
         if self.truncated:
-            return
+            return ""
         if stream not in self._streams:
             self._streams[stream] = (
                 MaskingStream(self._masker),
@@ -44,8 +47,11 @@ class Logs:
         data = masking.feed(data, last=last) if self._masker else data
         self.truncated = len(data) > self._left
         data, self._left = data[: self._left], max(0, self._left - len(data))
-        if text := decoder.decode(data, last and not self.truncated):
-            text = self._reword(text) if stream == "stderr" else text
+        text = decoder.decode(data, last and not self.truncated)
+        return self._reword(text) if stream == "stderr" else text
+
+    async def _send(self, stream: Stream, text: str) -> None:
+        if text:
             self.tails[stream] = (self.tails[stream] + text[-_TAIL_CHARACTERS:])[-_TAIL_CHARACTERS:]
             await self._emit(
                 ExecuteResponse(stdout=text) if stream == "stdout" else ExecuteResponse(stderr=text)

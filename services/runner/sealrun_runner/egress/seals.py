@@ -19,6 +19,7 @@ from sealrun_runner.egress.policy import pattern_of
 from sealrun_runner.egress.record import EgressError, Record
 from sealrun_runner.egress.routes import Route
 from sealrun_runner.masking.masker import Hidden, Masker, MaskingStream
+from sealrun_runner.pacing import Pace
 
 _LARGE_CHARACTERS = 2000
 _STAND_IN = re.compile(rb"sealed_[0-9a-f]{32}")
@@ -107,9 +108,9 @@ class Seals:
         return [(self.mask(name), self.mask(value)) for name, value in headers]
 
     async def mask_body(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        stream = MaskingStream(self._masker)
+        stream, pace = MaskingStream(self._masker), Pace()
         async for chunk in chunks:
-            if masked := stream.feed(chunk):
+            if masked := b"".join([piece async for piece in pace.map(stream.feed, chunk)]):
                 yield masked
         if rest := stream.feed(b"", last=True):
             yield rest

@@ -1,1 +1,6 @@
-"""Hides bound secrets in logs, errors and results."""
+"""Hides bound secrets in logs, errors and results.
+
+Escapings are too many to list, so they are undone instead: output and secrets are both brought to one normal
+form (`normal`), and compared there (`index`). `parts` says what in a secret is a credential, and `forms` adds
+base64 and hex. `masker` puts these together.
+"""

@@ -1,20 +1,23 @@
 """Replaces secrets in bytes, whole or as they stream by."""
 
-import bisect
-import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation
-
 from sealrun_common.secret import Secret
-from sealrun_runner.masking.forms import MIN_LENGTH, forms_of
+from sealrun_runner.masking.forms import Form, count_gaps, forms_of, is_lost_when_squeezed, literal_forms_of
+from sealrun_runner.masking.index import MAX_HELD_BYTES, Index, Match
+from sealrun_runner.masking.normal import Decoded, squeeze, start_of_last, unsqueezed
+from sealrun_runner.masking.parts import MIN_LENGTH, RUN_LENGTH, credentials_in
 
-# The quickest automaton to run is the slowest to build, so only a run with much output gets one.
-_SCANNED_BEFORE_DFA = 2_000_000
-_MAX_DFA_PATTERN_BYTES = 100_000
-_KEY_BYTES = 32  # An automaton costs far more than its text, so it holds only the start of each pattern.
+# Chance spells a shorter match too often, as `0 0 0 0 0 0` does `000000`, so its white space must fit too.
+_UNMISTAKABLE_BYTES = 12
+# Any letter might begin a run, and any line might be folded. To keep logs live, a stream waits for the rest
+# only when it has seen this many bytes. So few may show before a mask, if the output pauses just there.
+_HELD_RUN = 4
+_HELD_RUN_AT_LINE_END = 8
+_HELD_BEGINNING_AT_LINE_END = 4
+_CONTEXT_BYTES = 512  # Of output already sent, in which the beginning of a match is still recognized.
 
 
 class Hidden(NamedTuple):
@@ -26,13 +29,134 @@ class Hidden(NamedTuple):
     whole_only: bool = False
 
 
+Span = tuple[int, int, Hidden]
+
+
+class _Catalog:
+    """The forms of a run's secrets, and whose each is."""
+
+    def __init__(self, hidden: list[Hidden]) -> None:
+        self.owners: dict[bytes, Hidden] = {}
+        forms: list[Form] = []
+        literal: list[Form] = []
+        values = [(each, each.value.reveal()) for each in hidden]
+        credentials = {value: credentials_in(value) for value in {value for _, value in values}}
+        # Whole values come first, since each outranks the same text as a part of another.
+        for each, value in values:
+            forms += self._owned(each, forms_of(value, in_runs=value in credentials[value]))
+            literal += self._owned(each, literal_forms_of(value))
+        for each, value in values:
+            for part in credentials[value]:
+                if part != value:
+                    forms += self._owned(each, forms_of(part, in_runs=True))
+        self.squeezed, self.literal = Index(forms), Index(literal)
+        self.has_only_literal = any(is_lost_when_squeezed(value) for _, value in values)
+
+    def _owned(self, hidden: Hidden, forms: Iterable[Form]) -> Iterator[Form]:
+        for form in forms:
+            self.owners.setdefault(form.text, hidden)
+            yield form
+
+
+def _whole_characters(data: bytes, start: int, end: int) -> tuple[int, int]:
+    """A run may begin or end inside a character that only shares some bytes with the secret's."""
+    while start < end and data[start] & 0xC0 == 0x80:
+        start += 1
+    if end < len(data) and data[end] & 0xC0 == 0x80:
+        lead = next((at for at in range(end - 1, max(start, end - 4), -1) if data[at] >= 0xC0), end)
+        try:
+            data[lead:end].decode()
+        except UnicodeDecodeError:
+            end = lead
+    return start, end
+
+
+def _is_chance(match: Match, written: bytes) -> bool:
+    form, length = match.form, match.end - match.start
+    if len(form.text) >= _UNMISTAKABLE_BYTES or len(written) == length:
+        return False
+    if length > len(form.text):  # Repeats that overlap.
+        return not form.gaps and count_gaps(written) > 0
+    folds = 1 if b"\n" in written else 0
+    return count_gaps(written) > form.gaps + folds
+
+
+class _Reading:
+    """The secrets in one reading of some output: as it stands, or with its escapes decoded."""
+
+    def __init__(self, catalog: _Catalog, decoded: Decoded) -> None:
+        self._catalog, self._decoded = catalog, decoded
+        self._squeezed = squeeze(decoded.text)
+        self._hits = catalog.squeezed.hits(self._squeezed)
+        self._matches = catalog.squeezed.matches(self._squeezed, self._hits)
+
+    def _end_of(self, match: Match) -> int:
+        endings = (each for each in match.form.endings if self._squeezed.startswith(each, match.end))
+        return match.end + len(next(endings, b""))
+
+    def _found(self) -> Iterator[Match]:
+        """With their places in the decoded text."""
+        text, index, literal = self._decoded.text, self._catalog.squeezed, self._catalog.literal
+        has_chance = False
+        if self._matches:
+            lasts = [self._end_of(match) - 1 for match in self._matches]
+            places = unsqueezed(text, {*lasts, *(match.start for match in self._matches)})
+            for match, last in zip(self._matches, lasts, strict=True):
+                start, end = places[match.start], places[last] + 1
+                if _is_chance(match, text[start:end]):
+                    has_chance = True
+                else:
+                    yield Match(start, end, match.form)
+        if has_chance:  # It may have covered a true match, as in `0 000000`.
+            yield from index.matches(text, index.hits(text))
+        if literal and (self._matches or self._catalog.has_only_literal):
+            yield from literal.matches(text, literal.hits(text))
+
+    def spans(self) -> Iterator[Span]:
+        text, source = self._decoded.text, self._decoded.source
+        for start, end, form in self._found():
+            start, end = _whole_characters(text, start, end)
+            if start < end:
+                yield source(start), source(end - 1, end=True) + 1, self._catalog.owners[form.text]
+
+    def _unfinished_bytes(self, squeezed: bytes, at_line_end: bool) -> int:
+        index = self._catalog.squeezed
+        last = self._matches[-1] if self._matches else None
+        masked = len(squeezed) - last.start if last and self._end_of(last) >= len(squeezed) else 0
+        begun, form = index.unfinished_form(squeezed, self._hits)
+        if at_line_end and form is not None:
+            is_structure = form.run == len(form.text) > 2 * RUN_LENGTH
+            if is_structure or begun < _HELD_BEGINNING_AT_LINE_END or begun <= masked:
+                begun = 0
+        run = (
+            0
+            if masked
+            else index.unfinished_run(squeezed, _HELD_RUN_AT_LINE_END if at_line_end else _HELD_RUN)
+        )
+        return max(begun, run)
+
+    def unfinished_from(self, finished: int) -> int:
+        """Where in the output a secret may have begun. Only `finished` bytes of this reading are certain."""
+        text, literal = self._decoded.text[:finished], self._catalog.literal
+        uncertain = self._decoded.text[finished:]
+        squeezed = self._squeezed[: len(self._squeezed) - len(squeeze(uncertain))]
+        at_line_end = not uncertain and text.endswith((b"\n", b"\r"))
+        start = finished
+        if count := self._unfinished_bytes(squeezed, at_line_end):
+            start = start_of_last(text, count)
+        if literal:
+            tail = text[-MAX_HELD_BYTES:]
+            start = min(start, finished - literal.unfinished_form(tail, literal.hits(tail))[0])
+        return self._decoded.source(start)
+
+
 class Masker:
     """One run's secrets. Nothing is built until there is something to mask."""
 
     def __init__(self, hidden: Iterable[Hidden] = ()) -> None:
         self.hidden = [each for each in hidden if each.value.reveal()]
-        self._scanned = 0
-        self._automaton: BytesAhoCorasick | None = None
+        self._built: _Catalog | None = None
+        self._names_within: dict[str, set[str]] = {}
 
     def __bool__(self) -> bool:
         return bool(self.hidden)
@@ -47,71 +171,44 @@ class Masker:
         }
 
     @cached_property
-    def _owners(self) -> dict[bytes, Hidden]:
-        long = [each for each in reversed(self.hidden) if len(each.value.reveal()) >= MIN_LENGTH]
-        owners = {form: each for each in long for form in forms_of(each.value.reveal())}
-        # A whole value outranks the same text as a part of another.
-        return owners | {each.value.reveal().encode(): each for each in long}
-
-    @cached_property
-    def _patterns(self) -> list[bytes]:
-        return sorted(self._owners)
-
-    @cached_property
-    def _by_key(self) -> dict[bytes, list[bytes]]:
-        groups = itertools.groupby(self._patterns, lambda pattern: pattern[:_KEY_BYTES])
-        return {key: list(patterns) for key, patterns in groups}
-
-    @cached_property
-    def _keys(self) -> list[bytes]:
-        return list(self._by_key)
-
-    @cached_property
-    def _longest(self) -> int:
-        return max(map(len, self._patterns), default=0)
-
-    @cached_property
-    def _heads(self) -> BytesAhoCorasick:
-        heads = list({pattern[:MIN_LENGTH] for pattern in self._patterns})
-        return BytesAhoCorasick(heads, implementation=Implementation.NoncontiguousNFA)
+    def _long(self) -> list[Hidden]:
+        return [each for each in self.hidden if len(each.value.reveal()) >= MIN_LENGTH]
 
     def prepare(self) -> None:
         """Do the building now; for large secrets that belongs off the event loop."""
-        self.find(b" " * MIN_LENGTH)
-        self.unfinished_from(b" " * MIN_LENGTH)
+        self.scan(b"x" * MIN_LENGTH, last=False)
 
-    def find(self, data: bytes) -> list[tuple[int, int, Hidden]]:
-        """Every occurrence, overlapping ones too, by start and then longest first."""
-        if len(data) < MIN_LENGTH or not self._patterns:
-            return []
-        before, self._scanned = self._scanned, self._scanned + len(data)
-        keys = self._keys
-        if self._automaton is None:
-            self._automaton = BytesAhoCorasick(keys, implementation=Implementation.NoncontiguousNFA)
-        if before < _SCANNED_BEFORE_DFA <= self._scanned and sum(map(len, keys)) <= _MAX_DFA_PATTERN_BYTES:
-            self._automaton = BytesAhoCorasick(keys, implementation=Implementation.DFA)
-        found = [
-            (start, start + len(pattern), self._owners[pattern])
-            for index, start, _ in self._automaton.find_matches_as_indexes(data, overlapping=True)
-            for pattern in self._by_key[keys[index]]
-            if data.startswith(pattern, start)
-        ]
-        found.sort(key=lambda match: (match[0], -match[1]))
-        return found
+    def _catalog(self) -> _Catalog:
+        # Not a cached_property: Python 3.11 shares its lock, so one run's building would stall all others.
+        if self._built is None:
+            self._built = _Catalog(self._long)
+        return self._built
 
-    def unfinished_from(self, data: bytes) -> int:
-        """Where the end of `data` could be the beginning of a secret; its length if nowhere."""
-        if not self._patterns:
-            return len(data)
-        window = max(0, len(data) - self._longest + 1)
-        heads = self._heads.find_matches_as_indexes(data[window:], overlapping=True)
-        too_short_for_a_head = range(max(window, len(data) - MIN_LENGTH + 1), len(data))
-        for start in (*(window + head[1] for head in heads), *too_short_for_a_head):
-            tail = data[start:]
-            after = bisect.bisect_right(self._patterns, tail)
-            if after < len(self._patterns) and self._patterns[after].startswith(tail):
-                return start
-        return len(data)
+    def scan(self, data: bytes, *, last: bool) -> tuple[list[Span], int]:
+        """What `find` gives, and where the end of `data` could be the beginning of a secret."""
+        if not self._long or not data or (last and len(data) < MIN_LENGTH):
+            return [], len(data)
+        catalog, decoded = self._catalog(), Decoded(data)
+        readings = [(_Reading(catalog, decoded), len(decoded.text) if last else decoded.finished_length())]
+        if decoded.text != data:
+            # What stands beside a secret may make its first or last characters look like an escape.
+            readings.append((_Reading(catalog, Decoded(data, rounds=0)), len(data)))
+        spans = [span for reading, _ in readings for span in reading.spans()]
+        spans.sort(key=lambda span: (span[0], -span[1]))
+        if last:
+            return spans, len(data)
+        return spans, min(reading.unfinished_from(finished) for reading, finished in readings)
+
+    def find(self, data: bytes) -> list[Span]:
+        """The stretches to mask, by start and then longest first. They may overlap."""
+        return self.scan(data, last=True)[0]
+
+    def names_within(self, hidden: Hidden) -> set[str]:
+        """Its name, and those of the secrets that its value holds."""
+        value = hidden.value.reveal()
+        if value not in self._names_within:
+            self._names_within[value] = {each.name for each in self._long if each.value.reveal() in value}
+        return self._names_within[value]
 
     def excerpt(self, text: str) -> str:
         """A few characters cut from a longer text, or the label of a secret that they overlap."""
@@ -120,35 +217,46 @@ class Masker:
             (each.label for each in self.hidden if any(map(each.value.reveal().__contains__, pieces))), text
         )
 
-    def text(self, text: str) -> str:
-        """Mask a whole text. What can't be UTF-8 in it is replaced, so that it fits a proto."""
-        data = text.encode(errors="replace")
-        return (MaskingStream(self).feed(data, last=True) if self else data).decode(errors="replace")
+    def text(self, text: str, limit: int | None = None) -> str:
+        """Mask a text. What can't be UTF-8 in it is replaced, so that it fits a proto.
+
+        Past `limit` characters it is cut unread, together with what may be the beginning of a secret.
+        """
+        is_whole = limit is None or len(text) <= limit
+        data = text[:limit].encode(errors="replace")
+        masked = MaskingStream(self).feed(data, last=is_whole) if self else data
+        return masked.decode(errors="replace") + ("" if is_whole else "...")
 
 
 class MaskingStream:
     """Holds back only the bytes that may be the start of a secret, so that logs stay live."""
 
     def __init__(self, masker: Masker, found: set[str] | None = None) -> None:
-        self._masker = masker
-        self._found = set() if found is None else found
-        self._held = b""
-        self._covered = 0  # How much of `_held` a label has already stood in for.
-        self._label = ""
+        self._masker, self._found = masker, found
+        self._recent = b""  # The end of the output so far.
+        self._done = 0  # How much of `_recent` has been sent, as it is or as a label.
+        self._label: str | None = None  # The last thing sent, if that was a label.
 
     def feed(self, data: bytes, *, last: bool = False) -> bytes:
-        data = self._held + data
-        settled = len(data) if last else self._masker.unfinished_from(data)
-        parts, done = [], self._covered
-        for start, end, hidden in self._masker.find(data):
+        if not data and (not last or self._done == len(self._recent)):
+            return b""
+        data, done = self._recent + data, self._done
+        spans, settled = self._masker.scan(data, last=last)
+        settled = max(settled, len(data) - 2 * MAX_HELD_BYTES)
+        parts = []
+        for start, end, hidden in spans:
             if start >= settled:
                 break
-            self._found.add(hidden.name)
             if end <= done:
                 continue
+            if self._found is not None:
+                self._found |= self._masker.names_within(hidden)
             if start >= done or hidden.label != self._label:
                 parts += [data[done:start], hidden.label.encode()]
             done, self._label = end, hidden.label
-        parts.append(data[done:settled])
-        self._held, self._covered = data[settled:], max(0, done - settled)
+        if settled > done:
+            parts.append(data[done:settled])
+            done, self._label = settled, None
+        kept = max(0, settled - _CONTEXT_BYTES)
+        self._recent, self._done = data[kept:], done - kept
         return b"".join(parts)

@@ -1,10 +1,12 @@
 """Masks the strings and keys of valid JSON text, however they are escaped, and leaves the rest alone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 
 from sealrun_runner.jsontext.strings import Chunker, escape, restore, unescape
 from sealrun_runner.masking.masker import Masker, MaskingStream
+from sealrun_runner.pacing import Pace
 
+_NEVER_IN_UTF8 = b"\xff"
 _SHORT_STRING_BYTES = 64  # Enough for a short secret with every character escaped.
 
 
@@ -36,22 +38,37 @@ class _JsonMasker:
         if not self._masker.find(plain) and not any(b'"%b"' % value in plain for value in self._masker.short):
             return restore(text)
         parts = text.split(b'"')
-        masked = {content: self._string(content) for content in set(parts[1::2])}
-        parts[1::2] = [masked[content] for content in parts[1::2]]
+        contents = list(set(parts[1::2]))
+        masked = dict(zip(contents, self._strings(contents), strict=True))
+        parts[1::2] = map(masked.__getitem__, parts[1::2])
         return b'"'.join(parts)
 
-    def _string(self, content: bytes) -> bytes:
-        plain = unescape(content)
-        if hidden := self._masker.short.get(plain):
-            self._found.add(hidden.name)
-            return escape(hidden.label.encode())
-        masked = MaskingStream(self._masker, self._found).feed(plain, last=True)
-        return restore(content) if masked == plain else escape(masked)
+    def _strings(self, contents: list[bytes]) -> Iterator[bytes]:
+        """They are masked in one go, since a call to the masker costs as much as many short strings do."""
+        plains = list(map(unescape, contents))
+        together = MaskingStream(self._masker, self._found).feed(_NEVER_IN_UTF8.join(plains), last=True)
+        for content, plain, masked in zip(contents, plains, together.split(_NEVER_IN_UTF8), strict=False):
+            if hidden := self._masker.short.get(plain):
+                self._found.add(hidden.name)
+                yield escape(hidden.label.encode())
+            else:
+                yield restore(content) if masked == plain else escape(masked)
 
 
 def mask_json(chunks: Iterable[bytes], masker: Masker, found: set[str]) -> Iterator[bytes]:
     """The masked text. The name of each secret in it is added to `found`."""
     stream = _JsonMasker(masker, found)
+    for piece in Pace().pieces(chunks):
+        yield stream.feed(piece)
+    yield stream.feed(b"", last=True)
+
+
+async def mask_json_in_turns(
+    chunks: Iterable[bytes], masker: Masker, found: set[str]
+) -> AsyncIterator[bytes]:
+    """As `mask_json`, for the event loop."""
+    stream, pace = _JsonMasker(masker, found), Pace()
     for chunk in chunks:
-        yield stream.feed(chunk)
+        async for masked in pace.map(stream.feed, chunk):
+            yield masked
     yield stream.feed(b"", last=True)

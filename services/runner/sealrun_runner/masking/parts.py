@@ -1,0 +1,215 @@
+"""Says which parts of a secret are credentials: a URL's password is one, but its host is ordinary text."""
+
+import base64
+import binascii
+import json
+import re
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+MIN_LENGTH = 6  # In characters. Masking anything shorter would shred ordinary text.
+RUN_LENGTH = 16  # Any run of this many characters of a credential is masked.
+
+_MAX_DEPTH = 5  # Such as a URL, in dotenv text, in a JSON string.
+
+_PEM = re.compile(r"-----BEGIN [A-Z0-9 ]{1,60}-----((?:[^-]|-(?!----))*+)(?:-----END [A-Z0-9 ]{1,60}-----)?")
+_URL = re.compile(
+    r"[A-Za-z][\w+.:-]{0,40}://(?:(?P<user>[^:/?#\s]*)(?::(?![0-9]{1,5}[/?;])(?P<password>\S*))?@)?"
+    r"[^/?#;\s]*(?P<path>[^?#;\s]*)(?P<query>\S*)"
+)
+_AUTHORIZATION = re.compile(r"(bearer|basic|token|bot|api-?key|key|oauth|ssws) +(\S+)", re.IGNORECASE)
+_LOGIN = re.compile(r"([\w.@+/\\-]*):(\S+)")
+_QUOTED = r""""(?:[^"\\]|\\.)*+"|'(?:[^']|'')*+'"""
+_ASSIGNMENT = re.compile(
+    r"""(?:export +)?["']?([\w./@:-]{1,200}?)["']?(?:[ \t]*=(?!=|$)|:(?=\s|$)|(?<=["']):)[ \t]*(.*)"""
+)
+_SETTING = re.compile(rf"(?<![\w.-])([A-Za-z][\w.-]{{0,60}})(?:=|: )({_QUOTED}|\{{[^{{}}]*\}}|[^;&,\s}}]+)")
+_ELEMENT = re.compile(r"<([\w:.-]{1,60})[^<>]{0,200}>([^<>]+)</")
+_PASSWORD_WORD = re.compile(r"\bpassword +(\S+)")  # As in a netrc file.
+_LEADING_QUOTED = re.compile(_QUOTED)
+_NO_VALUE = re.compile(r"\[[\w .\"-]*\]|[\W_]*")  # A section's heading, or only punctuation.
+
+_SECRET_KEY = re.compile(r"(pass(word|wd|phrase|code)?|pwd?|secret|token|(api|secret|private).?key|pin)$")
+_LIKELY_SECRET_KEY = re.compile(r"(key|auth|authorization|credential|sig|signature|salt|cookie|code)s?$")
+_PUBLIC_KEY = re.compile(
+    r"(host|server|domain|region|zone|project(.?id)?|user|name|database|db|schema|bucket|env|environment"
+    r"|type|version|port|timeout|path|file|dir|model|namespace|cluster|context|description)$"
+)
+_HOST = r"(?:(?:[a-z0-9-]{1,63}\.){1,10}[a-z]{2,12}|[0-9]{1,3}(?:\.[0-9]{1,3}){3}|localhost)(?::[0-9]{1,5})?"
+_ADDRESS = re.compile(rf"(?:[\w.+%-]{{1,64}}@)?{_HOST}(?:,{_HOST})*")
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9:.+Z-]{5,21})?")
+_WORD = re.compile(
+    r"(?:[a-z]{1,15}+(?:[A-Z][a-z]{2,15}+){0,4}|(?:[A-Z][a-z]{2,15}+){1,4}|[A-Z]{1,15})?[0-9]{0,3}"
+)
+_UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{6}|q[b-df-hjkm-np-tv-z]", re.IGNORECASE)
+_SEPARATORS = re.compile(r"[-_./ ,:]+")
+
+
+def _is_word(text: str) -> bool:
+    if not text.isascii():
+        return text.isalpha() and len(text) < RUN_LENGTH
+    return bool(_WORD.fullmatch(text)) and not _UNSPEAKABLE.search(text)
+
+
+def _is_ordinary(text: str) -> bool:
+    if _ADDRESS.fullmatch(text) or _DATE.fullmatch(text):
+        return True
+    return all(map(_is_word, _SEPARATORS.split(text)))
+
+
+def _is_credential(key: str, value: str) -> bool:
+    key = key.lower()
+    if _SECRET_KEY.search(key):
+        return True
+    if _LIKELY_SECRET_KEY.search(key):
+        return not (value.isalpha() and _is_word(value))
+    if _is_ordinary(value):
+        return False
+    if _PUBLIC_KEY.search(
+        key
+    ):  # `shop-482113` is a project's name, unless something in it is long and random.
+        return any(len(each) >= 12 and not _is_word(each) for each in _SEPARATORS.split(value))
+    return True
+
+
+def _field(key: str, value: str, depth: int) -> Iterator[str]:
+    """The credentials in one value of a structure."""
+    value = value.strip()
+    if len(value) < MIN_LENGTH:
+        return
+    is_password = _SECRET_KEY.search(key.lower()) and "\n" not in value and "://" not in value
+    parts = _parts(value, depth + 1)
+    yield from parts or ()
+    if is_password or (parts is None and _is_credential(key, value)):
+        yield value
+
+
+def _json_fields(document: object) -> Iterator[tuple[str, str]]:
+    pending = [("", document)]
+    while pending:
+        key, value = pending.pop()
+        if isinstance(value, str):
+            yield key, value
+        elif isinstance(value, list):
+            pending.extend((key, each) for each in value)
+        elif isinstance(value, dict):
+            pending.extend(value.items())
+            # A key may be a token too, as in a table of tokens and their users.
+            yield from (("name", name) for name in value)
+
+
+def _unquoted(value: str) -> str:
+    if not (quoted := _LEADING_QUOTED.match(value)):
+        return value.partition(" #")[0].lstrip("\"'")
+    inner = quoted[0][1:-1]
+    return inner.replace("''", "'") if value[0] == "'" else re.sub(r"\\([\"\\$`])", r"\1", inner)
+
+
+def _settings(text: str) -> list[tuple[str, str]]:
+    """The pairs of a query, a connection string, a cookie, or YAML's braces."""
+    return [
+        (key, _unquoted(value.removeprefix("{").removesuffix("}"))) for key, value in _SETTING.findall(text)
+    ]
+
+
+def _url_fields(url: re.Match[str]) -> Iterator[tuple[str, str]]:
+    password = url["password"] or ""
+    yield from (("password", password), ("password", unquote(password)))
+    yield "user" if len(password) >= MIN_LENGTH else "", unquote(url["user"] or "")
+    *folders, last = url["path"].rstrip("/").split("/")
+    yield from (("path", unquote(folder)) for folder in folders)
+    yield "" if url[0].startswith(("http", "ws")) else "database", unquote(last)
+    for pair in re.split(r"[?#&;]", url["query"]):
+        key, equals, value = pair.partition("=")
+        yield (key, unquote(value)) if equals and value.strip("=") else ("", unquote(pair))
+
+
+def _line_fields(line: str) -> Iterator[tuple[str, str]]:
+    """One line of dotenv, YAML, INI, TOML, XML or plain text."""
+    line = line.strip().removeprefix("- ")
+    is_comment = line.startswith(("# ", "; "))
+    if not _URL.fullmatch(line) and (assignment := _ASSIGNMENT.fullmatch(line.lstrip("#; "))):
+        key, value = assignment.groups()
+        yield from (("name", key), (key, _unquoted(value)))
+    elif line.startswith("<") and line.endswith(">"):
+        yield from (*_ELEMENT.findall(line), *_settings(line))
+    elif passwords := _PASSWORD_WORD.findall(line) if not is_comment else []:
+        yield from (("password", each) for each in passwords)
+    elif not is_comment and not _NO_VALUE.fullmatch(line):
+        yield "key", _unquoted(line) if _LEADING_QUOTED.fullmatch(line.rstrip(",")) else line
+
+
+def _authorization_fields(scheme: str, token: str) -> Iterator[tuple[str, str]]:
+    yield "token", token
+    if scheme.lower() == "basic":
+        try:
+            user, _, password = base64.b64decode(token, validate=True).decode().partition(":")
+        except (binascii.Error, ValueError):
+            return
+        yield from (("user", user), ("password", password))
+
+
+def _fields(text: str) -> list[tuple[str, str]] | None:
+    """The keys and values of text that has a structure."""
+    if text.startswith(("{", "[", '"')):
+        try:
+            return list(_json_fields(json.loads(text, parse_int=str, strict=False)))
+        except (ValueError, RecursionError):
+            pass  # It may still be YAML or INI.
+    if "\n" in text:
+        return [field for line in text.splitlines() for field in _line_fields(line)]
+    if url := _URL.fullmatch(text):
+        return list(_url_fields(url))
+    if authorization := _AUTHORIZATION.fullmatch(text):
+        return list(_authorization_fields(*authorization.groups()))
+    if text.startswith("<") and (elements := _ELEMENT.findall(text)):
+        return [*elements, *_settings(text)]
+    settings = _settings(text)
+    if len(settings) > 1 and all(_is_ordinary(key) for key, _ in settings):
+        # In a connection string, only a semicolon ends a password.
+        whole = [pair.partition("=") for pair in text.split(";")] if ";" in text else []
+        return settings + [
+            (key, _unquoted(value)) for key, _, value in whole if _SECRET_KEY.search(key.lower())
+        ]
+    return None
+
+
+def _pair(text: str, depth: int) -> list[str] | None:
+    """`user:password` or `NAME=value`. Either may as well be one password that holds such a character."""
+    if _ADDRESS.fullmatch(text) or _DATE.fullmatch(text):
+        return None
+    if assignment := _ASSIGNMENT.fullmatch(text):
+        name, key, value = assignment[1], assignment[1], _unquoted(assignment[2])
+    elif login := _LOGIN.fullmatch(text):
+        name, key, value = login[1], "password" if depth == 0 else "", login[2]
+    else:
+        return None
+    parts = list(_field(key, value, depth))
+    if not parts:
+        return None
+    is_only_a_name = (len(name) >= RUN_LENGTH - 1 and _is_ordinary(name)) or "://" in value
+    return parts if is_only_a_name else [*parts, text, *_field("user", name, depth)]
+
+
+def _parts(text: str, depth: int) -> list[str] | None:
+    """None for text that has no structure."""
+    if depth > _MAX_DEPTH:
+        return None
+    is_document = text.startswith(("{", "["))
+    if not is_document and (bodies := _PEM.findall(text)):
+        bodies = [re.sub(r"(?:\\[rn]|\s)+", "\n", body).strip() for body in bodies]
+        last_lines = [line for body in bodies for line in body.split() if len(line) < RUN_LENGTH]
+        rest = _PEM.sub("\n", text).replace("\\n", "\n")
+        return [*bodies, *last_lines, *(_parts(rest, depth + 1) or ())]
+    if (fields := _fields(text)) is None:
+        return _pair(text, depth)
+    return [part for key, value in dict.fromkeys(fields) for part in _field(key, value, depth)]
+
+
+def credentials_in(value: str) -> list[str]:
+    """What is masked by itself, and in any long run. For a value with no structure, that is all of it."""
+    text = value.strip()
+    parts = _parts(text, 0)
+    if parts is None:
+        parts = [] if _ADDRESS.fullmatch(text) else [text]
+    return [part for part in dict.fromkeys(parts) if len(part) >= MIN_LENGTH]
