@@ -1,18 +1,20 @@
 """Checks that text is JSON, without building its value."""
 
-import contextlib
 import re
 from collections.abc import Iterable
 
 import msgspec
 
 from sealrun_runner.jsontext.strings import BACKSLASH, QUOTE, Chunker, protect, without_lone_surrogates
+from sealrun_runner.pacing import Pace
 
 _SKIPPER = msgspec.json.Decoder(msgspec.Raw)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _STRING = re.compile(rb'"[^"]*"')
-_PIECE_BYTES = 64 * 1024  # A thread keeps the event loop waiting for as long as one piece takes.
+_RUNS = re.compile(rb"([\[{]*)([\]}]*)")
+_DENSE = 32  # With a pair in this many brackets, a pass over them all costs less than a turn for each pair.
+_WHOLE_BYTES = 256 * 1024
 _MAX_TOKEN_BYTES = 16 * 1024 * 1024  # The longest number or run of white space in streamed text.
 
 
@@ -25,22 +27,46 @@ class TooDeep(BadJson):
         super().__init__(f"is nested more than {max_depth} levels deep")
 
 
+def _depth(brackets: bytes) -> int:
+    """Of balanced square brackets, in time that doesn't depend on how deep they go."""
+    peeled = 0
+    # While there are many innermost pairs, it is quickest to take off a whole level at a time.
+    while brackets.count(b"[]") * _DENSE > len(brackets):
+        brackets, peeled = brackets.replace(b"[]", b""), peeled + 1
+    depth = deepest = 0
+    for opening, closing in _RUNS.findall(brackets):
+        deepest = max(deepest, depth + len(opening))
+        depth += len(opening) - len(closing)
+    return peeled + deepest
+
+
+def _still_open(brackets: bytes) -> bytes:
+    """Those that aren't closed. Whether the kinds agree is left for the parser to check."""
+    while (brackets.count(b"[]") + brackets.count(b"{}")) * _DENSE > len(brackets):
+        brackets = brackets.replace(b"[]", b"").replace(b"{}", b"")
+    stack = bytearray()
+    for opening, closing in _RUNS.findall(brackets):
+        stack += opening
+        del stack[max(0, len(stack) - len(closing)) :]
+    return bytes(stack)
+
+
 def _check_depth(text: bytes, max_depth: int) -> None:
     brackets = protect(text).translate(_BRACES_AS_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")
-    brackets = _STRING.sub(b"", brackets)
-    for _ in range(max_depth):
-        if not brackets:
-            return
-        brackets = brackets.replace(b"[]", b"")  # Takes off one level.
-    if brackets:
+    if _depth(_STRING.sub(b"", brackets)) > max_depth:
         raise TooDeep(max_depth)
 
 
 def check_json(text: bytes, max_depth: int) -> None:
-    if len(text) > 4 * _PIECE_BYTES:
-        with contextlib.suppress(BadJson):  # Only the whole text gives the place of its fault.
-            return check_json_chunks([text], max_depth)
-    return _check_whole(text, max_depth)
+    """Large text is checked in pieces, with pauses that are meant for a thread."""
+    if len(text) <= _WHOLE_BYTES:
+        return _check_whole(text, max_depth)
+    try:
+        return check_json_chunks([text], max_depth)
+    except TooDeep:
+        raise
+    except BadJson:  # Only the whole text gives the place of its fault.
+        return _check_whole(text, max_depth)
 
 
 def _check_whole(text: bytes, max_depth: int) -> None:
@@ -74,7 +100,7 @@ class JsonChecker:
         self._max_depth = max_depth
         self._chunker = Chunker()
         self._in_string = False
-        self._skeleton = b""  # From the last comma on.
+        self._skeleton = bytearray()  # From the last comma on.
         self._open = b""  # The brackets that are open where `_skeleton` starts.
 
     def feed(self, chunk: bytes, *, last: bool = False) -> None:
@@ -86,12 +112,13 @@ class JsonChecker:
         self._check(b'"%b"' % b" ".join(contents).replace(BACKSLASH, b" ").replace(QUOTE, b" "))
         parts[strings] = [b""] * len(contents)
         self._in_string ^= len(parts) % 2 == 0
+        searched = len(self._skeleton)
         self._skeleton += b'"'.join(parts)
         if last:
             self._check(self._opening() + self._skeleton)
-        elif (cut := self._skeleton.rfind(b",")) > 0:
+        elif (cut := self._skeleton.rfind(b",", searched)) > 0:
             self._check_part(self._opening() + self._skeleton[:cut])
-            self._skeleton = self._skeleton[cut:]
+            del self._skeleton[:cut]
         elif len(self._skeleton) > _MAX_TOKEN_BYTES:
             raise BadJson("has a number or a run of white space that is too long")
 
@@ -99,11 +126,7 @@ class JsonChecker:
         return self._open.replace(b"{", b'{"":') + b"0" if self._open else b""
 
     def _check_part(self, part: bytes) -> None:
-        still_open = part.translate(None, _NOT_STRUCTURE + b'"')
-        for _ in range(self._max_depth):
-            before, still_open = still_open, still_open.replace(b"[]", b"").replace(b"{}", b"")
-            if len(before) == len(still_open):
-                break
+        still_open = _still_open(part.translate(None, _NOT_STRUCTURE + b'"'))
         closing = still_open[::-1].replace(b"[", b"]").replace(b"{", b"}")
         self._check(part + (b',"":0' if still_open.endswith(b"{") else b",0") + closing)
         self._open = still_open
@@ -119,7 +142,6 @@ class JsonChecker:
 
 def check_json_chunks(chunks: Iterable[bytes], max_depth: int) -> None:
     checker = JsonChecker(max_depth)
-    for chunk in chunks:
-        for start in range(0, len(chunk), _PIECE_BYTES):
-            checker.feed(chunk[start : start + _PIECE_BYTES])
+    for piece in Pace().pieces(chunks):
+        checker.feed(piece)
     checker.feed(b"", last=True)
