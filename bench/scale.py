@@ -1,10 +1,9 @@
-"""How the server bears secrets, long logs, long code, a restart, many steps and heavy neighbours."""
+"""How the server bears secrets, long logs, long code, a restart and many steps."""
 
 import itertools
 import os
 import statistics
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ from typing import NamedTuple
 
 from bench.server import checked_call, family, fresh_server, memory_figure, pss, server_pid
 from bench.speed import CALLERS, PAUSE_SECONDS
-from bench.timing import Calls, percentile
+from bench.timing import Calls
 from tests.support.server import Server, start_server, step
 
 MB = 1_000_000
@@ -149,36 +148,12 @@ def soak(server: Server) -> Iterator[Figure]:
         )
 
 
-def neighbours(server: Server) -> Iterator[Figure]:
-    small = Calls(checked_call(server, step("return 1"), "1"))
-    payload = step("return params.rows", "python", inputs={"rows": [{"id": n} for n in range(900_000)]})
-    busy = {
-        "nothing": lambda: time.sleep(0.1),
-        "a step that spins": lambda: server.run("const end = Date.now() + 1000; while (Date.now() < end);"),
-        "steps with 14 MB in and out": lambda: sum(1 for _ in server.call("Execute", step=payload)),
-    }
-    for name, work in busy.items():
-        done = threading.Event()
-
-        def keep_busy() -> None:
-            while not done.is_set():  # noqa: B023
-                work()  # noqa: B023
-
-        with ThreadPoolExecutor(1) as pool:
-            running = pool.submit(keep_busy)
-            seconds = small.latencies(200, PAUSE_SECONDS)
-            done.set()
-            running.result()
-        measured = f"{percentile(seconds, 0.5) * 1000:.1f} ms; p99 {percentile(seconds, 0.99) * 1000:.0f} ms"
-        yield Figure(f"A small step beside {name}", measured, "no delay")
-
-
 def measure(only: str = "") -> Iterator[Figure]:
     for alone in (restart_and_idle, masked_logs):
         if only in alone.__name__:
             yield from alone()
     with fresh_server() as server:
-        for part in (secrets_cost, compile_time, neighbours, soak):
+        for part in (secrets_cost, compile_time, soak):
             if only in part.__name__:
                 yield from part(server)
 

@@ -12,10 +12,10 @@ from tests.support.server import Server, start_server
 
 
 @contextlib.contextmanager
-def fresh_server(**settings: object) -> Iterator[Server]:
+def fresh_server(*arguments: str, **settings: object) -> Iterator[Server]:
     with tempfile.TemporaryDirectory(prefix="sealrun-bench-") as folder:
         Path(folder).chmod(0o711)
-        with start_server(Path(folder, "data"), **settings) as server:
+        with start_server(Path(folder, "data"), *arguments, **settings) as server:
             yield server
 
 

@@ -67,7 +67,8 @@ class Cell:
     def _open(self) -> None:
         self.control = self._socket(socket.SOCK_SEQPACKET)
         self.channel = self._socket(socket.SOCK_STREAM)
-        self.stdout, self.stderr = self._pipe(), self._pipe()
+        if self.kind.runtime is not Runtime.ISOLATE:
+            self.stdout, self.stderr = self._pipe(), self._pipe()
         for path in self.cgroup.entrances:
             self._hand(os.open(path, os.O_WRONLY))
         if self.kind.runtime is not Runtime.ISOLATE:
@@ -140,7 +141,8 @@ class Cell:
             self._first_process = fd
             self._ours.callback(os.close, fd)
             if kind.runtime is Runtime.ISOLATE:
-                self.worker_meter = WorkerMeter(fd)
+                self.worker_meter = WorkerMeter(fd, fields["shared_bytes"])
+                self.control.close()  # A worker has no supervisor to talk to.
         self.network = [self._ours.enter_context(socket.socket(fileno=fd)) for fd in fds[1:]]
         if not fds:
             raise cell_failed(fields["error"] if fields else "its template has gone")
@@ -179,10 +181,14 @@ class Cell:
             orders.send(self.control, orders.OUT_OF_TIME)
         self.stop()
 
-    def kill(self) -> None:
+    def send_signal(self, number: int) -> None:
+        """To its first process."""
         if self._first_process is not None:
             with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._first_process, signal.SIGKILL)
+                signal.pidfd_send_signal(self._first_process, number)
+
+    def kill(self) -> None:
+        self.send_signal(signal.SIGKILL)
 
     async def killed(self) -> None:
         """The kernel ends pid 1 only after every other process in its namespace."""

@@ -7,7 +7,7 @@ from sealrun_common.settings import MIB
 from sealrun_runner.backends.local.cell import Cell, CellKind
 from sealrun_runner.backends.local.metering import RunningSteps
 from sealrun_runner.backends.local.nursery import Nursery
-from sealrun_runner.backends.local.running import Running
+from sealrun_runner.backends.local.worker_run import WorkerRun
 from sealrun_runner.job import Ending, Job, Runtime, Sink
 
 _STEPS_FOR_A_WORKER = 2000
@@ -18,7 +18,8 @@ _LARGE_STEP_SECONDS = 0.5  # After one, a worker may hold much memory that it wi
 
 def worker_kind(memory_bytes: int) -> CellKind:
     # V8 holds the step to its limit. This one is for what V8 doesn't count, such as the job on its way in.
-    return CellKind(Runtime.ISOLATE, memory_bytes * 3 // 2 + _ENGINE_BYTES, 1, 1, 0)
+    limit = memory_bytes * 3 // 2 + _ENGINE_BYTES
+    return CellKind(Runtime.ISOLATE, limit, cpus=1, processes=0, disk_bytes=0)  # The worker is pid 1.
 
 
 class Isolates:
@@ -29,7 +30,7 @@ class Isolates:
     async def run(self, job: Job, sink: Sink) -> Ending:
         key = (job.tenant, job.limits.memory_bytes)
         worker = self._idle_worker(key) or await self._nursery.take(worker_kind(job.limits.memory_bytes))
-        running, keep = Running(worker, job, sink), False
+        running, keep = WorkerRun(worker, job, sink), False
         try:
             with self._steps.tracking(job.run_id, running):
                 ending = await running.run()

@@ -3,17 +3,17 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from sealrun_runner.backends.local.running import Running
+from sealrun_runner.backends.local.cell_run import CellRun
 from sealrun_runner.backends.usage import DiskSpace, Shortage, Usage
 
 
 class RunningSteps:
     def __init__(self, disk_space: Callable[[], DiskSpace]) -> None:
         self._disk_space = disk_space
-        self._by_run_id: dict[str, Running] = {}
+        self._by_run_id: dict[str, CellRun] = {}
 
     @contextlib.contextmanager
-    def tracking(self, run_id: str, running: Running) -> Iterator[None]:
+    def tracking(self, run_id: str, running: CellRun) -> Iterator[None]:
         self._by_run_id[run_id] = running
         try:
             yield

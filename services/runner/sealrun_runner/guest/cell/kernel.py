@@ -45,6 +45,12 @@ def make_read_only(target: str) -> None:
     mount("", target, flags=MS_REMOUNT | MS_BIND | MS_RDONLY | kept | relative)
 
 
+def release_free_memory() -> None:
+    """A fork copies the page table of freed memory too, and each page of it that it then uses."""
+    if trim := getattr(_libc, "malloc_trim", None):  # Only glibc has it.
+        trim(0)
+
+
 def drop_capabilities() -> None:
     _checked(_libc.capset(struct.pack("Ii", _CAPABILITY_VERSION, 0), bytes(24)), "dropping capabilities")
 

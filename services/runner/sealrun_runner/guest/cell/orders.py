@@ -28,7 +28,7 @@ class _DiskOrder(TypedDict, total=False):
 
 
 class CellOrder(_DiskOrder):
-    """Comes with descriptors: control, channel, stdout, stderr, then the cgroup's entrances."""
+    """Comes with descriptors: control, channel, stdout and stderr unless an isolate's, cgroup entrances."""
 
     runtime: str
     folders: list[tuple[str, str]]  # Each below SCRATCH, and where to mount it.

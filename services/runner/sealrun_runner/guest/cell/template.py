@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .. import runtimes
 from ..javascript import node_process
-from . import kernel, orders, supervisor
+from . import isolate_cell, kernel, orders, supervisor
 
 
 def _preload(order: orders.TemplateOrder) -> None:
@@ -44,6 +44,7 @@ def main(control_fd: int) -> None:
     seccomp = kernel.Filter(bytes.fromhex(order["seccomp"]))
     gc.collect()
     gc.freeze()
+    kernel.release_free_memory()
     sys.stdout.flush()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     orders.send(control, {})
@@ -54,6 +55,8 @@ def main(control_fd: int) -> None:
         try:
             if kernel.fork_into_namespaces() == 0:
                 control.close()
+                if cell["runtime"] == "isolate":
+                    isolate_cell.become_worker(cell, fds, seccomp)
                 supervisor.supervise(cell, fds, seccomp)
         except OSError as error:
             supervisor.refuse(fds[0], error)

@@ -36,7 +36,7 @@ def _processes() -> list[str]:
     return [name for name in os.listdir("/proc") if name.isdigit() and name != "1"]
 
 
-def _resident(pid: str) -> tuple[int, int]:
+def resident_bytes(pid: str) -> tuple[int, int]:
     """All of it, and the part without mapped files, which the host can always take back."""
     fields = _read(f"/proc/{pid}/statm").split()
     return (int(fields[1]) * _PAGE, (int(fields[1]) - int(fields[2])) * _PAGE) if fields else (0, 0)
@@ -70,8 +70,7 @@ class Watchdog:
     ) -> None:
         self._order, self._processes, self._in_memory = order, processes, in_memory
         self._report_to = report_to
-        self._is_isolate = order["runtime"] == "isolate"  # It has no files, and the runner measures it.
-        self._baseline = _resident("self")[1]  # What the step's process shares with the template.
+        self._baseline = resident_bytes("self")[1]  # What the step's process shares with the template.
         self._disk_due = self._memory_due = 0.0
         self._last_look = self._last_active = self._last_rollup = 0.0
         self._ticks: dict[str, int] = {}
@@ -81,8 +80,6 @@ class Watchdog:
         self._reported: UsageReport | None = None
 
     def pause(self) -> float:
-        if self._is_isolate:
-            return _IDLE_SECONDS if self._order["watch_memory"] else 3600
         is_idle = self._last_look - self._last_active > _IDLE_SECONDS
         if self._order["watch_memory"] or self._order.get("disk_room"):
             return _USUAL_PAUSE if is_idle else _QUICK_PAUSE
@@ -95,8 +92,6 @@ class Watchdog:
             if self._over_memory(pids, now):
                 return "memory"
             self._memory_due = now + _REST_FOR_WORK * (time.monotonic() - now)
-        if self._is_isolate:
-            return ""
         self._measure_cpu(pids, now)
         # Writing takes CPU time, so the files of a step that has used none are seldom counted again.
         if now >= self._disk_due + (0 if now - self._last_active < _IDLE_SECONDS else _IDLE_SECONDS):
@@ -108,7 +103,7 @@ class Watchdog:
         return ""
 
     def final_breach(self) -> str:
-        return "" if self._is_isolate else self._disk_breach([])
+        return self._disk_breach([])
 
     def peak(self, largest_process: int) -> int:
         return max(self._peak, largest_process - self._baseline, 0)
@@ -131,13 +126,13 @@ class Watchdog:
 
     def _over_memory(self, pids: list[str], now: float) -> bool:
         limit = self._order["memory_bytes"]
-        sizes = map(os.statvfs, () if self._is_isolate else self._in_memory)
+        sizes = map(os.statvfs, self._in_memory)
         files = sum((each.f_blocks - each.f_bfree) * each.f_frsize for each in sizes)
         # Each process's own share costs a walk of its pages; the plain sum is quick, and never less.
-        figures = [_resident(pid) for pid in pids]
+        figures = [resident_bytes(pid) for pid in pids]
         resident = files + sum(whole for whole, _ in figures)
         if resident <= limit:
-            if self._is_isolate or resident - self._baseline <= _SMALL_BYTES:
+            if resident - self._baseline <= _SMALL_BYTES:
                 self._memory_bytes = files + max(0, sum(own for _, own in figures) - self._baseline)
                 return False
             has_changed = abs(resident - self._resident_at_rollup) > _MIB

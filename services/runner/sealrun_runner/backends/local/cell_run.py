@@ -1,0 +1,109 @@
+"""What every job in a cell needs: to be sent, to have a clock, and to be cleaned up after."""
+
+import asyncio
+import contextlib
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from sealrun_runner.backends.conversation import Conversation, job_parts
+from sealrun_runner.backends.local.cell import Cell
+from sealrun_runner.backends.local.descriptors import send_all, send_now
+from sealrun_runner.backends.usage import Shortage, Usage
+from sealrun_runner.job import Content, Ending, Job, Sink
+
+READS_BETWEEN_YIELDS = 8
+_READ_BYTES = 256 * 1024
+
+
+def read_some(fd: int) -> bytes:
+    try:
+        return os.read(fd, _READ_BYTES)
+    except ConnectionError:  # The guest ended with some of its job unread.
+        return b""
+
+
+def figure(done: dict[str, Any], name: str, most: float) -> float:
+    """A number that the guest reported, if it is plausible."""
+    return value if isinstance(value := done.get(name), int | float) and 0 <= value < most else 0.0
+
+
+class CellRun(ABC):
+    def __init__(self, cell: Cell, job: Job, sink: Sink) -> None:
+        self._cell, self._job, self._sink = cell, job, sink
+        self._conversation = Conversation(job, sink, lambda data: send_all(cell.channel, data))
+        self._started = time.monotonic()
+        self._timer: asyncio.TimerHandle | None = None
+        self._timed_out = False
+        self._shortage: Shortage | None = None
+        self._is_sent = True  # Whether the guest took the whole job.
+
+    async def run(self) -> Ending:
+        sending = None
+        try:
+            sending = self._send_job()
+            self._begin_watch()
+            await self._listen()
+            if sending is not None and sending.done():
+                sending.result()
+            return await self._ending()
+        finally:
+            self._cancel_timer()
+            if sending is not None and not sending.done():
+                self._is_sent = False
+                sending.cancel()
+                await asyncio.wait([sending])
+            await self._conversation.close()
+
+    def evict(self, shortage: Shortage) -> None:
+        if not self._timed_out:
+            self._shortage = shortage
+            self._stop()
+
+    @abstractmethod
+    def usage(self) -> Usage: ...
+
+    @abstractmethod
+    def _begin_watch(self) -> None:
+        """Set the timer that holds the step to its limits."""
+
+    @abstractmethod
+    def _stop(self) -> None:
+        """Have the step killed, after which `_listen` returns."""
+
+    @abstractmethod
+    async def _listen(self) -> None:
+        """Pass the step's output on until it has ended."""
+
+    @abstractmethod
+    async def _ending(self) -> Ending: ...
+
+    def _set_timer(self, seconds: float, callback: Callable[[], None]) -> None:
+        self._cancel_timer()
+        self._timer = asyncio.get_running_loop().call_later(seconds, callback)
+
+    def _cancel_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _send_job(self) -> asyncio.Task[None] | None:
+        """Returns the task that sends the rest, unless one write took it all."""
+        first, *others = job_parts(self._job)
+        assert isinstance(first, bytes)
+        self._cell.steps += 1
+        rest = memoryview(b"")
+        with contextlib.suppress(ConnectionError):  # Its ending says why.
+            rest = send_now(self._cell.channel, first)
+        return asyncio.create_task(self._send_rest([rest, *others])) if rest or others else None
+
+    async def _send_rest(self, parts: list[Content | memoryview]) -> None:
+        try:
+            for part in parts:
+                await send_all(self._cell.channel, part)
+        except ConnectionError:
+            pass
+        except Exception:  # A value couldn't be read.
+            self._stop()
+            raise
