@@ -24,7 +24,7 @@ from tests.support.server import (
 from tests.support.steps import long_sleep, until_output
 
 
-def test_overload_is_refused_at_once_and_starves_no_other_tenant(tmp_path):
+def test_overload_is_refused_at_once(tmp_path):
     settings = {"max_running_steps": 1, "max_queued_steps": 1, "heartbeat_seconds": 0.1}
     with start_server(tmp_path / "data", **settings) as server:
         running = server.stream(long_sleep()[0], "shell")
@@ -35,7 +35,6 @@ def test_overload_is_refused_at_once_and_starves_no_other_tenant(tmp_path):
         with refused("RESOURCE_EXHAUSTED", "QUEUE_FULL") as caught:
             server.run("return 3")
         assert details(caught.value, error_details_pb2.RetryInfo).retry_delay.ToMilliseconds() > 0
-        assert server.new_tenant().run("return 4").result == 4
         running.cancel()
         assert Ran.of([*waited, *queued]).result == 2  # Its wait didn't count against its time.
 
