@@ -9,9 +9,9 @@ from sealrun_common.settings import MIB
 from sealrun_runner.events import Emit
 from sealrun_runner.job import Fault, StepFailed
 from sealrun_runner.masking.masker import Masker
-from sealrun_runner.masking.results import mask_json
+from sealrun_runner.masking.results import mask_json_in_turns
 from sealrun_runner.settings import RunnerSettings
-from sealrun_runner.spool import Spool, Spools, off_loop_if_large
+from sealrun_runner.spool import Spool, Spools
 from sealrun_runner.step import Step
 from sealrun_runner.values.formats import contradicts_extension
 from sealrun_runner.values.rows import WrongShape
@@ -46,9 +46,7 @@ class Delivery:
         masked: Spool | None = None
         if masker:
             copy, found = spools.new(), set[str]()
-            await off_loop_if_large(
-                result.size, lambda: copy.write_all(mask_json(result.chunks(), masker, found))
-            )
+            await copy.fill(mask_json_in_turns(result.chunks(), masker, found))
             if found and step.is_script:
                 result = copy
             elif found:

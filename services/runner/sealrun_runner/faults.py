@@ -17,6 +17,7 @@ from sealrun_runner.masking.masker import Masker
 _GENERATED = re.compile(r"\$\{(__sr[0-9]*_[0-9]+_)\}|(__sr[0-9]*_[0-9]+_)(?:[vsfp][0-9]+__)?")
 # V8 quotes up to ten characters on each side of a fault in JSON: too few for the masker to know a secret by.
 _JSON_EXCERPT = re.compile(r'(?<=")[\s\S]{1,24}?(?="(?:\.\.\.)? is not valid JSON)')
+_MAX_EXCERPTS = 20  # Each costs a pass over the secrets.
 _JAVASCRIPT_FRAME = re.compile(r"(?<=[ (]step\.js:)([0-9]{1,8}):([0-9]{1,8})(?=\)?$)", re.M)
 _MAX_FRAMES = 50  # Each costs a pass over the program's edits.
 _PYTHON_SYNTAX_TYPE = re.compile(r"(SyntaxError|IndentationError|TabError): ")
@@ -54,9 +55,10 @@ class Cleaner:
         self._masker, self._program = masker, program
 
     def _text(self, text: str, size: int) -> str:
-        text = self._masker.text(text)  # Before any other change, which could hide a secret from it.
+        # Before any other change, which could hide a secret from it. What will be cut off isn't searched.
+        text = self._masker.text(text, limit=2 * size)
         if self._masker and " is not valid JSON" in text:
-            text = _JSON_EXCERPT.sub(lambda found: self._masker.excerpt(found[0]), text[: 4 * size])
+            text = _JSON_EXCERPT.sub(lambda found: self._masker.excerpt(found[0]), text, _MAX_EXCERPTS)
         return _cut(self.as_written(text), size)
 
     @cached_property

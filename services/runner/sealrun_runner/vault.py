@@ -1,6 +1,7 @@
 """Asks the secrets service for the values that one run's code can reach, and that its data may hold."""
 
 import asyncio
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -25,8 +26,8 @@ from sealrun_runner.held_secrets import (
     without_repeats,
 )
 from sealrun_runner.job import Fault
-from sealrun_runner.masking.forms import MIN_LENGTH
 from sealrun_runner.masking.masker import Hidden
+from sealrun_runner.masking.parts import MIN_LENGTH
 from sealrun_runner.step import Step
 from sealrun_runner.values.store import Stored
 
@@ -67,6 +68,11 @@ def _too_short(what: str) -> Fault:
     return Fault("SHORT_SECRET", message)
 
 
+def _is_named(name: str, code: str) -> bool:
+    """As a placeholder, a variable or a key. Bash gets every secret in scope, but uses few of them."""
+    return re.search(rf"{re.escape(name)}(?<!\w{re.escape(name)})\b", code) is not None
+
+
 def _variables(connection: pb.BoundConnection) -> Iterator[tuple[str, str, bool]]:
     """Each key, its value, and whether that is secret."""
     yield from ((key, value, False) for key, value in sorted(connection.settings.items()))
@@ -75,7 +81,9 @@ def _variables(connection: pb.BoundConnection) -> Iterator[tuple[str, str, bool]
         yield "AUTHORIZATION", connection.authorization, True
 
 
-def _add_connections(found: RunSecrets, aliases: Mapping[str, str], bound: pb.BindResponse) -> None:
+def _add_connections(
+    found: RunSecrets, aliases: Mapping[str, str], bound: pb.BindResponse, code: str
+) -> None:
     connections = {each.name: each for each in bound.connections}
     owners: dict[str, str] = {}
     for alias, name in sorted(aliases.items()):
@@ -94,7 +102,7 @@ def _add_connections(found: RunSecrets, aliases: Mapping[str, str], bound: pb.Bi
                 found.held.append(
                     HeldSecret(CONNECTION_PREFIX + name, connections[name].version, Secret(value))
                 )
-                if 0 < len(value) < MIN_LENGTH:
+                if 0 < len(value) < MIN_LENGTH and _is_named(variable, code):
                     found.warnings.append(_too_short(variable))
 
 
@@ -129,14 +137,14 @@ class Vault:
             value = found.values[each.name] = Secret(each.value)
             if each.allowed_hosts:
                 found.seals[each.name] = Seal(value, tuple(each.allowed_hosts), each.allow_in_url)
-            elif 0 < len(each.value) < MIN_LENGTH:
+            elif 0 < len(each.value) < MIN_LENGTH and _is_named(each.name, message.code):
                 found.warnings.append(_too_short(f"The secret {each.name}"))
         found.held = [
             HeldSecret(each.name, each.version, Secret(each.value), sealed=bool(each.allowed_hosts))
             for each in (*bound.secrets, *bound.masked)
         ]
         if message.connections:
-            _add_connections(found, message.connections, bound)
+            _add_connections(found, message.connections, bound, message.code)
         return found
 
     async def inherit(
