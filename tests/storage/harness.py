@@ -1,0 +1,32 @@
+"""Looks at what a server keeps, behind its back."""
+
+import asyncpg
+
+
+def connect(server):
+    """To the embedded database."""
+    return asyncpg.connect(host=str(server.data_dir / "postgres/socket"), user="sealrun", database="postgres")
+
+
+async def sql(server, query, *arguments):
+    connection = await connect(server)
+    try:
+        return await connection.fetch(query, *arguments)
+    finally:
+        await connection.close()
+
+
+def blob_of(server, tenant, value):
+    return server.data_dir / "blobs/values/v2" / tenant.tenant / (value.file.id or value.stored.id)
+
+
+def files_holding(folder, *needles):
+    found = []
+    for path in folder.rglob("*"):
+        try:
+            content = path.read_bytes() if path.is_file() else b""
+        except (FileNotFoundError, PermissionError):  # A running server's scratch files come and go.
+            continue
+        if any(needle in content for needle in needles):
+            found.append(path)
+    return found
