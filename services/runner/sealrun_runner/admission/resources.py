@@ -15,7 +15,7 @@ _SMALLEST_STEP_BYTES = 4 * MIB
 _ROOM_FOR_A_FIRST_STEP = 32 * MIB
 _STARTING_SECONDS = 1.0
 _STARTING_PART = 4  # Until its size is known, a step is expected to grow to a quarter of its limit.
-_UNMEASURED_GRACE_SECONDS = 30  # A remote machine's clock starts only once the machine has.
+_REMOTE_GRACE_SECONDS = 30  # A remote machine's clock starts only once the machine has.
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +133,8 @@ class Resources:
                 continue
             usage = self._sandboxes.usage(account.demand.run_id)
             if usage is None:  # It goes on counting as busy, and as the size that it was expected to be.
-                if age > account.demand.time_limit + _UNMEASURED_GRACE_SECONDS:
+                is_remote = not account.demand.memory_limit
+                if is_remote and age > account.demand.time_limit + _REMOTE_GRACE_SECONDS:
                     over.append(account)
             elif usage.has_ended:
                 over.append(account)

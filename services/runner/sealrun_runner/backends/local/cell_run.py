@@ -6,6 +6,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from sealrun_runner.backends.conversation import Conversation, job_parts
@@ -16,13 +17,7 @@ from sealrun_runner.job import Content, Ending, Job, Sink
 
 READS_BETWEEN_YIELDS = 8
 _READ_BYTES = 256 * 1024
-
-
-def read_some(fd: int) -> bytes:
-    try:
-        return os.read(fd, _READ_BYTES)
-    except ConnectionError:  # The guest ended with some of its job unread.
-        return b""
+_BUSY_OUTPUT_BYTES = 32 * 1024  # Between two samples.
 
 
 def figure(done: dict[str, Any], name: str, most: float) -> float:
@@ -38,6 +33,7 @@ class CellRun(ABC):
         self._timer: asyncio.TimerHandle | None = None
         self._timed_out = False
         self._shortage: Shortage | None = None
+        self._bytes_since_sample = 0
         self._is_sent = True  # Whether the guest took the whole job.
 
     async def run(self) -> Ending:
@@ -62,8 +58,14 @@ class CellRun(ABC):
             self._shortage = shortage
             self._stop()
 
+    def usage(self) -> Usage:
+        """A step that floods its output sleeps on a full pipe, but it keeps the runner busy in its stead."""
+        usage, is_flooding = self._measure(), self._bytes_since_sample >= _BUSY_OUTPUT_BYTES
+        self._bytes_since_sample = 0
+        return replace(usage, is_busy=True) if is_flooding else usage
+
     @abstractmethod
-    def usage(self) -> Usage: ...
+    def _measure(self) -> Usage: ...
 
     @abstractmethod
     def _begin_watch(self) -> None:
@@ -79,6 +81,14 @@ class CellRun(ABC):
 
     @abstractmethod
     async def _ending(self) -> Ending: ...
+
+    def _read(self, fd: int) -> bytes:
+        try:
+            data = os.read(fd, _READ_BYTES)
+        except ConnectionError:  # The guest ended with some of its job unread.
+            return b""
+        self._bytes_since_sample += len(data)
+        return data
 
     def _set_timer(self, seconds: float, callback: Callable[[], None]) -> None:
         self._cancel_timer()

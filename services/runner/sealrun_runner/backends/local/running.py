@@ -13,7 +13,7 @@ from typing import Any
 from sealrun_common.settings import MIB
 from sealrun_runner.backends.conversation import fault_from
 from sealrun_runner.backends.local.cell import Cell
-from sealrun_runner.backends.local.cell_run import READS_BETWEEN_YIELDS, CellRun, figure, read_some
+from sealrun_runner.backends.local.cell_run import READS_BETWEEN_YIELDS, CellRun, figure
 from sealrun_runner.backends.local.descriptors import readable
 from sealrun_runner.backends.usage import Shortage, Usage
 from sealrun_runner.guest.cell import orders
@@ -51,7 +51,7 @@ class Running(CellRun):
             for _, fd in self._files:
                 os.close(fd)
 
-    def usage(self) -> Usage:
+    def _measure(self) -> Usage:
         """This reads the first process's packets too, since `run` doesn't while the client is behind."""
         self._hear()
         if self._report is not None:
@@ -107,7 +107,7 @@ class Running(CellRun):
                         self._hear()
                         if self._report is not None:
                             events.unregister(fd)
-                    elif data := read_some(fd):
+                    elif data := self._read(fd):
                         await readers[fd](data)
                     else:
                         events.unregister(fd)

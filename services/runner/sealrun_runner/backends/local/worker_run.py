@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from sealrun_runner.backends.local.cell_run import READS_BETWEEN_YIELDS, CellRun, figure, read_some
+from sealrun_runner.backends.local.cell_run import READS_BETWEEN_YIELDS, CellRun, figure
 from sealrun_runner.backends.local.descriptors import readable
 from sealrun_runner.backends.usage import Usage
 from sealrun_runner.guest.deadline import ANSWER_SECONDS, SIGNALS
@@ -19,7 +19,7 @@ class WorkerRun(CellRun):
         """Whether the worker may be given another job, once `run` has returned."""
         return self._ended_well and self._is_sent and self._conversation.is_tidy
 
-    def usage(self) -> Usage:
+    def _measure(self) -> Usage:
         assert self._cell.worker_meter
         usage = self._cell.worker_meter.usage()
         if usage.memory_bytes > self._cell.kind.memory_bytes:
@@ -45,7 +45,7 @@ class WorkerRun(CellRun):
         await readable(channel)
         while self._conversation.done is None:
             try:
-                data = read_some(channel)
+                data = self._read(channel)
             except BlockingIOError:
                 await readable(channel)
                 continue
