@@ -183,6 +183,7 @@ class Services:
             database_url,
             open_blob_store(BlobSettings(data_dir=data_dir)),
             RunnerPeers(compiler, builder, secrets, access, self.channels.dial_runner),
+            self.ledger,
         )
         self.runner = await self.stack.enter_async_context(opening)
         self.servicers += self.runner.servicers

@@ -1,9 +1,11 @@
-"""A tenant's switches, rate and monthly allowance."""
+"""A tenant's switches, caps and monthly allowance, which hold for the whole installation."""
 
 import time
+from contextlib import AbstractAsyncContextManager
 
 from sealrun.secrets.v1.access_pb2 import TenantSettings
 from sealrun_common.errors import PermissionDenied, ResourceExhausted
+from sealrun_runner.caps.main import Caps
 from sealrun_runner.runs.history import History
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.step import Step
@@ -12,9 +14,8 @@ _USAGE_TTL_SECONDS = 1.0
 
 
 class Allowances:
-    def __init__(self, history: History, settings: RunnerSettings) -> None:
-        self._history, self._settings = history, settings
-        self._buckets: dict[str, tuple[float, float]] = {}  # When each was last used, and what was left then.
+    def __init__(self, history: History, caps: Caps, settings: RunnerSettings) -> None:
+        self._history, self._caps, self._settings = history, caps, settings
         self._usage: dict[str, tuple[float, float]] = {}  # Until when each holds, and the seconds used.
 
     def monthly_seconds(self, settings: TenantSettings) -> int:
@@ -27,16 +28,14 @@ class Allowances:
             message = f"This tenant has used its {allowance:,} s of running time for the month."
             raise ResourceExhausted("MONTHLY_ALLOWANCE_USED", message)
         if per_minute := settings.max_steps_per_minute or self._settings.max_steps_per_minute:
-            self._spend(tenant, per_minute)
+            await self._caps.rates.spend(tenant, per_minute)
 
-    def _spend(self, tenant: str, per_minute: int) -> None:
-        now = time.monotonic()
-        then, left = self._buckets.get(tenant, (now, per_minute))
-        left = min(per_minute, left + (now - then) * per_minute / 60)
-        if left < 1:
-            message = f"This tenant may start {per_minute:,} steps a minute; the step didn't start."
-            raise ResourceExhausted("RATE_LIMITED", message, retry_after=(1 - left) * 60 / per_minute)
-        self._buckets[tenant] = (now, left - 1)
+    def step_slot(self, tenant: str, settings: TenantSettings) -> AbstractAsyncContextManager[None]:
+        """Wait until the tenant is under its cap on steps that run at once."""
+        return self._caps.slots.hold(tenant, settings.max_concurrent_steps or self._settings.max_tenant_steps)
+
+    def tool_slot(self, tenant: str, tool: str, max_concurrency: int) -> AbstractAsyncContextManager[None]:
+        return self._caps.slots.hold(f"{tenant}/{tool}", max_concurrency)
 
     async def _seconds_used(self, tenant: str) -> float:
         now, entry = time.monotonic(), self._usage.get(tenant)
@@ -46,5 +45,4 @@ class Allowances:
         return entry[1]
 
     async def forget(self, tenant: str) -> None:
-        self._buckets.pop(tenant, None)
         self._usage.pop(tenant, None)

@@ -14,7 +14,7 @@ from sealrun_common.peers import Peer
 from sealrun_common.secret import Secret
 
 HEARTBEAT_SECONDS = 3
-_SILENCE_SECONDS = 15  # After which the view `live_runners` takes a runner for dead.
+SILENCE_SECONDS = 15  # After which the view `live_runners` takes a runner for dead.
 FORWARDED_SECONDS = 86_400  # For a call with no deadline; the step's own limits end it sooner.
 
 # A service at another runner's address, called with a token.
@@ -42,11 +42,15 @@ class Cluster:
                 *(self.runner_id, self._address),
             )
             if self._missed_a_beat():
-                self._doubts_end = time.monotonic() + _SILENCE_SECONDS
+                self._doubts_end = time.monotonic() + SILENCE_SECONDS
             self._last_beat = time.monotonic()
 
     def _missed_a_beat(self) -> bool:
         return time.monotonic() - self._last_beat > 2 * HEARTBEAT_SECONDS
+
+    def doubts_silence(self) -> bool:
+        """While the database was away, no runner could be heard: their silence then proves nothing."""
+        return self._missed_a_beat() or time.monotonic() < self._doubts_end
 
     async def leave(self) -> None:
         self._address = ""
@@ -58,9 +62,7 @@ class Cluster:
         """Another runner, called as our own caller. None if it is gone."""
         query = "SELECT address, id IN (SELECT id FROM live_runners) AS is_live FROM runners WHERE id = $1"
         row = await self._database.fetchrow(query, runner_id)
-        # While the database was away, no runner could be heard: their silence then proves nothing.
-        in_doubt = self._missed_a_beat() or time.monotonic() < self._doubts_end
-        address = row["address"] if row and (row["is_live"] or in_doubt) else None
+        address = row["address"] if row and (row["is_live"] or self.doubts_silence()) else None
         if address in (None, self._address) or call.token is None:
             return None
         return self._dial(address, service, call.token)

@@ -14,7 +14,7 @@ from sealrun_runner.capabilities import capabilities
 from sealrun_runner.events import Emit, stream_events
 from sealrun_runner.forwarding import forward
 from sealrun_runner.pipeline import Pipeline
-from sealrun_runner.runs.requests import Requests
+from sealrun_runner.runs.requests import IdempotentRuns
 from sealrun_runner.step import parse_step
 from sealrun_runner.unary import run_to_end
 
@@ -22,7 +22,7 @@ from sealrun_runner.unary import run_to_end
 class RunnerServicer(Servicer):
     descriptor = pb.DESCRIPTOR.services_by_name["RunnerService"]
 
-    def __init__(self, pipeline: Pipeline, requests: Requests) -> None:
+    def __init__(self, pipeline: Pipeline, requests: IdempotentRuns) -> None:
         self._pipeline, self._requests = pipeline, requests
         self._settings, self._sessions = pipeline.settings, pipeline.sessions
 
@@ -31,11 +31,14 @@ class RunnerServicer(Servicer):
             raise invalid_field("step", "is required")
         step, holder = parse_step(request.step, self._settings, request.request_id), None
         if request.step.session:
-            # A retry gets its kept outcome even if the session has ended since.
-            with contextlib.suppress(*[FailedPrecondition] * bool(step.request_id)):
+            try:
                 holder = await self._sessions.holder(call, request.step.session)
+            except FailedPrecondition:
+                # A retry gets its kept outcome even if the session has ended since.
+                if not step.request_id:
+                    raise
         if holder is not None:
-            with self._pipeline.admission.passing():
+            with self._pipeline.admission.forwarding():
                 await forward(holder, call, step, emit)
         elif step.request_id:
             await self._requests.run(call, step, emit)

@@ -33,7 +33,8 @@ class ExecuteRequest(_message.Message):
     """Makes the call safe to retry; at most 128 printable ASCII characters, and none by default. The
     run then outlives its client. A retry, on any runner, gets all its events from the first, for an
     hour after it ends by default. The same id with another step is INVALID_ARGUMENT; if the run's
-    runner died, FAILED_PRECONDITION with the reason OUTCOME_UNKNOWN.
+    runner died after the code began, FAILED_PRECONDITION with the reason OUTCOME_UNKNOWN. The kept
+    events count against the tenant's storage; if they didn't fit, the reason is OUTCOME_NOT_KEPT.
     """
     @_builtins.property
     def step(self) -> _step_pb2.Step:

@@ -26,6 +26,7 @@ STEP_DURATION = _durations("sealrun.step.duration", "How long a step's code ran.
 STEP_WAIT = _durations("sealrun.step.wait", "From a step's arrival to the start of its code.")
 STEPS_RUNNING = Metric("sealrun.steps.running", "gauge", "Steps whose code is running.")
 STEPS_QUEUED = Metric("sealrun.steps.queued", "gauge", "Steps that await a turn to run.")
+STEPS_CAPPED = Metric("sealrun.steps.capped", "gauge", "Steps that wait behind a tenant's or a tool's cap.")
 STEPS_HELD = Metric("sealrun.steps.held", "gauge", "Steps that were admitted and haven't ended.")
 STEPS_CAPACITY = Metric("sealrun.steps.capacity", "gauge", "Steps that may run at once.")
 SESSIONS_OPEN = Metric("sealrun.sessions.open", "gauge", "Sessions that this runner holds.")

@@ -1,55 +1,56 @@
 """Runs under a `request_id`: each starts once, outlives its client, and can be read again by a retry."""
 
 import asyncio
+import contextlib
 import hashlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 from sealrun.runner.v1 import runner_pb2
-from sealrun.secrets.v1 import secrets_pb2
-from sealrun_common.database import Database
+from sealrun.runner.v1.outcome_pb2 import STATUS_CANCELLED
+from sealrun.runner.v1.runner_pb2 import ExecuteResponse
 from sealrun_common.errors import (
     FailedPrecondition,
     PermissionDenied,
+    ResourceExhausted,
     ServiceError,
     Unavailable,
     invalid_field,
 )
 from sealrun_common.identity import Call
-from sealrun_common.peers import Peer
-from sealrun_common.settings import MIB
 from sealrun_common.tasks import log_failure
+from sealrun_runner.admission import Admission
 from sealrun_runner.cluster import Cluster
 from sealrun_runner.events import Emit
 from sealrun_runner.forwarding import forward
 from sealrun_runner.pipeline import CodeBegan
-from sealrun_runner.runs.tape import Tape, play_frames
-from sealrun_runner.spool import Spool
+from sealrun_runner.runs.claims import Claim, Claims, Key
+from sealrun_runner.runs.event_log import EventLog, frame_size, play_frames
+from sealrun_runner.runs.outcomes import PART_BYTES, KeptOutcomes
+from sealrun_runner.spool import Spool, off_loop_if_large
 from sealrun_runner.step import Step
 
-_PART_BYTES = 4 * MIB
-_CALL_SECONDS = 30
 _PATIENCE_SECONDS = 60  # For a database or vault that is restarting.
-_LONGEST_RUN = timedelta(days=1)
+_COPIES_OF_A_PART = 4  # Encrypted, plain, as an event, and on the wire.
 _SERVICE = runner_pb2.DESCRIPTOR.services_by_name["RunnerService"]
-_CLAIM = """
-INSERT INTO requests AS old (tenant, id, digest, token_id, runner_id, expire_time)
-VALUES ($1, $2, $3, $4, $5, now() + $6::interval) ON CONFLICT DO NOTHING RETURNING true"""
+_NOT_KEPT = "didn't fit the tenant's storage, so it isn't kept for retries"
 
 Start = Callable[[Call, Step, Emit, CodeBegan], Awaitable[None]]
-Key = tuple[str, str]  # A tenant and a request's id.
 
 
-@dataclass(frozen=True, slots=True)
-class _Live:
+@dataclass(slots=True)
+class _Attempt:
+    """This runner's try at claiming a request and running it."""
+
+    key: Key
     digest: bytes
     token_id: str
-    tape: Tape
-    task: asyncio.Task[None]
+    log: EventLog
+    is_claimed: bool = False
+    code_began: bool = False
+    ending: ExecuteResponse | None = None  # The outcome, which no caller sees before it is kept.
 
 
 def _unknown() -> ServiceError:
@@ -59,12 +60,29 @@ def _unknown() -> ServiceError:
     return FailedPrecondition("OUTCOME_UNKNOWN", f"{message} To run the step again, use a new request_id.")
 
 
-def _check_same(call: Call, digest: bytes, first_digest: bytes, first_token_id: str) -> None:
-    if digest != first_digest:
+def _not_kept(run_id: str) -> ServiceError:
+    message = (
+        f"This request's step has ended, as run {run_id}, and GetRun says how. Its outcome {_NOT_KEPT}."
+        " To run the step again, use a new request_id."
+    )
+    return FailedPrecondition("OUTCOME_NOT_KEPT", message, metadata={"run_id": run_id})
+
+
+def _digest(step: Step) -> bytes:
+    return hashlib.sha256(step.message.SerializeToString(deterministic=True)).digest()
+
+
+def _check_same(call: Call, digest: bytes, first: _Attempt | Claim) -> None:
+    if digest != first.digest:
         raise invalid_field("request_id", "was already used for another step", "REQUEST_ID_REUSED")
-    if call.principal.secrets is not None and call.principal.token_id != first_token_id:
+    if call.principal.secrets is not None and call.principal.token_id != first.token_id:
         message = "Another token made this request, and its result may hold secrets that this one can't use."
         raise PermissionDenied("REQUEST_OF_ANOTHER_TOKEN", message)
+
+
+def _buffer_bytes(log_bytes: int) -> int:
+    """The memory that it takes to keep or to replay a log of this size."""
+    return _COPIES_OF_A_PART * min(log_bytes, PART_BYTES)
 
 
 async def _patiently(work: Callable[[], Awaitable[object]], what: str) -> None:
@@ -80,109 +98,155 @@ async def _patiently(work: Callable[[], Awaitable[object]], what: str) -> None:
         await asyncio.sleep(0.5)
 
 
-class Requests:
+class IdempotentRuns:
     def __init__(
-        self, start: Start, database: Database, cluster: Cluster, vault: Peer, folder: Path, retention: float
+        self,
+        start: Start,
+        admission: Admission,
+        cluster: Cluster,
+        claims: Claims,
+        outcomes: KeptOutcomes,
+        folder: Path,
     ) -> None:
-        self._start, self._database, self._cluster, self._vault = start, database, cluster, vault
-        self._folder, self._retention = folder, timedelta(seconds=retention)
-        self._live: dict[Key, _Live] = {}
+        self._start, self._admission, self._cluster = start, admission, cluster
+        self._claims, self._outcomes, self._folder = claims, outcomes, folder
+        self._attempts: dict[Key, _Attempt] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
 
     async def run(self, call: Call, step: Step, emit: Emit) -> None:
-        key = (call.tenant, step.request_id)
-        digest = hashlib.sha256(step.message.SerializeToString(deterministic=True)).digest()
-        if (live := self._live.get(key)) is None:
-            # The claim is made in the run's own task, so that no lost client can leave one unattended.
-            tape = Tape(Spool(self._folder))
-            task = asyncio.create_task(self._serve(replace(call, deadline=None), step, digest, tape))
-            live = self._live[key] = _Live(digest, call.principal.token_id, tape, task)
-        _check_same(call, digest, live.digest, live.token_id)
-        await live.tape.play(emit)
+        key, size = Key(call.tenant, step.request_id), step.size_bytes
+        with self._place_for_caller(key, size):
+            digest = await off_loop_if_large(size, lambda: _digest(step))
+        while True:
+            if attempt := self._attempts.get(key):
+                _check_same(call, digest, attempt)
+                with self._place_for_caller(key, size):
+                    await attempt.log.play(emit)
+            else:
+                attempt = self._begin(call, step, digest)
+                await attempt.log.play(emit)
+            if attempt.is_claimed or await self._follow_claim(call, step, digest, emit):
+                return
 
-    async def _serve(self, call: Call, step: Step, digest: bytes, tape: Tape) -> None:
-        key, error = (call.tenant, step.request_id), None
+    def _place_for_caller(self, key: Key, size: int) -> contextlib.AbstractContextManager[None]:
+        """A draining runner admits nothing, but still lets a retry follow a run that it is finishing."""
+        if key in self._attempts and self._is_draining():
+            return contextlib.nullcontext()
+        return self._admission.admit(key.tenant, size)
+
+    def _is_draining(self) -> bool:
         try:
-            claim = (*key, digest, call.principal.token_id, self._cluster.runner_id, _LONGEST_RUN)
-            while not await self._database.fetchval(_CLAIM, *claim):
-                if row := await self._row(key):
-                    _check_same(call, digest, row["digest"], row["token_id"])
-                    if await self._attach(call, step, row, tape):
-                        return
-                    if await self._row(key) == row:  # Or its runner kept or released it, and then left.
-                        raise _unknown()
-            await self._run_once(call, step, tape)
-        except Exception as failure:
-            error = failure
-        except asyncio.CancelledError:
-            error = Unavailable("DRAINING", "This runner is shutting down.", retry_after=1)
-            raise
-        finally:
-            del self._live[key]
-            tape.end(error)
+            self._admission.check_open()
+        except Unavailable:
+            return True
+        return False
 
-    async def _row(self, key: Key) -> Any:
-        return await self._database.fetchrow("SELECT * FROM requests WHERE tenant = $1 AND id = $2", *key)
-
-    async def _run_once(self, call: Call, step: Step, tape: Tape) -> None:
-        key, began = (call.tenant, step.request_id), asyncio.Event()
-        try:
-            await self._start(call, step, tape.record, began.set)
-        except Exception:
-            if not began.is_set():  # Nothing ran, so a retry may.
-                query = "DELETE FROM requests WHERE tenant = $1 AND id = $2"
-                await _patiently(lambda: self._database.execute(query, *key), "Releasing a request's id")
-            raise
-        await _patiently(lambda: self._keep(key, tape.spool), "Keeping a request's outcome")
-
-    async def _keep(self, key: Key, events: Spool) -> None:
-        count = 0
-        for count, part in enumerate(events.chunks(size=_PART_BYTES), 1):
-            request = secrets_pb2.EncryptRequest(context=f"request v1 {count} {key[1]}", plaintext=part)
-            reply = await self._vault.call(
-                "Encrypt", request, secrets_pb2.EncryptResponse, tenant=key[0], timeout=_CALL_SECONDS
-            )
-            query = "INSERT INTO request_parts SELECT tenant, id, $3, $4 FROM requests"
-            query += " WHERE tenant = $1 AND id = $2 ON CONFLICT DO NOTHING"
-            await self._database.execute(query, *key, count, reply.ciphertext)
-        await self._database.execute(
-            "UPDATE requests SET part_count = $3, expire_time = now() + $4 WHERE tenant = $1 AND id = $2",
-            *(*key, count, self._retention),
-        )
-
-    async def _kept(self, key: Key, count: int) -> AsyncIterator[bytes]:
-        query = "SELECT ciphertext FROM request_parts WHERE tenant = $1 AND request_id = $2 AND number = $3"
-        for number in range(1, count + 1):
-            if (ciphertext := await self._database.fetchval(query, *key, number)) is None:
-                raise FailedPrecondition(
-                    "REQUEST_EXPIRED", "This request's outcome expired as it was being read."
-                )
-            request = secrets_pb2.DecryptRequest(
-                context=f"request v1 {number} {key[1]}", ciphertext=ciphertext
-            )
-            reply = await self._vault.call(
-                "Decrypt", request, secrets_pb2.DecryptResponse, tenant=key[0], timeout=_CALL_SECONDS
-            )
-            yield reply.plaintext
-
-    async def _attach(self, call: Call, step: Step, row: Any, tape: Tape) -> bool:
-        """False if its outcome isn't kept and its runner is gone."""
-        if row["part_count"] is not None:
-            await play_frames(self._kept((call.tenant, step.request_id), row["part_count"]), tape.record)
-        elif peer := await self._cluster.peer(row["runner_id"], _SERVICE, call):
-            await forward(peer, call, step, tape.record)
-        else:
+    async def _follow_claim(self, call: Call, step: Step, digest: bytes, emit: Emit) -> bool:
+        """Emit the events of an earlier call's run. False if the id may be free again."""
+        key, size = Key(call.tenant, step.request_id), step.size_bytes
+        with self._admission.admit(key.tenant, size):
+            claim = await self._claims.find(key)
+        if claim is None:
             return False
-        return True
+        _check_same(call, digest, claim)
+        if claim.unkept_run_id is not None:
+            raise _not_kept(claim.unkept_run_id)
+        if claim.part_count is not None:
+            with self._admission.admit(key.tenant, size + _buffer_bytes(claim.size_bytes)):
+                await play_frames(self._outcomes.read(key, claim.part_count), emit)
+            return True
+        if peer := await self._cluster.peer(claim.runner_id, _SERVICE, call):
+            with self._admission.admit(key.tenant, size):
+                await forward(peer, call, step, emit)
+            return True
+        if key in self._attempts and self._attempts[key].is_claimed:
+            return False
+        if not claim.code_began:
+            await self._claims.release_abandoned(key, claim.runner_id)
+        elif await self._claims.find(key) == claim:  # Or its runner kept or released it, and then left.
+            raise _unknown()
+        return False
 
-    async def sweep(self) -> None:
-        await self._database.execute("DELETE FROM requests WHERE expire_time < now()")
+    def _begin(self, call: Call, step: Step, digest: bytes) -> _Attempt:
+        key = Key(call.tenant, step.request_id)
+        attempt = _Attempt(key, digest, call.principal.token_id, EventLog(Spool(self._folder)))
+        self._attempts[key] = attempt
+        # The claim is made in the run's own task, so that no lost client can leave one unattended.
+        task = asyncio.create_task(self._serve(attempt, replace(call, deadline=None), step))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return attempt
 
-    async def purge(self, tenant: str) -> None:
-        await self._database.execute("DELETE FROM requests WHERE tenant = $1", tenant)
+    async def _serve(self, attempt: _Attempt, call: Call, step: Step) -> None:
+        key, log, size = attempt.key, attempt.log, step.size_bytes
+        error: Exception | None = None
+        with contextlib.ExitStack() as places:
+            try:
+                with self._admission.admit(key.tenant, size):
+                    attempt.is_claimed = await self._claims.take(key, attempt.digest, attempt.token_id)
+                if attempt.is_claimed:
+                    await self._run_once(attempt, call, step)
+                    # The run has just freed its place. An outcome is kept even if that can't be had again.
+                    with contextlib.suppress(ResourceExhausted, Unavailable):
+                        buffers = _buffer_bytes(log.spool.size)
+                        places.enter_context(self._admission.admit(key.tenant, size + buffers))
+                    await self._keep(attempt)
+            except Exception as failure:
+                error = failure
+            except asyncio.CancelledError:
+                error = Unavailable("DRAINING", "This runner is shutting down.", retry_after=1)
+                raise
+            finally:
+                del self._attempts[key]
+                log.end(error)
+            await log.is_freed.wait()
+
+    async def _run_once(self, attempt: _Attempt, call: Call, step: Step) -> None:
+        async def begin_code() -> None:
+            await self._claims.begin_code(attempt.key)
+            attempt.code_began = True
+
+        async def record(event: ExecuteResponse, /) -> None:
+            if not event.HasField("outcome"):
+                attempt.log.append(event)
+                attempt.log.show()
+                return
+            if event.outcome.status == STATUS_CANCELLED and not attempt.code_began:
+                self._admission.check_open()  # What a shutdown cancelled in the queue can run elsewhere.
+            attempt.ending = event
+
+        try:
+            await self._start(call, step, record, begin_code)
+        except Exception:
+            if not attempt.code_began:  # Nothing ran, so a retry may.
+                await _patiently(lambda: self._claims.release(attempt.key), "Releasing a request's id")
+            raise
+
+    async def _keep(self, attempt: _Attempt) -> None:
+        key, log, ending = attempt.key, attempt.log, attempt.ending
+        assert ending is not None, "A run that raised nothing has emitted its outcome."
+        size = log.spool.size + frame_size(ending)
+        fits: bool | None = None
+
+        async def reserve() -> None:
+            nonlocal fits
+            fits = await self._outcomes.reserve(key, size)
+
+        what = "Keeping a request's outcome"
+        try:
+            await _patiently(reserve, what)
+            if fits is False:
+                ending.outcome.warnings.add(reason="OUTCOME_NOT_KEPT", message=f"This outcome {_NOT_KEPT}.")
+        finally:  # The waiting caller gets the outcome, whatever becomes of the kept copy.
+            log.append(ending)
+        if fits:
+            await _patiently(lambda: self._outcomes.keep(key, log.spool), what)
+        elif fits is False:
+            await _patiently(lambda: self._outcomes.mark_unkept(key, ending.outcome.run_id), what)
 
     async def close(self, grace: float) -> None:
         """Let outcomes that are being kept get there."""
-        if tasks := [live.task for live in self._live.values()]:
+        if tasks := list(self._tasks):
             await asyncio.wait(tasks, timeout=grace)
             for task in tasks:
                 task.cancel()

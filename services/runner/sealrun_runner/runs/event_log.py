@@ -11,6 +11,10 @@ from sealrun_runner.spool import Spool
 _SIZE = struct.Struct("!I")
 
 
+def frame_size(event: ExecuteResponse) -> int:
+    return _SIZE.size + event.ByteSize()
+
+
 async def play_frames(chunks: AsyncIterable[bytes], emit: Emit) -> None:
     unread = bytearray()
     async for chunk in chunks:
@@ -21,37 +25,38 @@ async def play_frames(chunks: AsyncIterable[bytes], emit: Emit) -> None:
             await emit(event)
 
 
-class Tape:
+class EventLog:
     """Its spool is freed when the run and its last reader have both let go."""
 
     def __init__(self, spool: Spool) -> None:
         self.spool = spool
-        self._shown = 0  # The outcome is held back until it is kept.
+        self._shown = 0
         self._holders = 1
+        self.is_freed = asyncio.Event()
         self._ended = False
         self._error: Exception | None = None
         self._news = asyncio.Event()
 
-    async def record(self, event: ExecuteResponse, /) -> None:
+    def append(self, event: ExecuteResponse) -> None:
         data = event.SerializeToString()
         self.spool.write(_SIZE.pack(len(data)) + data)
-        if not event.HasField("outcome"):
-            self._show()
 
-    def _show(self) -> None:
+    def show(self) -> None:
+        """Let readers have all that was appended."""
         self._shown = self.spool.size
         self._news.set()
         self._news = asyncio.Event()
 
     def end(self, error: Exception | None) -> None:
         self._ended, self._error = True, error
-        self._show()
+        self.show()
         self._let_go()
 
     def _let_go(self) -> None:
         self._holders -= 1
         if not self._holders:
             self.spool.clear()
+            self.is_freed.set()
 
     async def _chunks(self) -> AsyncIterable[bytes]:
         read = 0

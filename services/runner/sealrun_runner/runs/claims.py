@@ -1,0 +1,79 @@
+"""The row that claims a `request_id` for one runner.
+
+Code starts only after its runner has marked the claim, and a claim is taken from a runner only while it is
+unmarked. The database orders the two, so a step never runs twice, even if a runner is wrongly thought dead.
+"""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import NamedTuple
+
+from sealrun_common.database import Database
+from sealrun_common.errors import Unavailable
+
+_LONGEST_RUN = timedelta(days=1)
+OF_RUNNER = "tenant = $1 AND id = $2 AND runner_id = $3"
+
+
+class Key(NamedTuple):
+    tenant: str
+    request_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    digest: bytes
+    token_id: str
+    runner_id: str
+    code_began: bool
+    part_count: int | None  # Set once its outcome is kept.
+    size_bytes: int
+    unkept_run_id: str | None  # Set if its outcome didn't fit the tenant's storage.
+
+    @property
+    def has_ended(self) -> bool:
+        return self.part_count is not None or self.unkept_run_id is not None
+
+
+class Claims:
+    def __init__(self, database: Database, runner_id: str) -> None:
+        self._database, self._runner_id = database, runner_id
+
+    async def take(self, key: Key, digest: bytes, token_id: str) -> bool:
+        """False if the id is already claimed."""
+        query = (
+            "INSERT INTO requests (tenant, id, runner_id, digest, token_id, expire_time, code_began)"
+            " VALUES ($1, $2, $3, $4, $5, now() + $6::interval, false) ON CONFLICT DO NOTHING RETURNING true"
+        )
+        return bool(
+            await self._database.fetchval(query, *key, self._runner_id, digest, token_id, _LONGEST_RUN)
+        )
+
+    async def find(self, key: Key) -> Claim | None:
+        row = await self._database.fetchrow(
+            "SELECT digest, token_id, runner_id, code_began, part_count, size_bytes, unkept_run_id"
+            " FROM requests WHERE tenant = $1 AND id = $2",
+            *key,
+        )
+        return Claim(**dict(row)) if row else None
+
+    async def begin_code(self, key: Key) -> None:
+        query = f"UPDATE requests SET code_began = true WHERE {OF_RUNNER} AND NOT code_began RETURNING true"
+        if not await self._database.fetchval(query, *key, self._runner_id):
+            message = "This runner was taken for dead, and lost the request before its code began."
+            raise Unavailable("RUNNER_UNREACHABLE", message, retry_after=1)
+
+    async def release(self, key: Key) -> None:
+        """Give up a claim of this runner's, whose code it knows never to have started."""
+        await self._database.execute(f"DELETE FROM requests WHERE {OF_RUNNER}", *key, self._runner_id)
+
+    async def release_abandoned(self, key: Key, runner_id: str) -> None:
+        query = f"DELETE FROM requests WHERE {OF_RUNNER}"
+        query += " AND NOT code_began AND part_count IS NULL AND unkept_run_id IS NULL"
+        await self._database.execute(query, *key, runner_id)
+
+    async def sweep(self) -> None:
+        await self._database.execute("DELETE FROM requests WHERE expire_time < now()")
+
+    async def purge(self, tenant: str) -> None:
+        await self._database.execute("DELETE FROM requests WHERE tenant = $1", tenant)

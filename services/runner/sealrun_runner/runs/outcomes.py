@@ -1,0 +1,90 @@
+"""The events of ended runs, kept encrypted for retries. They count against their tenant's storage."""
+
+from collections.abc import AsyncIterator
+from datetime import timedelta
+
+from sealrun.secrets.v1 import secrets_pb2
+from sealrun_common.database import Database
+from sealrun_common.errors import FailedPrecondition
+from sealrun_common.peers import Peer
+from sealrun_common.settings import MIB
+from sealrun_runner.runs.claims import OF_RUNNER, Key
+from sealrun_runner.settings import RunnerSettings
+from sealrun_runner.spool import Spool
+from sealrun_runner.tenants import Tenants
+from sealrun_runner.values.store import ValueStore
+
+PART_BYTES = MIB
+_CALL_SECONDS = 30
+
+
+def _context(key: Key, number: int) -> str:
+    return f"request v1 {number} {key.request_id}"
+
+
+class KeptOutcomes:
+    def __init__(
+        self,
+        database: Database,
+        runner_id: str,
+        vault: Peer,
+        tenants: Tenants,
+        store: ValueStore,
+        settings: RunnerSettings,
+    ) -> None:
+        self._database, self._runner_id, self._vault = database, runner_id, vault
+        self._tenants, self._store, self._default_quota = tenants, store, settings.max_storage_bytes
+        self._retention = timedelta(seconds=settings.request_retention_seconds)
+
+    async def reserve(self, key: Key, size: int) -> bool:
+        """Count `size` bytes against the tenant's storage, if they fit."""
+        quota = (await self._tenants.settings(key.tenant)).max_storage_bytes or self._default_quota
+        if not quota:
+            return True
+        # Counting a large one that can't fit, even briefly, would fail the tenant's uploads meanwhile.
+        if size > PART_BYTES and size + await self._store.size_of_all(key.tenant) > quota:
+            return False
+        # Counted before the check, so that runs which end side by side see each other.
+        query = f"UPDATE requests SET size_bytes = $4 WHERE {OF_RUNNER}"
+        await self._database.execute(query, *key, self._runner_id, size)
+        return await self._store.size_of_all(key.tenant) <= quota
+
+    async def mark_unkept(self, key: Key, run_id: str) -> None:
+        """The claim stays, so that a retry is told of the run and doesn't repeat it."""
+        await self._database.execute(
+            "UPDATE requests SET size_bytes = 0, unkept_run_id = $4, expire_time = now() + $5"
+            f" WHERE {OF_RUNNER}",
+            *(*key, self._runner_id, run_id, self._retention),
+        )
+
+    async def keep(self, key: Key, events: Spool) -> None:
+        count = 0
+        for count, part in enumerate(events.chunks(size=PART_BYTES), 1):
+            request = secrets_pb2.EncryptRequest(context=_context(key, count), plaintext=part)
+            reply = await self._vault.call(
+                "Encrypt", request, secrets_pb2.EncryptResponse, tenant=key.tenant, timeout=_CALL_SECONDS
+            )
+            await self._database.execute(
+                f"INSERT INTO request_parts SELECT tenant, id, $4, $5 FROM requests WHERE {OF_RUNNER}"
+                " ON CONFLICT DO NOTHING",
+                *(*key, self._runner_id, count, reply.ciphertext),
+            )
+        await self._database.execute(
+            "UPDATE requests SET part_count = $4, size_bytes = $5, expire_time = now() + $6"
+            f" WHERE {OF_RUNNER}",
+            *(*key, self._runner_id, count, events.size, self._retention),
+        )
+
+    async def read(self, key: Key, part_count: int) -> AsyncIterator[bytes]:
+        """Each part is fetched only when its reader asks for it."""
+        query = "SELECT ciphertext FROM request_parts WHERE tenant = $1 AND request_id = $2 AND number = $3"
+        for number in range(1, part_count + 1):
+            if (ciphertext := await self._database.fetchval(query, *key, number)) is None:
+                raise FailedPrecondition(
+                    "REQUEST_EXPIRED", "This request's outcome expired as it was being read."
+                )
+            request = secrets_pb2.DecryptRequest(context=_context(key, number), ciphertext=ciphertext)
+            reply = await self._vault.call(
+                "Decrypt", request, secrets_pb2.DecryptResponse, tenant=key.tenant, timeout=_CALL_SECONDS
+            )
+            yield reply.plaintext
