@@ -6,6 +6,7 @@ import subprocess
 import grpc
 import pytest
 from google.rpc import error_details_pb2
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from sealrun.runner.v1.run_service_pb2 import RunRecord
 from tests.support.processes import descendants, is_alive, running_with
@@ -83,6 +84,14 @@ def test_without_a_jail_steps_are_refused_with_the_remedy(tmp_path):
                 server.run("1", language)
             assert "Install bubblewrap" in caught.value.details()
         assert server.call("GetCapabilities").refusals
+        check = health_pb2_grpc.HealthStub(server.channels["runner"]).Check
+        states = health_pb2.HealthCheckResponse
+        for service, state in (
+            ("", states.NOT_SERVING),
+            ("sealrun.secrets.v1.SecretsService", states.SERVING),
+        ):
+            assert check(health_pb2.HealthCheckRequest(service=service)).status == state
+        assert not (server.data_dir / "ready").exists()
 
 
 def test_without_cgroups_a_watchdog_limits_memory(tmp_path):

@@ -69,7 +69,7 @@ def put(
     timeout: Annotated[timedelta | None, duration_option(help="For each call, such as 30s.")] = None,
     memory: Annotated[int | None, size_option(help="For each call, such as 512MiB.")] = None,
     concurrency: Annotated[
-        int, typer.Option(metavar="N", min=0, max=10_000, help="Calls at once on a runner; 0 is no cap.")
+        int, typer.Option(metavar="N", min=0, max=10_000, help="Calls at once, on all runners; 0 is no cap.")
     ] = 0,
     etag: Etag = "",
     create_only: Annotated[bool, typer.Option("--create-only", help="Fail if the name is taken.")] = False,

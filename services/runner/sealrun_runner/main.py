@@ -32,6 +32,7 @@ from sealrun_runner.backends.local.backend import LocalBackend, LocalSettings, o
 from sealrun_runner.backends.local.template import Furnishing
 from sealrun_runner.backends.remote.main import RemoteSettings, open_remote_backend
 from sealrun_runner.backends.routing import Backends
+from sealrun_runner.caps.main import open_caps
 from sealrun_runner.cluster import HEARTBEAT_SECONDS, Cluster, Dial
 from sealrun_runner.delivery import Delivery
 from sealrun_runner.egress.main import EgressSettings, open_egress
@@ -39,8 +40,10 @@ from sealrun_runner.images import Images
 from sealrun_runner.pipeline import Pipeline
 from sealrun_runner.programs import Programs
 from sealrun_runner.runs.active import ActiveRuns
+from sealrun_runner.runs.claims import Claims
 from sealrun_runner.runs.history import History
-from sealrun_runner.runs.requests import Requests
+from sealrun_runner.runs.outcomes import KeptOutcomes
+from sealrun_runner.runs.requests import IdempotentRuns
 from sealrun_runner.runs.servicer import RunServicer
 from sealrun_runner.servicer import RunnerServicer
 from sealrun_runner.sessions import Sessions
@@ -76,7 +79,7 @@ class Runner:
     servicers: list[Servicer]
     pipeline: Pipeline
     cluster: Cluster
-    requests: Requests
+    requests: IdempotentRuns
 
     async def drain(self, grace: float) -> None:
         """Refuse new steps, give the others `grace` seconds, and then cancel them."""
@@ -119,13 +122,18 @@ async def open_runner(
     database_url: Secret,
     blobs: BlobStore,
     peers: RunnerPeers,
+    ledger: Ledger,
 ) -> AsyncIterator[Runner]:
     async with contextlib.AsyncExitStack() as stack:
         enter = stack.enter_async_context
         folder = stack.enter_context(own_folder(settings.data_dir.absolute() / "scratch"))
         database = await enter(open_database(database_url, "runner", _MIGRATIONS))
         egress = await enter(open_egress(egress_settings, folder))
-        cache = await enter(open_image_cache(ImageCacheSettings(data_dir=settings.data_dir), blobs))
+        cache_settings = ImageCacheSettings(data_dir=settings.data_dir)
+        cache_settings = cache_settings.model_copy(
+            update={"image_cache_bytes": cache_settings.image_cache_bytes // ledger.workers}
+        )  # Each worker process unpacks images for itself.
+        cache = await enter(open_image_cache(cache_settings, blobs))
         local = await enter(open_sandboxes(settings, folder, egress.furnishing))
 
         cluster, tenants = Cluster(database, peers.dial), Tenants(peers.access)
@@ -141,7 +149,8 @@ async def open_runner(
         runs, images, transformer = ActiveRuns(history), Images(peers.builder, cache), Transformer()
         data_keys = DataKeys(peers.secrets)
         store = ValueStore(database, blobs, data_keys, tenants, settings)
-        tables, allowances = Tables(database, store), Allowances(history, settings)
+        caps = await enter(open_caps(database, cluster, settings))
+        tables, allowances = Tables(database, store), Allowances(history, caps, settings)
         sessions = Sessions(database, cluster, tenants, backends, images, runs, settings)
         stack.push_async_callback(sessions.end_all)
         pipeline = Pipeline(
@@ -149,7 +158,7 @@ async def open_runner(
             folder=folder,
             tenants=tenants,
             allowances=allowances,
-            admission=open_admission(settings, local.steps, Ledger()),
+            admission=open_admission(settings, local.steps, ledger),
             runs=runs,
             sessions=sessions,
             programs=Programs(peers.compiler),
@@ -163,9 +172,9 @@ async def open_runner(
             delivery=Delivery(transformer, settings),
         )
         stack.enter_context(_observing(pipeline))
-        requests = Requests(
-            pipeline.run, database, cluster, peers.secrets, folder, settings.request_retention_seconds
-        )
+        claims = Claims(database, cluster.runner_id)
+        outcomes = KeptOutcomes(database, cluster.runner_id, peers.secrets, tenants, store, settings)
+        requests = IdempotentRuns(pipeline.run, pipeline.admission, cluster, claims, outcomes, folder)
         stack.push_async_callback(requests.close, 0)
         models = Models(AgentSettings(data_dir=settings.data_dir))
         stack.push_async_callback(models.close)
@@ -173,7 +182,7 @@ async def open_runner(
 
         stops: list[purging.Purge] = [runs.stop_tenant, sessions.end_all, allowances.forget]
         purges: list[purging.Purge] = [
-            requests.purge,
+            claims.purge,
             sessions.purge,
             history.purge,
             store.purge,
@@ -184,7 +193,7 @@ async def open_runner(
         await enter(in_background(every(1, sessions.expire)))
         purge = functools.partial(purging.purge_deleted_tenants, tenants, stops, purges)
         await enter(in_background(every(purging.POLL_SECONDS, purge)))
-        for sweep in (store.sweep, requests.sweep, sessions.sweep, history.sweep):
+        for sweep in (store.sweep, claims.sweep, sessions.sweep, history.sweep):
             await enter(in_background(every(settings.sweep_seconds, sweep)))
         plain_blobs = PlainBlobs(database, blobs, data_keys)
         await enter(in_background(every(settings.sweep_seconds, plain_blobs.encrypt_all)))

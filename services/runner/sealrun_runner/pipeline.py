@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -50,7 +50,7 @@ from sealrun_runner.values.tree import Trees
 from sealrun_runner.values.writer import RunWriter
 from sealrun_runner.vault import RunSecrets, Vault, as_hidden, labelled
 
-CodeBegan = Callable[[], None]
+CodeBegan = Callable[[], Awaitable[None]]  # Awaited just before the code starts, which it may forbid.
 
 _TEST_RESULT = '{"test_run":true,"message":"This step was checked, but not run."}'
 _LAZILY_MASKED_CHARACTERS = 2000  # Preparing to mask more would hold up the other steps.
@@ -337,13 +337,15 @@ class _Attempt:
             self._run.record.stdout_tail, self._run.record.stderr_tail = logs.tails.values()
 
     async def _run_job(self, backend: Backend, job: Job, collector: Collector) -> Ending:
-        cap = self._tenant.max_concurrent_steps or self._with.settings.max_tenant_steps
         demand = demand_of(self._step, job, is_local=backend is self._with.backends.local)
-        async with self._with.admission.run_slot(job.tenant, cap, demand):
+        async with (
+            self._with.allowances.step_slot(job.tenant, self._tenant),
+            self._with.admission.run_slot(job.tenant, demand=demand),
+        ):
+            if self._code_began is not None:
+                await self._code_began()
             self._run.begin_code(job.runtime.value, backend.name)
             started, ending = time.monotonic(), None
-            if self._code_began is not None:
-                self._code_began()
             try:
                 with telemetry.span("step.code"):
                     ending = await backend.run(job, collector)

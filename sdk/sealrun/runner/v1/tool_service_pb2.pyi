@@ -120,7 +120,7 @@ class Tool(_message.Message):
     dialect: _code_pb2.Dialect.ValueType
     """Never unspecified."""
     max_concurrency: _builtins.int
-    """Calls that run at once on one runner; 0 for no cap of its own."""
+    """Calls that run at once, on all runners together; 0 for no cap of its own."""
     etag: _builtins.str
     """Opaque. Changes with every save."""
     @_builtins.property
@@ -226,7 +226,9 @@ class PutToolRequest(_message.Message):
     description: _builtins.str
     """At most 8,000 characters. By default the schema's."""
     max_concurrency: _builtins.int
-    """Calls that run at once on one runner; further ones wait. At most 10,000; by default no cap."""
+    """Calls that run at once, on all runners together; further ones wait. At most 10,000; by default
+    no cap.
+    """
     etag: _builtins.str
     """Save only if this is still the tool's etag, and otherwise give ABORTED. By default, save anyway."""
     create_only: _builtins.bool

@@ -47,12 +47,12 @@ class Calls:
         settings = self._settings = pipeline.settings
         # A call that waits for its tool's turn holds no place in the pipeline, so it is bounded here.
         capacity = settings.max_running_steps + settings.max_queued_steps
-        self._turns = Admission(capacity, 0, settings.max_queue_seconds)
+        self._places = Admission(capacity, 0, settings.max_queue_seconds)
 
     async def call(self, call: Call, tool: Tool, arguments_json: str) -> CallToolResponse:
         require_secrets(call.principal, tool.secret_access.names)
         function, pipeline = Function.of_saved(tool.schema_json), self._pipeline
-        with self._turns.place(call.tenant):
+        with self._places.admit(call.tenant, len(arguments_json)):
             inputs = await self._arguments(call, tool, function, arguments_json.strip().encode() or b"{}")
             message = StepMessage(
                 language=tool.language,
@@ -66,7 +66,7 @@ class Calls:
             for name, text in inputs.items():
                 message.inputs[name].json = text
             step = replace(parse_step(message, self._settings), placeholder_inputs=function.declared)
-            async with self._turns.turn(f"{call.tenant}/{tool.name}", tool.max_concurrency):
+            async with pipeline.allowances.tool_slot(call.tenant, tool.name, tool.max_concurrency):
                 run = functools.partial(pipeline.run, call, step)
                 ran = await run_to_end(run, call.tenant, pipeline.store, pipeline.folder)
         text = await model_text(ran, pipeline.store, call.tenant, self._max_text_bytes)

@@ -178,8 +178,10 @@ class ValueStore:
 
     async def size_of_all(self, tenant: str) -> int:
         query = (
-            "SELECT coalesce(sum(size_bytes), 0) FROM stored_values"
-            " WHERE tenant = $1 AND (expire_time IS NULL OR expire_time > now())"
+            "SELECT coalesce(sum(size_bytes), 0) FROM ("
+            " SELECT tenant, size_bytes, expire_time FROM stored_values"
+            " UNION ALL SELECT tenant, size_bytes, expire_time FROM requests"  # Outcomes kept for retries.
+            ") stored WHERE tenant = $1 AND (expire_time IS NULL OR expire_time > now())"
         )
         return int(await self._database.fetchval(query, tenant))
 
