@@ -1,5 +1,6 @@
 """The isolate's `fetch`."""
 
+import asyncio
 import gzip
 import json
 import zlib
@@ -7,18 +8,15 @@ from urllib.parse import quote
 
 import pytest
 
-from sealrun_runner.egress.codings import decoded
+from sealrun_runner.egress.codings import DamagedBody, decoded
 from sealrun_runner.egress.main import Contact, TenantPolicy
 from sealrun_runner.job import HostCallError
+from tests.egress.fetching import fetch
 from tests.support.web import COMPRESSORS, Proxy, listening
 
 
 def at(server, path="/", host="api.test"):
     return f"{'https' if server.context else 'http'}://{host}:{server.port}{path}"
-
-
-async def fetch(network, url, body=b"", **arguments):
-    return await network.fetch({"url": url, **arguments}, body)
 
 
 async def test_every_kind_of_body(new_network, run, api):
@@ -47,12 +45,12 @@ return [quick.every((each) => each.ok), await slow, timed, await (await fetch("d
 
 
 async def test_a_refusal_is_a_type_error_that_names_host_and_rule(new_network, run, api):
-    source = (
-        f'return fetch("{at(api, host="other.test")}").catch((e) => [e instanceof TypeError, e.message]);'
-    )
+    source = f"""const error = await fetch("{at(api, host="other.test")}").catch((error) => error);
+return [error instanceof TypeError, error.message, error.cause.code, error.cause.message];"""
     rule = "it isn't in the step's allow_hosts"
-    message = f"fetch failed: The connection to other.test:{api.port} was refused: {rule}."
-    assert await run(await new_network(["api.test"]), "isolate", source) == [True, message]
+    message = f"The connection to other.test:{api.port} was refused: {rule}."
+    seen = await run(await new_network(["api.test"]), "isolate", source)
+    assert seen == [True, "fetch failed", "ECONNREFUSED", message]
 
 
 @pytest.mark.parametrize(
@@ -96,14 +94,48 @@ async def test_redirect_modes_and_limits(new_network, api):
 
 
 @pytest.mark.parametrize("coding", COMPRESSORS)
-async def test_compression_is_undone_within_the_limit(new_network, api, coding):
-    network, path = await new_network(max_fetch_bytes=1_000_000), f"/compressed?as={coding}&size="
+async def test_compression_is_undone(new_network, api, coding):
+    network, path = await new_network(), f"/compressed?as={coding}&size="
     assert (await fetch(network, at(api, f"{path}1000000")))[1] == bytes(1_000_000)
     assert (await fetch(network, at(api, f"{path}10"), method="HEAD"))[1] == b""
-    with pytest.raises(HostCallError, match="over the limit of 1,000,000 bytes"):
-        await fetch(network, at(api, f"{path}1000001"))
-    with pytest.raises(HostCallError, match="damaged"):
-        await fetch(network, at(api, f"{path}1000&cut=1"))
+    assert bytes(1000).startswith((await fetch(network, at(api, f"{path}1000&cut=1")))[1])
+
+
+@pytest.mark.parametrize("coding", COMPRESSORS)
+async def test_a_cut_is_forgiven_only_on_request_and_damage_never(coding):
+    async def read(packed, **options):
+        async def chunks():
+            yield packed
+
+        return [piece async for piece in decoded(chunks(), coding.encode(), **options)]
+
+    packed = COMPRESSORS[coding](bytes(9_000_000))
+    assert max(map(len, await read(packed))) < 3_000_000
+    with pytest.raises(DamagedBody):
+        await read(packed[:-4])
+    with pytest.raises(DamagedBody):
+        await read(b"\xff" * 40, forgives_cut=True)
+
+
+async def test_a_paused_body_keeps_its_turn_until_it_is_cancelled(new_network, api):
+    network = await new_network(max_step_connections=1)
+    start = {"action": "start", "id": 0, "url": at(api, "/zeros?size=900000000")}
+    head, data = await network.fetch(start, b"")
+    assert not head["done"] and len(data) < 1_000_000
+    waiting = asyncio.create_task(fetch(network, at(api)))
+    for _ in range(20):
+        assert len((await network.fetch({"action": "read", "id": 0}, b""))[1]) < 1_000_000
+    assert len(api.seen) == 1
+    await network.fetch({"action": "cancel", "id": 0}, b"")
+    assert (await waiting)[0]["status"] == 200
+
+
+async def test_bodies_that_nobody_reads_hold_up_no_request(new_network, run, api):
+    source = f"""const ask = async () => (await fetch("{at(api, "/zeros?size=500000")}")).status;
+return Promise.all(Array.from({{ length: 30 }}, ask));"""
+    network = await new_network(max_step_connections=17)
+    assert await run(network, "isolate", source) == [200] * 30
+    await network.close()
 
 
 @pytest.mark.parametrize(
@@ -128,7 +160,6 @@ async def test_unusual_encodings_a_byte_at_a_time(coding, packed):
     ("path", "arguments", "problem"),
     [
         ("/cut", {}, "closed too early"),
-        ("/cut?size=9999999999", {}, "over the limit"),
         ("/", {"headers": [["a", "b\r\nc: d"]]}, "aren't valid HTTP"),
         ("/", {"headers": [["a", "€"]]}, "Latin-1"),
         ("/", {"method": "GET / HTTP/1.1"}, "aren't valid HTTP"),
@@ -192,7 +223,6 @@ async def test_a_wrong_argument_is_named_and_sends_nothing(new_network, run, api
     source = f"""
 const wrong = [{{ headers: ["x-key: 1"] }}, {{ headers: [["x-key"]] }}, {{ signal: new AbortController() }}];
 return Promise.all(wrong.map((init) => fetch("{at(api)}", init).catch((error) => error.message)));"""
-    pair = "Each header in a list must be a pair of a name and a value."
-    signal = "A request's signal must be an AbortSignal."
-    assert await run(await new_network(), "isolate", source) == [pair, pair, signal]
+    text, short, signal = await run(await new_network(), "isolate", source)
+    assert "x-key: 1" in text and "name/value pair" in short and "AbortSignal" in signal
     assert not api.seen

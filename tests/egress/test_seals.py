@@ -15,6 +15,7 @@ from sealrun_runner.egress.record import EgressError, Record
 from sealrun_runner.egress.routes import Route
 from sealrun_runner.egress.seals import Seals
 from sealrun_runner.job import HostCallError
+from tests.egress.fetching import fetch
 from tests.support.web import COMPRESSORS, Api, listening
 
 KEY = "plum/7731+quince"
@@ -34,9 +35,7 @@ def get(request, run):
             return await run(network, "shell", f'{CURL} -iL --compressed "{url}"')
         stand_in = network.stand_ins["K"].reveal()
         try:
-            answer, body = await network.fetch(
-                {"url": url.replace("$K", stand_in), "headers": [["x-key", stand_in]]}, b""
-            )
+            answer, body = await fetch(network, url.replace("$K", stand_in), headers=[["x-key", stand_in]])
         except HostCallError as error:
             return error.message
         return json.dumps(answer) + body.decode()

@@ -1,6 +1,7 @@
 """The runner's side of the frames in `guest.wire`, on any backend. It trusts nothing that a guest sends."""
 
 import asyncio
+import contextlib
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
@@ -175,7 +176,8 @@ class Conversation:
 
     async def _call(self, number: int, method: str, arguments: dict[str, Any], body: bytes) -> None:
         running, writing = self._turns = self._turns or (asyncio.Semaphore(_RUNNING_CALLS), asyncio.Lock())
-        async with running:
+        # `fetch` has limits of its own. Under this one, requests that wait would keep bodies from being read.
+        async with contextlib.nullcontext() if method == "fetch" else running:
             answer, reply = await self._answer(method, arguments, body)
             async with writing:
                 self._answering = number

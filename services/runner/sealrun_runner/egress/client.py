@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass
 from urllib.parse import quote, urljoin, urlsplit
 
@@ -14,6 +14,8 @@ from sealrun_runner.egress.dialer import Dialer
 from sealrun_runner.egress.http import HungUp, Peer
 from sealrun_runner.egress.record import EgressError, Record
 from sealrun_runner.egress.routes import Route
+
+Body = bytes | AsyncIterable[bytes]
 
 REDIRECTS = (301, 302, 303, 307, 308)
 MAX_REDIRECTS = 20
@@ -78,10 +80,11 @@ class Client:
 
     @contextlib.asynccontextmanager
     async def exchange(
-        self, tenant: str, route: Route, request: h11.Request, body: bytes, *, secure: bool, record: Record
+        self, tenant: str, route: Route, request: h11.Request, body: Body, *, secure: bool, record: Record
     ) -> AsyncIterator[tuple[h11.Response, AsyncIterator[bytes]]]:
         """The response and its body. Raises EgressError."""
-        key, repeatable = (tenant, route, secure), request.method in _REPEATABLE
+        key = (tenant, route, secure)
+        repeatable = request.method in _REPEATABLE and isinstance(body, bytes)
         peer, response = self._take(key, _IDLE_SECONDS if repeatable else _SURE_SECONDS), None
         try:
             if peer:
@@ -130,7 +133,13 @@ class Client:
             self._drop(peer)
 
 
-async def _ask(peer: Peer, request: h11.Request, body: bytes) -> h11.Response:
+async def _ask(peer: Peer, request: h11.Request, body: Body) -> h11.Response:
     with contextlib.suppress(HungUp):  # A server that refuses a large body may have answered first.
-        await peer.send(request, *([h11.Data(body)] if body else []), h11.EndOfMessage())
+        if isinstance(body, bytes):
+            await peer.send(request, h11.Data(body), h11.EndOfMessage())
+        else:
+            await peer.send(request)
+            async for chunk in body:
+                await peer.send(h11.Data(chunk))
+            await peer.send(h11.EndOfMessage())
     return await peer.final_response()

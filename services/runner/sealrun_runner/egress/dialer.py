@@ -1,6 +1,7 @@
 """Opens the connection that a route describes."""
 
 import asyncio
+import errno
 import ssl
 from collections.abc import Sequence
 
@@ -16,6 +17,15 @@ from sealrun_runner.egress.routes import Route
 from sealrun_runner.egress.streams import SocketStream, Stream, TlsStream
 
 _PATIENCE_SECONDS = 3  # With an address, while there are others to try.
+# Node's names for OpenSSL's reasons to distrust a certificate.
+_CERTIFICATE_CODES = {
+    9: "CERT_NOT_YET_VALID",
+    10: "CERT_HAS_EXPIRED",
+    18: "DEPTH_ZERO_SELF_SIGNED_CERT",
+    19: "SELF_SIGNED_CERT_IN_CHAIN",
+    62: "ERR_TLS_CERT_ALTNAME_INVALID",
+    64: "ERR_TLS_CERT_ALTNAME_INVALID",
+}
 
 
 def _cause(error: OSError) -> str:
@@ -24,6 +34,17 @@ def _cause(error: OSError) -> str:
     if isinstance(error, ssl.SSLError):
         return f"the TLS handshake failed ({error.reason})"
     return "it timed out" if isinstance(error, TimeoutError) else (error.strerror or "it hung up").lower()
+
+
+def _failure(destination: str, error: OSError) -> EgressError:
+    failure = EgressError(f"The connection to {destination} failed: {_cause(error)}.")
+    if isinstance(error, ssl.SSLCertVerificationError):
+        failure.code = _CERTIFICATE_CODES.get(error.verify_code, "UNABLE_TO_VERIFY_LEAF_SIGNATURE")
+    elif isinstance(error, TimeoutError):
+        failure.code = "UND_ERR_CONNECT_TIMEOUT"
+    elif not isinstance(error, ssl.SSLError):
+        failure.code = errno.errorcode.get(error.errno or 0, "ECONNRESET")
+    return failure
 
 
 async def _connect(addresses: Sequence[Address], port: int) -> Stream:
@@ -53,7 +74,7 @@ class Dialer:
                 return await _connect(route.addresses, route.target_port)
         except OSError as error:
             way = " through the proxy" if route.proxy else ""
-            raise EgressError(f"The connection to {route}{way} failed: {_cause(error)}.") from None
+            raise _failure(f"{route}{way}", error) from None
 
     async def secure(self, stream: Stream, host: str) -> Stream:
         """Start TLS and verify that the peer is `host`. On failure the stream is closed."""
@@ -64,7 +85,7 @@ class Dialer:
         except BaseException as error:
             stream.close()
             if isinstance(error, OSError):
-                raise EgressError(f"The connection to {host} failed: {_cause(error)}.") from None
+                raise _failure(host, error) from None
             raise
         return secured
 

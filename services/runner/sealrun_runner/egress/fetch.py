@@ -1,67 +1,53 @@
-"""The runner's half of the isolate's `fetch`."""
+"""The runner's half of the isolate's `fetch`. `isolate/transfer.js` is the other.
 
-import base64
+A step starts a transfer, may write its request's body, reads its response's body, and may cancel it. Each of
+those is one call. Bodies pass through small buffers, so a side that is slow holds the other back.
+"""
+
+import asyncio
+import contextlib
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
-from urllib.parse import unquote_to_bytes
 
 import msgspec
 
 from sealrun_runner.egress.client import MAX_REDIRECTS, REDIRECTS, Client, Url
-from sealrun_runner.egress.codings import can_decode, decoded
-from sealrun_runner.egress.http import Headers, has_body, header, make_request, without
+from sealrun_runner.egress.codings import Chunks, can_decode, decoded, has_large_window
+from sealrun_runner.egress.fetch_request import Request, WholeBody
+from sealrun_runner.egress.http import Headers, has_body, header, make_request
+from sealrun_runner.egress.pipe import Pipe
 from sealrun_runner.egress.record import EgressError
 from sealrun_runner.egress.routes import Router
 from sealrun_runner.egress.seals import Seals
 from sealrun_runner.job import HostCallError
 
-_DEFAULTS = ((b"accept", b"*/*"), (b"user-agent", b"sealrun"), (b"accept-encoding", b"gzip, deflate, br"))
-_OURS = (
-    b"host",
-    b"content-length",
-    b"transfer-encoding",
-    b"connection",
-    b"keep-alive",
-    b"upgrade",
-    b"expect",
-)
-_CREDENTIALS = (b"authorization", b"proxy-authorization", b"cookie")
-_OF_THE_BODY = (b"content-type", b"content-encoding", b"content-language", b"content-location")
-_HELD_RESPONSES = 2  # Parallel responses may together take as much memory as this many of the largest.
+Answer = tuple[dict[str, Any], bytes]
+
+# The Brotli and zstd bodies that one step may have open. The isolate leaves no more than 16 bodies paused.
+_MAX_LARGE_WINDOWS = 20
 
 
-class _Arguments(msgspec.Struct):
+class _Start(msgspec.Struct, tag_field="action", tag="start"):
+    id: int
     url: str
     method: str = "GET"
     redirect: Literal["follow", "manual", "error"] = "follow"
     headers: list[tuple[str, str]] = []
+    streams_body: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class _Request:
-    """As the step made it, with stand-ins."""
+class _Write(msgspec.Struct, tag_field="action", tag="write"):
+    id: int
+    done: bool
 
-    method: bytes
-    url: Url
-    headers: Headers
-    body: bytes
 
-    def wire_headers(self) -> Headers:
-        headers = [(b"host", self.url.authority.encode()), *without(self.headers, _OURS)]
-        if header(headers, b"range") and not header(headers, b"accept-encoding"):
-            headers.append((b"accept-encoding", b"identity"))
-        headers += without(_DEFAULTS, {name.lower() for name, _ in headers})
-        if self.body or self.method in (b"POST", b"PUT", b"PATCH"):
-            headers.append((b"content-length", b"%d" % len(self.body)))
-        return headers
+class _Read(msgspec.Struct, tag_field="action", tag="read"):
+    id: int
 
-    def redirected(self, status: int, location: bytes) -> "_Request":
-        url = Url.parse(location, self.url)
-        headers = self.headers if url.origin == self.url.origin else without(self.headers, _CREDENTIALS)
-        if (status == 303 and self.method != b"HEAD") or (status in (301, 302) and self.method == b"POST"):
-            return _Request(b"GET", url, without(headers, _OF_THE_BODY), b"")
-        return replace(self, url=url, headers=headers)
+
+class _Cancel(msgspec.Struct, tag_field="action", tag="cancel"):
+    id: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,103 +55,187 @@ class _Response:
     status: int
     reason: bytes
     headers: Headers
-    body: bytes
+    chunks: Chunks
 
-    def answer(self, url: str, redirected: bool) -> tuple[dict[str, Any], bytes]:
-        headers = [[name.decode("latin-1"), value.decode("latin-1")] for name, value in self.headers]
-        fields = {"status": self.status, "statusText": self.reason.decode("latin-1"), "headers": headers}
-        return {**fields, "url": url, "redirected": redirected}, self.body
+    def head(self, request: Request, redirected: bool) -> dict[str, Any]:
+        return {
+            "status": self.status,
+            "statusText": self.reason.decode("latin-1"),
+            "headers": [[name.decode("latin-1"), value.decode("latin-1")] for name, value in self.headers],
+            "url": str(request.url),
+            "redirected": redirected,
+            "has_body": has_body(request.method, self.status) and self.status != 205,
+        }
 
 
-def _from_data_url(url: str) -> _Response:
-    kind, comma, text = url.removeprefix("data:").partition("#")[0].partition(",")
-    body = unquote_to_bytes(text)
+@dataclass(slots=True)
+class _Transfer:
+    upload: WholeBody | Pipe | None
+    download: Pipe = field(default_factory=Pipe)
+    head: dict[str, Any] | None = None
+    is_answered: asyncio.Event = field(default_factory=asyncio.Event)  # With a head, or with an error.
+    has_turn: bool = False
+    task: asyncio.Task[None] | None = None
+
+
+def _request(start: _Start, body: bytes) -> Request:
+    if start.method.upper() in ("CONNECT", "TRACE", "TRACK"):
+        raise EgressError(f"The method {start.method} isn't supported.")
     try:
-        if not comma:
-            raise ValueError
-        body = base64.b64decode(body + b"==") if kind.endswith(";base64") else body
-    except ValueError:
-        raise EgressError("The data: URL is malformed.") from None
-    kind = kind.removesuffix(";base64") or "text/plain;charset=US-ASCII"
-    return _Response(200, b"OK", [(b"content-type", kind.encode())], body)
+        headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in start.headers]
+    except UnicodeEncodeError:
+        raise EgressError("A header can hold only Latin-1 text.") from None
+    upload: WholeBody | Pipe | None = WholeBody(body) if body else None
+    if start.streams_body:
+        upload = Pipe()
+    return Request(start.method.encode(), Url.parse(start.url), headers, upload)
 
 
 class Fetcher:
-    """One run's."""
+    """One run's; `close` must follow. An error's name is the `code` that Node would give its cause."""
 
-    def __init__(self, tenant: str, router: Router, seals: Seals, client: Client, max_bytes: int) -> None:
+    def __init__(self, tenant: str, router: Router, seals: Seals, client: Client, max_open: int) -> None:
         self._tenant, self._router, self._seals, self._client = tenant, router, seals, client
-        self._max_bytes, self._held = max_bytes, 0
+        self._transfers: dict[int, _Transfer] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._turns = asyncio.Semaphore(max_open)
+        self._windows = asyncio.Semaphore(_MAX_LARGE_WINDOWS)
 
-    async def __call__(self, arguments: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
+    async def __call__(self, arguments: dict[str, Any], body: bytes) -> Answer:
         try:
-            asked = msgspec.convert(arguments, _Arguments)
-            if asked.url.startswith("data:"):
-                return _from_data_url(asked.url).answer(asked.url, redirected=False)
-            if asked.method.upper() in ("CONNECT", "TRACE", "TRACK"):
-                raise EgressError(f"The method {asked.method} isn't supported.")
-            headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in asked.headers]
-            request = _Request(asked.method.encode(), Url.parse(asked.url), headers, body)
-            return await self._follow(request, asked.redirect)
+            match call := msgspec.convert(arguments, _Start | _Write | _Read | _Cancel):
+                case _Start():
+                    return await self._start(call, body)
+                case _Write():
+                    return await self._write(call, body)
+                case _Read():
+                    return await self._read(call.id)
+                case _:
+                    self._forget(call.id)
+                    return {}, b""
         except msgspec.ValidationError as error:
-            raise HostCallError("TypeError", f"fetch failed: {error}") from None
-        except UnicodeEncodeError:
-            raise HostCallError("TypeError", "fetch failed: A header can hold only Latin-1 text.") from None
+            raise HostCallError("Error", str(error)) from None
         except EgressError as error:
-            raise HostCallError("TypeError", f"fetch failed: {error}") from None
+            raise HostCallError(error.code or "Error", str(error)) from None
 
-    async def _follow(self, request: _Request, redirect: str) -> tuple[dict[str, Any], bytes]:
+    async def close(self) -> None:
+        for number in list(self._transfers):
+            self._forget(number)
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def _start(self, start: _Start, body: bytes) -> Answer:
+        """The response's head, and as much of its body as came with that."""
+        self._forget(start.id)
+        request = _request(start, body)
+        transfer = self._transfers[start.id] = _Transfer(request.body)
+        transfer.task = asyncio.create_task(self._run(transfer, request, start.redirect))
+        self._tasks.add(transfer.task)
+        transfer.task.add_done_callback(self._tasks.discard)
+        try:
+            await transfer.is_answered.wait()
+        except asyncio.CancelledError:
+            self._forget(start.id)
+            raise
+        if transfer.head is None:
+            return await self._read(start.id)  # This raises the error.
+        data = transfer.download.take()
+        return {**transfer.head, "done": self._is_done(start.id, transfer)}, data
+
+    async def _write(self, write: _Write, data: bytes) -> Answer:
+        transfer = self._transfers.get(write.id)
+        if transfer is None or not isinstance(transfer.upload, Pipe):
+            return {"wanted": False}, b""
+        await transfer.upload.write(data)
+        is_wanted = not transfer.upload.is_closed
+        if write.done:
+            transfer.upload.close()
+        return {"wanted": is_wanted}, b""
+
+    async def _read(self, number: int) -> Answer:
+        if (transfer := self._transfers.get(number)) is None:
+            raise EgressError("The request was cancelled.")
+        try:
+            data = await transfer.download.read()
+        except EgressError:
+            self._forget(number)
+            raise
+        return {"done": self._is_done(number, transfer)}, data
+
+    def _is_done(self, number: int, transfer: _Transfer) -> bool:
+        if transfer.download.is_finished:
+            self._forget(number)
+        return transfer.download.is_finished
+
+    def _forget(self, number: int) -> None:
+        """A transfer keeps its turn until now, because until now it may hold a buffer."""
+        if (transfer := self._transfers.pop(number, None)) is None:
+            return
+        if transfer.task:
+            transfer.task.cancel()
+        if transfer.has_turn:
+            self._turns.release()
+        _end(transfer, EgressError("The request was cancelled."))
+
+    async def _run(self, transfer: _Transfer, request: Request, redirect: str) -> None:
+        try:
+            transfer.has_turn = await self._turns.acquire()
+            await self._follow(transfer, request, redirect)
+            _end(transfer)
+        except EgressError as error:
+            _end(transfer, error)
+        except Exception as error:  # The step must not wait for ever, nor see what the text may quote.
+            _end(transfer, EgressError(f"The runner met a {type(error).__name__}."))
+
+    async def _follow(self, transfer: _Transfer, request: Request, redirect: str) -> None:
         for hops in range(MAX_REDIRECTS + 1):
-            response = await self._send(request)
-            location = header(response.headers, b"location")
-            if response.status not in REDIRECTS or not location or redirect == "manual":
-                return response.answer(str(request.url), redirected=hops > 0)
+            async with self._send(request) as response:
+                location = header(response.headers, b"location")
+                if response.status not in REDIRECTS or not location or redirect == "manual":
+                    await self._deliver(transfer, response.head(request, redirected=hops > 0), response)
+                    return
+                if header(response.headers, b"content-length") == b"0":
+                    await anext(response.chunks, None)  # With its end read, the connection can be used again.
             if redirect == "error":
                 raise EgressError(f"{request.url.host} answered with a redirect, and `redirect` is 'error'.")
             request = request.redirected(response.status, location)
         raise EgressError(f"There were over {MAX_REDIRECTS} redirects, the last to {request.url.host}.")
 
-    async def _send(self, request: _Request) -> _Response:
+    async def _deliver(self, transfer: _Transfer, head: dict[str, Any], response: _Response) -> None:
+        if transfer.upload:
+            transfer.upload.close()
+        transfer.head = head
+        transfer.is_answered.set()
+        coding = header(response.headers, b"content-encoding")
+        async with self._windows if has_large_window(coding) else contextlib.nullcontext():
+            async for chunk in response.chunks:
+                if head["has_body"]:
+                    await transfer.download.write(chunk)
+
+    @contextlib.asynccontextmanager
+    async def _send(self, request: Request) -> AsyncIterator[_Response]:
         url, seals, record = request.url, self._seals, self._router.record
         head = make_request(request.method, url.target.encode(), request.wire_headers())
         route = await self._router.route(url.host, url.port)
         head = seals.fill(head, route, secure=url.secure)
         exchange = self._client.exchange(
-            self._tenant, route, head, request.body, secure=url.secure, record=record
+            self._tenant, route, head, request.body or b"", secure=url.secure, record=record
         )
         async with exchange as (response, chunks):
             status, reason, headers = response.status_code, response.reason, list(response.headers)
             coding = header(headers, b"content-encoding")
-            if has_body(request.method, status):
-                self._check_size(int(header(headers, b"content-length") or 0), url)
-            chunks = decoded(chunks, coding)
+            chunks = decoded(chunks, coding, forgives_cut=True)
             if not seals.cover(route):
-                return _Response(status, reason, headers, await self._gather(chunks, url))
+                yield _Response(status, reason, headers, chunks)
+                return
             if not can_decode(coding):
                 raise EgressError(f"{route} answered in an encoding in which no secret could be masked.")
             await seals.prepare_masking()
-            body = await self._gather(seals.mask_body(chunks), url)
-            return _Response(status, seals.mask(reason), seals.mask_headers(headers), body)
+            yield _Response(status, seals.mask(reason), seals.mask_headers(headers), seals.mask_body(chunks))
 
-    def _check_size(self, size: int, url: Url) -> None:
-        if size > self._max_bytes:
-            raise EgressError(
-                f"The response from {url.host} is over the limit of {self._max_bytes:,} bytes. "
-                "A step that imports a module can stream one of any size."
-            )
 
-    async def _gather(self, chunks: AsyncIterator[bytes], url: Url) -> bytes:
-        parts, size = [], 0
-        try:
-            async for chunk in chunks:
-                parts.append(chunk)
-                size += len(chunk)
-                self._held += len(chunk)
-                self._check_size(size, url)
-                if self._held > (limit := _HELD_RESPONSES * self._max_bytes):
-                    raise EgressError(
-                        f"The responses being read at once are over the limit of {limit:,} bytes."
-                    )
-        finally:
-            self._held -= size
-        return b"".join(parts)
+def _end(transfer: _Transfer, error: EgressError | None = None) -> None:
+    if transfer.upload:
+        transfer.upload.close()
+    transfer.download.close(error)
+    transfer.is_answered.set()

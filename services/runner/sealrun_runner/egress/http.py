@@ -15,7 +15,7 @@ _MAX_HEAD_BYTES = 128 * 1024
 
 
 class HungUp(EgressError):
-    pass
+    code = "UND_ERR_SOCKET"
 
 
 def header(headers: Headers, name: bytes) -> bytes:

@@ -6,6 +6,7 @@ import socket
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from sealrun_common.certificates import Authority
 from sealrun_common.secret import Secret
@@ -23,7 +24,7 @@ from sealrun_runner.egress.resolver import Resolver
 from sealrun_runner.egress.routes import Router, Topology
 from sealrun_runner.egress.seals import Seal, Seals
 from sealrun_runner.egress.settings import EgressSettings
-from sealrun_runner.job import Fault, HostCall
+from sealrun_runner.job import Fault
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +47,13 @@ class RunNetwork:
         self._seals = Seals(seals, self._record)
         self._gate: Gate | None = None
         self.stand_ins: Mapping[str, Secret] = self._seals.stand_ins
-        max_bytes = shared.settings.max_fetch_bytes
-        self.fetch: HostCall = Fetcher(tenant, self._router, self._seals, shared.client, max_bytes)
+        self._fetcher: Fetcher | None = None
+
+    async def fetch(self, arguments: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
+        if self._fetcher is None:  # Most steps never fetch, and so never pay for one.
+            client, limit = self._shared.client, self._shared.settings.max_step_connections
+            self._fetcher = Fetcher(self._tenant, self._router, self._seals, client, limit)
+        return await self._fetcher(arguments, body)
 
     @property
     def contacts(self) -> Sequence[Contact]:
@@ -123,3 +129,5 @@ class RunNetwork:
         gate, self._gate = self._gate, None
         if gate:
             await gate.close()
+        if self._fetcher:
+            await self._fetcher.close()

@@ -12,13 +12,17 @@ _MAX_WARNINGS = 10
 class EgressError(Exception):
     """A connection or request failed. The step may read the text, so it quotes no header and no reply."""
 
+    code = ""  # What Node calls this kind of failure, if it has a name for it.
+
 
 class NoSuchHost(EgressError):
-    pass
+    code = "ENOTFOUND"
 
 
 class Refused(EgressError):
     """A rule forbids it."""
+
+    code = "ECONNREFUSED"
 
 
 @dataclass(frozen=True, slots=True)

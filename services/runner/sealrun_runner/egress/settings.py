@@ -13,7 +13,7 @@ from pydantic_settings import NoDecode
 
 from sealrun_common.hosts import as_address, normalize_host, parse_host_pattern, split_host_port
 from sealrun_common.registries import Registry
-from sealrun_common.settings import MIB, Settings
+from sealrun_common.settings import Settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,10 +87,7 @@ class EgressSettings(Settings):
         default=30, description="How long a look-up, a connection or a TLS handshake may take."
     )
     max_step_connections: PositiveInt = Field(
-        default=256, description="The connections that a jailed step may have open at once."
-    )
-    max_fetch_bytes: PositiveInt = Field(
-        default=50 * MIB, description="One response to the isolate's `fetch`, after decompression."
+        default=256, description="The connections that a step may have open at once."
     )
 
     @field_validator("egress_hosts")

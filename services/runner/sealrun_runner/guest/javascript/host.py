@@ -4,11 +4,12 @@ import hashlib
 import hmac
 import os
 import select
+import time
 from collections.abc import Callable
 from typing import BinaryIO, cast
 
 from .. import wire
-from .charsets import decode
+from .cloning import clone
 from .engine import ARGUMENT, ON_REJECTION, OPERATION, REPLY, Context, Handle
 from .v8 import Rejection, api
 
@@ -66,6 +67,10 @@ class Host:
             self._digest,
             self._decode,
             self._encode,
+            self._decode_latin1,
+            self._clone,
+            self._is_proxy,
+            self._clock,
         )
 
     def give(self, texts: list[bytes]) -> None:
@@ -151,16 +156,27 @@ class Host:
             hmac.digest(key, data, name) if keyed else hashlib.new(name, data).digest()
         )
 
-    def _decode(self, request: Handle) -> Handle:
-        """[bytes, label, fatal, final] gives text, and [0] becomes the count of bytes that are left over."""
-        context = self._context
-        fatal, final = (bool(api.number(context.item(request, index))) for index in (2, 3))
-        try:
-            text, left_over = decode(self._bytes(request, 0), self._bytes(request, 1).decode(), fatal, final)
-        except UnicodeError:
-            return context.number(0)
-        context.put(request, 0, context.number(left_over))
-        return context.text(text.encode())
+    def _decode(self, utf8: Handle) -> Handle:
+        return self._context.text(self._context.bytes_of(utf8))
+
+    def _decode_latin1(self, data: Handle) -> Handle:
+        return self._context.text(self._context.bytes_of(data).decode("latin-1").encode())
 
     def _encode(self, text: Handle) -> Handle:
         return self._context.buffer(self._context.bytes_of(text))
+
+    def _clone(self, request: Handle) -> Handle:
+        """[value] becomes [its copy] and gives 1, or becomes [error] and gives 0."""
+        context = self._context
+        with context.catching() as attempt:
+            copy = clone(context, context.item(request, 0))
+            error = None if copy else api.caught(attempt)
+        context.put(request, 0, copy or error or context.number(0))
+        return context.number(bool(copy))
+
+    def _is_proxy(self, value: Handle) -> Handle:
+        return self._context.number(api.is_proxy(value))
+
+    def _clock(self, _: Handle) -> Handle:
+        """Milliseconds since some fixed moment."""
+        return self._context.number(time.monotonic() * 1000)

@@ -1,56 +1,41 @@
-const { concatenate, decode, encode, isBytes, viewOf } = require("./bytes.js");
+// fetch-blob's classes, with what the standard has gained since and the conversions that the package leaves out.
+const { Blob, File } = require("../vendor/blob.js");
+const { keepWhenCloned } = require("./clone.js");
+const { showFields } = require("./inspection.js");
 
-const contents = new WeakMap();
+const { slice } = Blob.prototype;
+const typeAsGiven = Object.getOwnPropertyDescriptor(Blob.prototype, "type").get;
 
-function streamOf(bytes) {
-  const { ReadableStream } = require("../vendor/streams.js");
-  return new ReadableStream({
-    start(controller) {
-      if (bytes.length) controller.enqueue(bytes);
-      controller.close();
-    },
-  });
+// The nearest whole number; of two, the even one.
+function position(value) {
+  if (value === undefined) return undefined;
+  const nearest = Math.round(+value) || 0;
+  return nearest - value === 0.5 && nearest % 2 ? nearest - 1 : nearest;
 }
 
-class Blob {
-  constructor(parts = [], { type = "" } = {}) {
-    const views = [...parts].map((part) => contents.get(part) ?? (isBytes(part) ? viewOf(part) : encode(part)));
-    contents.set(this, concatenate(views));
-    this.size = contents.get(this).length;
-    this.type = /^[ -~]*$/.test(type) ? `${type}`.toLowerCase() : "";
-  }
-
-  get [Symbol.toStringTag]() {
-    return this.constructor.name;
-  }
-
-  slice(start, end, type) {
-    return new Blob([contents.get(this).subarray(start, end)], { type });
-  }
-
-  stream() {
-    return streamOf(contents.get(this).slice());
-  }
-
+Object.assign(Blob.prototype, {
   async bytes() {
-    return contents.get(this).slice();
-  }
+    return new Uint8Array(await this.arrayBuffer());
+  },
 
-  async arrayBuffer() {
-    return contents.get(this).slice().buffer;
-  }
+  slice(start = undefined, end = undefined, type = undefined) {
+    return slice.call(this, position(start), position(end), type);
+  },
+});
+Object.defineProperty(Blob.prototype, "type", {
+  get() {
+    return typeAsGiven.call(this).toLowerCase();
+  },
+});
+// The package takes any look-alike for an instance, also of a step's own subclass.
+delete Blob[Symbol.hasInstance];
+delete File[Symbol.hasInstance];
 
-  async text() {
-    return decode(contents.get(this));
-  }
-}
+showFields(Blob, ["size", "type"]);
+showFields(File, ["size", "type", "name", "lastModified"]);
+keepWhenCloned(Blob, (blob) => {
+  const { type, name, lastModified } = blob;
+  return blob instanceof File ? new File([blob], name, { type, lastModified }) : new Blob([blob], { type });
+});
 
-class File extends Blob {
-  constructor(parts, name, options = {}) {
-    super(parts, options);
-    this.name = `${name}`;
-    this.lastModified = options.lastModified ?? Date.now();
-  }
-}
-
-module.exports = { Blob, File, contentOf: (blob) => contents.get(blob), streamOf };
+module.exports = { Blob, File };

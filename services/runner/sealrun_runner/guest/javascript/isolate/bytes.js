@@ -10,12 +10,22 @@ function viewOf(value) {
 
 function concatenate(views) {
   const joined = new Uint8Array(views.reduce((size, view) => size + view.length, 0));
-  views.reduce((at, view) => (joined.set(view, at), at + view.length), 0);
+  let at = 0;
+  for (const view of views) {
+    joined.set(view, at);
+    at += view.length;
+  }
   return joined;
 }
 
-const copyOf = (value) => new Uint8Array(viewOf(value));
-const encode = (text) => new Uint8Array(host.encode(`${text}`));
-const decode = (view) => host.decode([copyOf(view).buffer, "utf-8", 0, 1]).replace(/^\ufeff/, "");
+// An ArrayBuffer with just the view's bytes, which is what the worker takes. It is a copy only if it has to be.
+function bufferOf(view) {
+  const isWhole = view.buffer instanceof ArrayBuffer && view.length === view.buffer.byteLength;
+  return isWhole ? view.buffer : new Uint8Array(view).buffer;
+}
 
-module.exports = { concatenate, copyOf, decode, encode, isBytes, viewOf };
+const encode = (text) => new Uint8Array(host.encode(`${text}`));
+const decode = (view) => host.decode(bufferOf(view));
+const decodeLatin1 = (view) => host.decodeLatin1(bufferOf(view));
+
+module.exports = { bufferOf, concatenate, decode, decodeLatin1, encode, isBytes, viewOf };

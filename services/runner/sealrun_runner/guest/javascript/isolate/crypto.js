@@ -1,89 +1,146 @@
-// Random values, digests and HMAC. For the rest, a step imports `node:crypto`.
-const { copyOf, viewOf } = require("./bytes.js");
-const { DOMException } = require("./exception.js");
+// Random values, digests and HMAC with a raw key. The compiler sends a step that uses more of `subtle` to Node.
+const { bufferOf, viewOf } = require("./bytes.js");
+const { web } = require("./globals.js");
 const host = require("./host.js");
+const { showFields } = require("./inspection.js");
 
 const HASHES = { __proto__: null, "SHA-1": "sha1", "SHA-256": "sha256", "SHA-384": "sha384", "SHA-512": "sha512" };
-const materials = new WeakMap();
+const MAX_RANDOM_BYTES = 65536;
+const INTERNAL = Symbol("internal");
 
-const nameOf = (algorithm) => `${algorithm?.name ?? algorithm}`.toUpperCase();
-const unsupported = (what) =>
-  new DOMException(`${what} isn't available without imports. Import node:crypto for it.`, "NotSupportedError");
+const failure = (name, message) => new web.DOMException(message, name);
+const onlyOnNode = (what) => failure("NotSupportedError", `${what} needs Node. Import node:crypto, and the step runs there.`);
+
+function refuseOutsiders(key) {
+  if (key !== INTERNAL) throw new TypeError("Illegal constructor");
+}
+
+function nameOf(algorithm) {
+  const name = typeof algorithm === "object" && algorithm !== null ? algorithm.name : algorithm;
+  if (name === undefined) throw new TypeError("The algorithm needs a name.");
+  return `${name}`.toUpperCase();
+}
 
 function hashOf(algorithm) {
-  if (!HASHES[nameOf(algorithm)]) throw unsupported(nameOf(algorithm));
-  return nameOf(algorithm);
+  const name = nameOf(algorithm);
+  if (!HASHES[name]) throw failure("NotSupportedError", "Unrecognized algorithm name");
+  return name;
 }
 
-class CryptoKey {}
+let hmac;
 
-function hmacKey(material, algorithm, extractable, usages) {
-  if (nameOf(algorithm) !== "HMAC") throw unsupported(nameOf(algorithm));
-  if (!material.length) throw new DOMException("Zero-length key is not supported", "DataError");
-  const details = { name: "HMAC", hash: { name: hashOf(algorithm.hash) }, length: material.length * 8 };
-  const key = Object.assign(new CryptoKey(), { type: "secret", extractable, algorithm: details, usages: [...usages] });
-  materials.set(key, material);
-  return key;
-}
+class CryptoKey {
+  #material;
+  #hash;
+  #details;
 
-function sign(algorithm, key, data, usage) {
-  if (nameOf(algorithm) !== "HMAC") throw unsupported(nameOf(algorithm));
-  if (!materials.has(key) || !key.usages.includes(usage)) {
-    throw new DOMException(`Unable to use this key to ${usage}`, "InvalidAccessError");
+  static {
+    hmac = (usage, algorithm, key, data) => {
+      if (!(key instanceof CryptoKey)) throw new TypeError("The key must be a CryptoKey.");
+      if (nameOf(algorithm) !== "HMAC" || !key.usages.includes(usage)) {
+        throw failure("InvalidAccessError", `Unable to use this key to ${usage}`);
+      }
+      return host.digest([HASHES[key.#hash], bufferOf(viewOf(data)), key.#material.buffer, 1]);
+    };
   }
-  return host.digest([HASHES[hashOf(key.algorithm.hash)], copyOf(data).buffer, materials.get(key).buffer, 1]);
+
+  constructor(key = undefined, { material, hash, extractable, usages } = {}) {
+    refuseOutsiders(key);
+    this.#material = material;
+    this.#hash = hash;
+    this.#details = { algorithm: { name: "HMAC", hash: { name: hash }, length: material.length * 8 }, extractable, usages };
+  }
+
+  get type() {
+    return "secret";
+  }
+
+  get extractable() {
+    return this.#details.extractable;
+  }
+
+  get algorithm() {
+    return this.#details.algorithm;
+  }
+
+  get usages() {
+    return this.#details.usages;
+  }
 }
 
-const subtle = {
-  digest: async (algorithm, data) => host.digest([HASHES[hashOf(algorithm)], copyOf(data).buffer, "", 0]),
-  sign: async (algorithm, key, data) => sign(algorithm, key, data, "sign"),
+class SubtleCrypto {
+  constructor(key = undefined) {
+    refuseOutsiders(key);
+  }
+
+  async digest(algorithm, data) {
+    return host.digest([HASHES[hashOf(algorithm)], bufferOf(viewOf(data)), "", 0]);
+  }
+
+  async importKey(format, data, algorithm, extractable, keyUsages) {
+    if (format !== "raw" || nameOf(algorithm) !== "HMAC") throw onlyOnNode("This kind of key");
+    const material = viewOf(data).slice();
+    const hash = hashOf(algorithm.hash);
+    const usages = [...new Set(keyUsages)];
+    if (usages.some((usage) => usage !== "sign" && usage !== "verify")) {
+      throw failure("SyntaxError", "Unsupported key usage for an HMAC key");
+    }
+    if (!material.length) throw failure("DataError", "Zero-length key is not supported");
+    if ((algorithm.length ?? material.length * 8) !== material.length * 8) throw failure("DataError", "Invalid key length");
+    if (!usages.length) throw failure("SyntaxError", "Usages cannot be empty when importing a secret key.");
+    return new CryptoKey(INTERNAL, { material, hash, extractable: Boolean(extractable), usages });
+  }
+
+  async sign(algorithm, key, data) {
+    return hmac("sign", algorithm, key, data);
+  }
 
   async verify(algorithm, key, signature, data) {
-    const right = new Uint8Array(sign(algorithm, key, data, "verify"));
+    const right = new Uint8Array(hmac("verify", algorithm, key, data));
     const given = viewOf(signature);
+    // Every byte is compared, so that the time taken tells nothing.
     return given.length === right.length && right.reduce((wrong, byte, at) => wrong | (byte ^ given[at]), 0) === 0;
-  },
-
-  async importKey(format, data, ...rest) {
-    if (format === "jwk") return hmacKey(Uint8Array.fromBase64(data.k, { alphabet: "base64url" }).slice(), ...rest);
-    if (format !== "raw") throw unsupported(`The key format ${format}`);
-    return hmacKey(copyOf(data), ...rest);
-  },
-
-  async generateKey(algorithm, ...rest) {
-    const bits = algorithm.length ?? (/384|512/.test(nameOf(algorithm.hash)) ? 1024 : 512);
-    return hmacKey(crypto.getRandomValues(new Uint8Array(bits >> 3)), algorithm, ...rest);
-  },
-
-  async exportKey(format, key) {
-    if (format !== "raw") throw unsupported(`The key format ${format}`);
-    if (!materials.has(key) || !key.extractable) throw new DOMException("key is not extractable", "InvalidAccessError");
-    return materials.get(key).slice().buffer;
-  },
-};
-for (const name of ["encrypt", "decrypt", "deriveBits", "deriveKey", "wrapKey", "unwrapKey"]) {
-  subtle[name] = () => Promise.reject(unsupported(`crypto.subtle.${name}`));
+  }
 }
 
-const crypto = {
-  subtle,
+// Only code that hides its use of these from the compiler gets here.
+for (const name of ["encrypt", "decrypt", "deriveBits", "deriveKey", "generateKey", "exportKey", "wrapKey", "unwrapKey"]) {
+  const value = () => Promise.reject(onlyOnNode(`crypto.subtle.${name}`));
+  Object.defineProperty(SubtleCrypto.prototype, name, { value, writable: true, configurable: true });
+}
+
+class Crypto {
+  #subtle = new SubtleCrypto(INTERNAL);
+
+  constructor(key = undefined) {
+    refuseOutsiders(key);
+  }
+
+  get subtle() {
+    return this.#subtle;
+  }
 
   getRandomValues(array) {
     if (!ArrayBuffer.isView(array) || !/Int|Uint/.test(array[Symbol.toStringTag])) {
-      throw new DOMException("The data argument must be an integer-type TypedArray", "TypeMismatchError");
+      throw failure("TypeMismatchError", "The data argument must be an integer-type TypedArray");
     }
     const bytes = viewOf(array);
-    if (bytes.length > 65536) throw new DOMException("The requested length exceeds 65,536 bytes", "QuotaExceededError");
+    if (bytes.length > MAX_RANDOM_BYTES) throw failure("QuotaExceededError", "The requested length exceeds 65,536 bytes");
     bytes.set(new Uint8Array(host.random(bytes.length)));
     return array;
-  },
+  }
 
   randomUUID() {
     const bytes = new Uint8Array(host.random(16));
     bytes[6] = (bytes[6] & 0x0f) | 0x40;
     bytes[8] = (bytes[8] & 0x3f) | 0x80;
     return bytes.toHex().replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
-  },
-};
+  }
+}
 
-module.exports = { CryptoKey, crypto };
+for (const Class of [Crypto, CryptoKey, SubtleCrypto]) {
+  Object.defineProperty(Class.prototype, Symbol.toStringTag, { value: Class.name, configurable: true });
+}
+showFields(CryptoKey, ["type", "extractable", "algorithm", "usages"]);
+
+module.exports = { Crypto, CryptoKey, SubtleCrypto, crypto: new Crypto(INTERNAL) };

@@ -1,42 +1,30 @@
-const { DOMException } = require("./exception.js");
+// event-target-shim's classes, and the small ones that the standard builds on them.
+const shim = require("../vendor/events.js");
+const { web } = require("./globals.js");
+const { showFields } = require("./inspection.js");
 const loop = require("./loop.js");
 
-class Event {
-  defaultPrevented = false;
-  target = null;
+const { Event, EventTarget } = shim;
+const INTERNAL = Symbol("internal");
 
-  constructor(type, { cancelable = false } = {}) {
-    this.type = `${type}`;
-    this.cancelable = !!cancelable;
+shim.setWarningHandler(() => {});
+// What a listener throws fails the step, as an uncaught exception does.
+shim.setErrorHandler((error) => {
+  loop.timers.queueMicrotask(() => {
+    throw error;
+  });
+});
+
+class CustomEvent extends Event {
+  #detail;
+
+  constructor(type, options = undefined) {
+    super(type, options);
+    this.#detail = options?.detail ?? null;
   }
 
-  preventDefault() {
-    this.defaultPrevented = this.cancelable;
-  }
-}
-
-class EventTarget {
-  #listeners = new Map(); // By type, then by listener: whether it is for one event only.
-
-  addEventListener(type, listener, options) {
-    if (!listener || options?.signal?.aborted) return;
-    if (!this.#listeners.has(type)) this.#listeners.set(type, new Map());
-    this.#listeners.get(type).set(listener, !!options?.once);
-    options?.signal?.addEventListener("abort", () => this.removeEventListener(type, listener));
-  }
-
-  removeEventListener(type, listener) {
-    this.#listeners.get(type)?.delete(listener);
-  }
-
-  dispatchEvent(event) {
-    event.target = event.currentTarget = this;
-    for (const [listener, once] of [...(this.#listeners.get(event.type) ?? [])]) {
-      if (once) this.removeEventListener(event.type, listener);
-      if (typeof listener === "function") loop.guarded(listener, this, [event]);
-      else loop.guarded(listener.handleEvent, listener, [event]);
-    }
-    return !event.defaultPrevented;
+  get detail() {
+    return this.#detail;
   }
 }
 
@@ -45,33 +33,40 @@ let abort;
 class AbortSignal extends EventTarget {
   #aborted = false;
   #reason;
-  onabort = null;
 
   static {
-    abort = (signal, reason = new DOMException("This operation was aborted", "AbortError")) => {
+    abort = (signal, reason = new web.DOMException("This operation was aborted", "AbortError")) => {
       if (signal.#aborted) return signal;
       signal.#aborted = true;
       signal.#reason = reason;
-      if (signal.onabort) signal.addEventListener("abort", signal.onabort);
       signal.dispatchEvent(new Event("abort"));
       return signal;
     };
   }
 
-  static abort = (reason) => abort(new AbortSignal(), reason);
+  constructor(key = undefined) {
+    if (key !== INTERNAL) throw new TypeError("Illegal constructor");
+    super();
+  }
+
+  static abort(reason = undefined) {
+    return abort(new AbortSignal(INTERNAL), reason);
+  }
 
   static timeout(milliseconds) {
-    const signal = new AbortSignal();
-    const reason = new DOMException("The operation was aborted due to timeout", "TimeoutError");
-    loop.timers.setTimeout(() => abort(signal, reason), milliseconds);
+    if (typeof milliseconds !== "number") throw new TypeError('The "delay" argument must be of type number.');
+    if (milliseconds !== milliseconds >>> 0) throw new RangeError('The value of "delay" is out of range.');
+    const signal = new AbortSignal(INTERNAL);
+    const expire = () => abort(signal, new web.DOMException("The operation was aborted due to timeout", "TimeoutError"));
+    loop.timers.setTimeout(expire, milliseconds);
     return signal;
   }
 
   static any(signals) {
-    const signal = new AbortSignal();
-    for (const each of signals) {
-      if (each.aborted) return abort(signal, each.reason);
-      each.addEventListener("abort", () => abort(signal, each.reason));
+    const signal = new AbortSignal(INTERNAL);
+    for (const source of signals) {
+      if (source.aborted) return abort(signal, source.reason);
+      source.addEventListener("abort", () => abort(signal, source.reason), { signal });
     }
     return signal;
   }
@@ -90,11 +85,23 @@ class AbortSignal extends EventTarget {
 }
 
 class AbortController {
-  signal = new AbortSignal();
+  #signal = new AbortSignal(INTERNAL);
 
-  abort(reason) {
-    abort(this.signal, reason);
+  get signal() {
+    return this.#signal;
+  }
+
+  abort(reason = undefined) {
+    abort(this.#signal, reason);
   }
 }
 
-module.exports = { AbortController, AbortSignal, Event, EventTarget };
+shim.defineEventAttribute(AbortSignal.prototype, "abort");
+showFields(Event, ["type", "defaultPrevented", "cancelable", "timeStamp"]);
+showFields(AbortSignal, ["aborted"]);
+showFields(AbortController, ["signal"]);
+
+module.exports = { AbortController, AbortSignal, CustomEvent, Event, EventTarget };
+for (const [value, Class] of Object.entries(module.exports)) {
+  Object.defineProperty(Class.prototype, Symbol.toStringTag, { value, configurable: true });
+}

@@ -3,48 +3,49 @@ const { defineProperty } = require("../shared/builtins.js");
 
 const FILES = {
   "./url.js": ["URL", "URLSearchParams"],
-  "./encoding.js": ["TextEncoder", "TextDecoder", "atob", "btoa"],
-  "./exception.js": ["DOMException"],
-  "./events.js": ["Event", "EventTarget", "AbortController", "AbortSignal"],
+  "../vendor/encoding.js": ["TextEncoder", "TextDecoder", "TextEncoderStream", "TextDecoderStream"],
+  "./base64.js": ["atob", "btoa"],
+  "./buffer.js": ["Buffer"],
+  "../vendor/exception.js": ["DOMException"],
+  "./events.js": ["Event", "CustomEvent", "EventTarget", "AbortController", "AbortSignal"],
   "./clone.js": ["structuredClone"],
-  "./crypto.js": ["crypto", "CryptoKey"],
+  "./crypto.js": ["crypto", "Crypto", "CryptoKey", "SubtleCrypto"],
   "./performance.js": ["performance"],
   "./blob.js": ["Blob", "File"],
-  "./form.js": ["FormData"],
-  "./headers.js": ["Headers"],
-  "./fetch.js": ["fetch", "Request", "Response"],
-  "../vendor/streams.js": ["ReadableStream", "WritableStream", "TransformStream"],
+  "./fetch.js": ["fetch"],
+  "./undici.js": ["FormData", "Headers", "Request", "Response"],
+  "./compression.js": ["CompressionStream", "DecompressionStream"],
+  "./streams.js": [
+    ...["ReadableStream", "ReadableStreamDefaultReader", "ReadableStreamDefaultController"],
+    ...["ReadableStreamBYOBReader", "ReadableStreamBYOBRequest", "ReadableByteStreamController"],
+    ...["WritableStream", "WritableStreamDefaultWriter", "WritableStreamDefaultController"],
+    ...["TransformStream", "TransformStreamDefaultController", "ByteLengthQueuingStrategy", "CountQueuingStrategy"],
+  ],
   "./sim.js": ["sim"],
 };
 
-function define(name, value) {
-  defineProperty(globalThis, name, { __proto__: null, value, writable: true, configurable: true });
+// The same names for our own files and bundles, whatever a step does to its globals.
+const web = { __proto__: null };
+
+function define(object, name, value) {
+  defineProperty(object, name, { __proto__: null, value, writable: true, configurable: true });
   return value;
 }
 
-let loading = false;
-
-function load(name, file) {
-  if (loading) return undefined; // A polyfill is looking for the very thing that it supplies.
-  loading = true;
-  try {
-    return define(name, require(file)[name]);
-  } finally {
-    loading = false;
-  }
-}
-
 function install(ready) {
-  for (const [name, value] of Object.entries(ready)) define(name, value);
+  for (const [name, value] of Object.entries(ready)) define(globalThis, name, value);
+  define(globalThis, "global", globalThis);
   for (const [file, names] of Object.entries(FILES)) {
     for (const name of names) {
+      const load = () => require(file)[name];
+      defineProperty(web, name, { get: load });
       defineProperty(globalThis, name, {
-        get: () => load(name, file),
-        set: (value) => define(name, value),
+        get: () => define(globalThis, name, load()),
+        set: (value) => define(globalThis, name, value),
         configurable: true,
       });
     }
   }
 }
 
-module.exports = { install };
+module.exports = { install, web };

@@ -30,6 +30,10 @@ module.exports = {
   digest: operation(9),
   decode: operation(10),
   encode: operation(11),
+  decodeLatin1: operation(12),
+  clone: operation(13),
+  isProxy: operation(14),
+  clock: operation(15),
 
   // The worker comes through this door once, in each new isolate, before there is a step.
   open({ onConnect, onRejection, run }) {

@@ -1,27 +1,30 @@
-// The polyfill's classes, with the names, error and printed form that they have in Node.
-const polyfill = require("../vendor/url.js");
+// whatwg-url's classes, with the error and the printed form that they have in Node.
+const standard = require("../vendor/url.js");
+const { showAs, showFields } = require("./inspection.js");
 
-const INSPECT = Symbol.for("nodejs.util.inspect.custom");
-const { URLSearchParams } = polyfill;
+const { URLSearchParams } = standard;
 
-class URL extends polyfill.URL {
-  constructor(url, base = undefined) {
+// A subclass wouldn't do, since `URL.parse` makes instances of the package's own class.
+const URL = new Proxy(standard.URL, {
+  construct(Class, values, target) {
     try {
-      super(url, base);
-    } catch {
-      throw Object.assign(new TypeError("Invalid URL"), { code: "ERR_INVALID_URL" });
+      return Reflect.construct(Class, values, target);
+    } catch (error) {
+      if (!/^Invalid (base )?URL/.test(error?.message)) throw error;
+      const base = values[1] === undefined ? {} : { base: `${values[1]}` };
+      throw Object.assign(new TypeError("Invalid URL"), { code: "ERR_INVALID_URL", input: `${values[0]}`, ...base });
     }
-  }
+  },
+});
+URL.prototype.constructor = URL;
 
-  static parse(url, base) {
-    return URL.canParse(url, base) ? new URL(url, base) : null;
-  }
-}
-
-Object.defineProperty(URLSearchParams.prototype.constructor, "name", { value: "URLSearchParams" });
-URLSearchParams.prototype[INSPECT] = function (_, options, inspect) {
-  const pairs = [...this].map((pair) => pair.map((text) => inspect(text, options)).join(" => "));
+showFields(URL, [
+  ...["href", "origin", "protocol", "username", "password", "host", "hostname", "port"],
+  ...["pathname", "search", "searchParams", "hash"],
+]);
+showAs(URLSearchParams, (parameters, show) => {
+  const pairs = [...parameters].map(([name, value]) => `${show(name)} => ${show(value)}`);
   return pairs.length ? `URLSearchParams { ${pairs.join(", ")} }` : "URLSearchParams {}";
-};
+});
 
 module.exports = { URL, URLSearchParams };

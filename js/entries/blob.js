@@ -1,0 +1,2 @@
+export { Blob } from "fetch-blob";
+export { File } from "fetch-blob/file.js";

@@ -1,0 +1,1 @@
+export { Event, EventTarget, defineEventAttribute, setErrorHandler, setWarningHandler } from "event-target-shim";

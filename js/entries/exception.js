@@ -1,0 +1,1 @@
+module.exports = { DOMException: require("core-js-pure/stable/dom-exception") };

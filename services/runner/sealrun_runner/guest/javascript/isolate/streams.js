@@ -1,0 +1,12 @@
+// web-streams-polyfill's classes, shown without their inner workings.
+const streams = require("../vendor/streams.js");
+const { showAs, showFields } = require("./inspection.js");
+
+showAs(streams.ReadableStream, (stream, show) => {
+  const supportsBYOB = stream._readableStreamController instanceof streams.ReadableByteStreamController;
+  return `ReadableStream ${show({ locked: stream.locked, state: stream._state, supportsBYOB })}`;
+});
+showAs(streams.WritableStream, (stream, show) => `WritableStream ${show({ locked: stream.locked, state: stream._state })}`);
+showFields(streams.TransformStream, ["readable", "writable"]);
+
+module.exports = streams;
