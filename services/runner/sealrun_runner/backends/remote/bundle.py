@@ -8,6 +8,7 @@ from pathlib import Path
 from sealrun_runner import guest
 
 _ONLY_FOR_ISOLATES = {"isolate", "vendor"}
+_ALSO_FOR_NODE = {"javascript/vendor/encoding.js", "javascript/vendor/charsets.js"}
 
 
 @cache
@@ -16,7 +17,8 @@ def guest_bundle() -> bytes:
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for path in sorted(top.rglob("*")):
             inside = path.relative_to(top)
-            if path.suffix in (".py", ".js", ".sh") and _ONLY_FOR_ISOLATES.isdisjoint(inside.parts):
+            is_needed = _ONLY_FOR_ISOLATES.isdisjoint(inside.parts) or str(inside) in _ALSO_FOR_NODE
+            if path.suffix in (".py", ".js", ".sh") and is_needed:
                 archive.writestr(f"sealrun_guest/{inside}", path.read_bytes())
         archive.writestr("__main__.py", (top / "remote" / "boot.py").read_bytes())
     return content.getvalue()

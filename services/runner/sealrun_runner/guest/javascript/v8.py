@@ -62,6 +62,14 @@ class MaybeInt(ctypes.Structure):
     _fields_ = (("present", c_bool), ("value", c_int))
 
 
+class MaybeBool(ctypes.Structure):
+    _fields_ = (("present", c_bool), ("value", c_bool))
+
+
+class Serialized(ctypes.Structure):
+    _fields_ = (("data", P), ("size", c_size_t))
+
+
 FunctionCallback = CFUNCTYPE(None, P)
 RejectionCallback = CFUNCTYPE(None, Rejection)
 OutOfMemoryCallback = CFUNCTYPE(None, P, P)
@@ -155,6 +163,17 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     ),
     "buffer_data": ("_ZNK2v811ArrayBuffer4DataEv", P, P),
     "buffer_length": ("_ZNK2v811ArrayBuffer10ByteLengthEv", c_size_t, P),
+    "is_proxy": ("_ZNK2v85Value7IsProxyEv", c_bool, P),
+    "init_serializer": ("_ZN2v815ValueSerializerC1EPNS_7IsolateE", None, P, P),
+    "write_header": ("_ZN2v815ValueSerializer11WriteHeaderEv", None, P),
+    "write_value": (f"_ZN2v815ValueSerializer10WriteValueE{_CONTEXT}NS1_INS_5ValueEEE", MaybeBool, P, P, P),
+    "release_written": ("_ZN2v815ValueSerializer7ReleaseEv", Serialized, P),
+    "free_written": ("_ZN2v815ValueSerializer8Delegate16FreeBufferMemoryEPv", None, P, P),
+    "end_serializer": ("_ZN2v815ValueSerializerD1Ev", None, P),
+    "init_deserializer": ("_ZN2v817ValueDeserializerC1EPNS_7IsolateEPKhm", None, P, P, P, c_size_t),
+    "read_header": (f"_ZN2v817ValueDeserializer10ReadHeaderE{_CONTEXT}", MaybeBool, P, P),
+    "read_value": (f"_ZN2v817ValueDeserializer9ReadValueE{_CONTEXT}", P, P, P),
+    "end_deserializer": ("_ZN2v817ValueDeserializerD1Ev", None, P),
 }
 
 api = SimpleNamespace()

@@ -9,6 +9,7 @@ const errors = require("../shared/errors.js");
 const { createSim, errorFrom } = require("../shared/sim.js");
 const { Step } = require("../shared/step.js");
 const channel = require("./channel.js");
+const charsets = require("./charsets.js");
 const { createLoaders } = require("./modules.js");
 const { print } = require("./output.js");
 
@@ -105,6 +106,7 @@ function serve(preloaded) {
     return signal;
   };
   Error.stackTraceLimit = errors.TRACE_LENGTH;
+  charsets.install();
   announceEnd();
   process.argv.splice(1, Infinity, FILE);
   process.execArgv.length = 0;
