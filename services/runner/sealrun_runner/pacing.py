@@ -44,13 +44,14 @@ class Pace:
             start += len(piece)
             began = time.thread_time()
             made = work(piece)
-            needs_pause = self._needs_pause(len(piece), time.thread_time() - began)
+            seconds = time.thread_time() - began
             yield made
-            if needs_pause:
-                await asyncio.sleep(_REST_SECONDS if self._size < _COSTLY else 0)
+            if self._needs_pause(len(piece), seconds):
+                is_costly = len(piece) < _COSTLY and seconds > _PIECE_SECONDS / 2
+                await asyncio.sleep(_REST_SECONDS if is_costly else 0)
 
     def pieces(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """In a thread, which would otherwise keep the interpreter's lock from the loop for 5 ms at a time."""
+        """In a thread, which gives the interpreter's lock to the event loop between pieces."""
         for chunk in chunks:
             start = 0
             while piece := chunk[start : start + self._size]:
