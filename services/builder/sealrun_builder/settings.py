@@ -1,7 +1,6 @@
 """The builder's settings."""
 
 from pathlib import Path
-from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr
 
@@ -66,9 +65,6 @@ class BuilderSettings(RegistrySettings, DatabaseSettings, JailSettings, ImageCac
     build_allow_hosts: str = Field(
         default="",
         description="Further hosts that installers may reach, as `HOST[:PORT]` separated by commas.",
-    )
-    pip_index_strategy: Literal["first-index", "unsafe-first-match", "unsafe-best-match"] = Field(
-        default="unsafe-first-match", description="How uv chooses between indexes that have the same package."
     )
     debian_suite: str | None = Field(
         default=None, description="The Debian release of images with system packages; by default the host's."

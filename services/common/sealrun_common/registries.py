@@ -17,7 +17,7 @@ import subprocess
 import sys
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -36,7 +36,8 @@ class RegistrySettings(Settings):
         description="The Python package index, with any credentials; by default pip's or uv's own.",
     )
     pip_extra_index_urls: SecretStr | None = Field(
-        default=None, description="Further indexes, separated by spaces, which are asked first."
+        default=None,
+        description="Further indexes, separated by spaces. A name comes only from the first that has it.",
     )
     npm_registry: SecretStr | None = Field(
         default=None, description="The npm registry, with any credentials; by default npm's own."
@@ -62,6 +63,7 @@ class RegistrySettings(Settings):
 class Registry:
     url: str  # Without credentials. A `file:` URL for a folder on the host.
     authorization: Secret | None = None  # The value of the header.
+    from_host: bool = False  # A Python index that the host's configuration names, and none of our settings.
 
     @classmethod
     def parse(cls, text: str) -> "Registry":
@@ -214,9 +216,11 @@ def _npm_options(settings: RegistrySettings, environment: Environment) -> dict[s
     npm = shutil.which("npm", path=environment.get("PATH"))
     files = [Path(variables.get("globalconfig", "/etc/npmrc"))]
     files += [Path(npm).parent.parent / "etc/npmrc"] if npm else []
-    files.append(settings.npm_config or Path(variables.get("userconfig") or _home(environment) / ".npmrc"))
+    user = Path(variables.get("userconfig") or _home(environment) / ".npmrc")
+    # The operator's own file must be readable: without its scopes, their packages would be sought in public.
+    texts = [*map(_read, files), settings.npm_config.read_text() if settings.npm_config else _read(user)]
     options: dict[str, str] = {}
-    for line in "\n".join(map(_read, files)).splitlines():
+    for line in "\n".join(texts).splitlines():
         name, equals, value = line.partition("=")
         if equals and not name.lstrip().startswith(("#", ";")):
             value = re.sub(r"\$\{(\w+)\??\}", lambda found: environment.get(found[1], ""), value)
@@ -253,6 +257,16 @@ def _python_registries(text: str, environment: Environment) -> Iterator[Registry
         yield Registry(registry.url, basic(login[0], login[2])) if login else registry
 
 
+def _from_host(text: str, environment: Environment) -> list[Registry]:
+    return [replace(each, from_host=True) for each in _python_registries(text, environment)]
+
+
+def _public_last(indexes: list[Registry]) -> list[Registry]:
+    """pip's users often make their own index the main one, and the public one an extra."""
+    public = Registry(_default_index()).host
+    return sorted(indexes, key=lambda index: index.host == public)
+
+
 def _first(environment: Environment, *names: str) -> str:
     return next(filter(None, map(environment.get, names)), "")
 
@@ -266,8 +280,11 @@ def find_registries(settings: RegistrySettings, environment: Environment = os.en
     pip, npm = _python_options(environment), _npm_options(settings, environment)
     if settings.pip_index_url:  # An operator who names the index doesn't want the host's others beside it.
         pip |= {"index-url": _revealed(settings.pip_index_url), "extra-index-url": "", "find-links": ""}
-    extra = _revealed(settings.pip_extra_index_urls) or pip.get("extra-index-url", "")
-    indexes = _python_registries(pip.get("index-url") or _default_index(), environment)
+    main_pip = next(_python_registries(pip.get("index-url") or _default_index(), environment), Registry(""))
+    extra = list(_python_registries(_revealed(settings.pip_extra_index_urls), environment))
+    extra = extra or _from_host(pip.get("extra-index-url", ""), environment)
+    if extra and pip.get("index-url"):
+        *extra, main_pip = _public_last([*extra, main_pip])
 
     main_npm = _npm_registry(npm["registry"], npm) if npm.get("registry") else None
     if main_npm and settings.npm_token:
@@ -299,9 +316,9 @@ def find_registries(settings: RegistrySettings, environment: Environment = os.en
     ca_files += [settings.registry_ca_bundle] if settings.registry_ca_bundle else []
 
     return Registries(
-        pip_index=next(indexes, Registry("")),
-        pip_extra_indexes=tuple(_python_registries(extra, environment)),
-        pip_find_links=tuple(_python_registries(pip.get("find-links", ""), environment)),
+        pip_index=main_pip,
+        pip_extra_indexes=tuple(extra),
+        pip_find_links=tuple(_from_host(pip.get("find-links", ""), environment)),
         npm=main_npm,
         npm_scopes=scopes,
         proxy=Registry.parse(proxy if "://" in proxy else f"http://{proxy}") if proxy else None,

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -135,12 +136,14 @@ class Assembly:
         below, locked = parent.versions(Source.PIP), self._locked(Source.PIP)
         shop.log(f"Resolving with uv: {' '.join(requirements)}")
         with _explained(Source.PIP):
-            versions = await pip.resolve(shop, ground, requirements, below)
+            resolved = await pip.resolve(shop, ground, requirements, below)
+            versions = resolved.versions
             new = {name: version for name, version in versions.items() if below.get(name) != version}
             if new:
                 path = f"{_LAYERS}/python-{len(self._of_kind(Layer.KIND_PYTHON)) + 1}"
                 site = Mount(shop.new_tree("python"), path, writable=True)
-                locked |= {each.name: each for each in await pip.install(shop, ground, new, site)}
+                installed = await pip.install(shop, ground, replace(resolved, versions=new), site)
+                locked |= {each.name: each for each in installed}
                 await self._add_layer(Layer.KIND_PYTHON, site)
         # Once a version below has changed, what wasn't resolved along with the change may no longer fit.
         modules = {module for name in versions for module in locked[name].modules}

@@ -65,6 +65,7 @@ _HEADLINES = {
 _NOISE = re.compile(
     r"^npm (?:error|ERR!) ?|A complete log of this run.*|^npm warn.*|[\u00d7\u2500-\u257f\u25b6]+", re.M
 )
+_FIRST_INDEX = re.compile(r"`(\S+)` was found on \S+ but not at the requested version")
 _QUOTED = 500
 
 
@@ -86,6 +87,10 @@ def explain(source: Source, ending: str, package: str = "") -> BuildFailed:
     headline = _HEADLINES[kind].format(package or "the packages")
     if kind is FailureKind.NO_SUCH_PACKAGE:
         return BuildFailed(headline, kind, package)
+    if source is Source.PIP and (first := _FIRST_INDEX.search(text)):
+        # uv's own hint recommends an option that would let the public index replace private packages.
+        reason = f"{first[1]} comes only from the first index that has it, and that one lacks the version."
+        return BuildFailed(f"{headline} {reason}", kind, package)
     quoted = " ".join(_NOISE.sub("", ending).split())
     cause = re.search(r"Can't reach \S+: .*|Installers may .*", ending) if kind is FailureKind.OTHER else None
     quoted = cause[0] if cause else quoted if len(quoted) <= _QUOTED else "..." + quoted[-_QUOTED:]

@@ -2,34 +2,24 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 import uv
 from packaging.utils import canonicalize_name
 
-from sealrun_builder.local.workshop import SCRIPTS, TOOLS, Room, Workshop
-from sealrun_builder.recipe import Package, Source
+from sealrun_builder.local.workshop import SCRIPTS, TOOLS, InstallerFailed, Room, Workshop
+from sealrun_builder.recipe import BuildFailed, Package, Source
 from sealrun_common.images.layout import ImageLayout, Mount
 from sealrun_common.jail.interpreters import BIN
-from sealrun_common.jail.spec import File
-from sealrun_common.registries import Registry
+from sealrun_common.jail.spec import File, Tmpfs
+from sealrun_common.pip_indexes import PipIndex, digests_in, in_order, uv_config
 
 _UV = f"{TOOLS}/uv"
+_CONFIG = "/run/uv.toml"
+_LACKS_VERSION = re.compile(r"`([a-z0-9][a-z0-9-]*)` was found on (\S+), but not at the requested version")
 _PINNED = re.compile(r"^([a-z0-9][a-z0-9-]*)==([\w.!+-]+)$", re.MULTILINE | re.ASCII)
-
-
-def _index_options(shop: Workshop) -> list[str]:
-    def usable(registry: Registry) -> bool:  # pip passes over a folder that isn't there; uv would fail.
-        return registry.folder is None or registry.folder.exists()
-
-    registries = shop.host.registries
-    return [
-        f"--index-url={registries.pip_index.url}",
-        f"--index-strategy={shop.settings.pip_index_strategy}",
-        *(f"--extra-index-url={each.url}" for each in filter(usable, registries.pip_extra_indexes)),
-        *(f"--find-links={each.url}" for each in filter(usable, registries.pip_find_links)),
-    ]
 
 
 async def _room(shop: Workshop, image: ImageLayout, *mounts: Mount) -> Room:
@@ -50,38 +40,82 @@ def _list_file(name: str, lines: Sequence[str]) -> File:
     return File(f"/run/{name}", "".join(f"{line}\n" for line in lines).encode())
 
 
+def _config_file(indexes: Sequence[PipIndex]) -> File:
+    return File(_CONFIG, uv_config(indexes).encode())
+
+
+async def _compile(shop: Workshop, room: Room, requirements: Sequence[str], *options: str) -> str:
+    wanted = _list_file("requirements.in", requirements)
+    command = (
+        _UV,
+        "pip",
+        "compile",
+        wanted.target,
+        f"--config-file={_CONFIG}",
+        "--no-header",
+        "--no-annotate",
+    )
+    return await shop.run(room.adding(wanted), *command, *options, online=True, capture=True)
+
+
+async def _cached_copy(shop: Workshop, room: Room, indexes: list[PipIndex], ending: str) -> str | None:
+    """The folder of a project that lacks a wanted version, if its files are the main index's very own."""
+    if not (lacking := _LACKS_VERSION.search(ending)):
+        return None
+    name, url = lacking.groups()
+    caches = (each.registry for each in indexes[:-1] if each.may_be_a_cache)
+    folder = next((each.folder for each in caches if each.url.rstrip("/") == url.rstrip("/")), None)
+    if folder is None or not (page := folder / name / "index.html").is_file():
+        return None
+    # Wheels only: asking about a source distribution would run a stranger's code.
+    options = ("--no-deps", "--no-build", "--generate-hashes")
+    try:
+        own = await _compile(shop, room.adding(_config_file(indexes)), [name], *options)
+        public = await _compile(shop, room.adding(_config_file(indexes[-1:])), own.split()[:1], *options)
+    except InstallerFailed:
+        return None
+    return str(page.parent) if digests_in([own]) & digests_in([public]) else None
+
+
+@dataclass(frozen=True, slots=True)
+class Resolution:
+    versions: dict[str, str]
+    passed_over: tuple[Tmpfs, ...]  # Empty folders over the copies that the main index stands in for.
+
+
 async def resolve(
     shop: Workshop, image: ImageLayout, requirements: Sequence[str], preferred: dict[str, str]
-) -> dict[str, str]:
+) -> Resolution:
     """The version of each package that is needed: the preferred one, if that fits."""
-    wanted = _list_file("requirements.in", requirements)
+    indexes, room = in_order(shop.host.registries), await _room(shop, image)
+    for index in indexes:
+        if (folder := index.registry.folder) and not folder.is_dir():  # uv would go on to the next index.
+            raise BuildFailed(f"The package index in {folder} is gone, and no other may stand in for it.")
     # uv keeps the versions that its output file already has.
     lock = _list_file("requirements.txt", [f"{name}=={version}" for name, version in preferred.items()])
-    answer = await shop.run(
-        (await _room(shop, image)).adding(wanted, lock),
-        *(
-            _UV,
-            "pip",
-            "compile",
-            wanted.target,
-            f"--output-file={lock.target}",
-            "--no-header",
-            "--no-annotate",
-        ),
-        *_index_options(shop),
-        online=True,
-        capture=True,
-    )
-    return dict(_PINNED.findall(answer))
+    passed_over: list[Tmpfs] = []
+    while True:
+        attempt = room.adding(*passed_over, lock, _config_file(indexes))
+        try:
+            answer = await _compile(shop, attempt, requirements, f"--output-file={lock.target}")
+        except InstallerFailed as failure:
+            if not (copy := await _cached_copy(shop, room.adding(*passed_over), indexes, failure.ending)):
+                raise
+            shop.log(f"{copy} only holds copies of the main index's files, so that index is asked instead.")
+            passed_over.append(Tmpfs(copy))
+        else:
+            return Resolution(dict(_PINNED.findall(answer)), tuple(passed_over))
 
 
-async def install(shop: Workshop, image: ImageLayout, versions: dict[str, str], site: Mount) -> list[Package]:
+async def install(shop: Workshop, image: ImageLayout, wanted: Resolution, site: Mount) -> list[Package]:
+    versions = wanted.versions
     pins = _list_file("pins.txt", [f"{name}=={version}" for name, version in versions.items()])
-    room = (await _room(shop, image, site)).adding(pins)
+    config = _config_file(in_order(shop.host.registries))
+    room = (await _room(shop, image, site)).adding(*wanted.passed_over, pins, config)
     await shop.run(
         room,
         *(_UV, "pip", "install", "--no-deps", f"--requirements={pins.target}", f"--target={site.target}"),
-        *_index_options(shop),
+        f"--config-file={_CONFIG}",
         online=True,
     )
     shop.log("Compiling bytecode.")

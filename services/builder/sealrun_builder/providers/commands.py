@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from sealrun_builder.local.failures import explain
 from sealrun_builder.recipe import BuildFailed, Package, Product, Recipe, Source, to_json
 from sealrun_builder.requirements import pip_name, split_npm
-from sealrun_builder.settings import BuilderSettings
+from sealrun_common.pip_indexes import in_order, uv_config
 from sealrun_common.registries import Registries, Registry
 from sealrun_common.settings import MIB
 
@@ -38,15 +38,16 @@ def _url(registry: Registry) -> str:
     return registry.url
 
 
-def _pip_indexes(registries: Registries) -> list[str]:
-    def present(registry: Registry) -> bool:
-        return registry.folder is None or registry.folder.exists()
-
-    return [
-        f"--index-url={_url(registries.pip_index)}",
-        *(f"--extra-index-url={_url(each)}" for each in filter(present, registries.pip_extra_indexes)),
-        *(f"--find-links={_url(each)}" for each in filter(present, registries.pip_find_links)),
+def _pip_order(registries: Registries) -> dict[str, object]:
+    indexes = in_order(registries)
+    options = [
+        f"{'--find-links' if each.is_flat else '--extra-index-url'}={_url(each.registry)}" for each in indexes
     ]
+    return {
+        "uv_config": uv_config(indexes),
+        # Only for fetching uv itself, at an exact version.
+        "pip_indexes": [*options[:-1], f"--index-url={registries.pip_index.url}"],
+    }
 
 
 def _npm_registries(registries: Registries) -> list[str]:
@@ -59,9 +60,7 @@ def pip_requirements(recipe: Recipe, parent: Product) -> tuple[str, ...]:
     return (*(each for each in parent.pip_requirements if pip_name(each) not in own), *recipe.pip)
 
 
-def install_command(
-    recipe: Recipe, parent: Product, registries: Registries, settings: BuilderSettings, report_id: str = ""
-) -> str:
+def install_command(recipe: Recipe, parent: Product, registries: Registries, report_id: str = "") -> str:
     """Only fixed text and base64 reach the shell. A new `report_id` also keeps it out of layer caches."""
     order = {
         "report": report_id,
@@ -77,8 +76,7 @@ def install_command(
         order |= {
             "uv": f"uv=={importlib.metadata.version('uv')}",
             "pip_preferred": [f"{name}=={each}" for name, each in parent.versions(Source.PIP).items()],
-            "pip_indexes": _pip_indexes(registries),
-            "pip_strategy": settings.pip_index_strategy,
+            **_pip_order(registries),
         }
     return (
         f"python3 -I -c '{_UNPACK}' {_packed(_INSTALL.read_text(encoding='utf-8'))} {_packed(to_json(order))}"

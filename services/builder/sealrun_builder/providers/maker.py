@@ -91,7 +91,7 @@ class ProviderMaker:
 
     async def _command(self, recipe: Recipe, parent: Product, report_id: str = "") -> str:
         self._registries = self._registries or await asyncio.to_thread(find_registries, self._settings)
-        return install_command(recipe, parent, self._registries, self._settings, report_id)
+        return install_command(recipe, parent, self._registries, report_id)
 
     async def _build(self, order: Order, provider: str) -> Product:
         """An image repeats its parent's commands, which the provider has cached, and so stands alone."""

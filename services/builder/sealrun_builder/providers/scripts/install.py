@@ -81,11 +81,8 @@ def add_python_packages(order: dict[str, Any], scratch: Path) -> None:
     wanted, lock = scratch / "requirements.in", scratch / "requirements.txt"
     wanted.write_text("\n".join(order["pip"]))
     lock.write_text("\n".join(order["pip_preferred"]))  # uv keeps the versions that its output already has.
-    options = (
-        *order["pip_indexes"],
-        f"--index-strategy={order['pip_strategy']}",
-        f"--python={sys.executable}",
-    )
+    (config := scratch / "uv.toml").write_text(order["uv_config"])
+    options = (f"--config-file={config}", f"--python={sys.executable}")
     run("pip", uv, "pip", "compile", "--quiet", wanted, f"--output-file={lock}", *options)
     install = ("--no-deps", "--compile-bytecode", f"--requirements={lock}", f"--target={_SITE}")
     run("pip", uv, "pip", "install", *install, *options)

@@ -9,8 +9,10 @@ from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
+from sealrun_common.pip_indexes import PipIndex, digests_in, in_order
 from sealrun_common.registries import Registry
 from sealrun_runner.egress.mirror.upstream import Missing, Tickets, Upstream
+from sealrun_runner.egress.record import EgressError
 
 _PROJECT = re.compile(r"/simple/([A-Za-z0-9][A-Za-z0-9._-]{0,200})/?")
 _HTML = b"application/vnd.pypi.simple.v1+html, text/html;q=0.9"
@@ -22,6 +24,8 @@ class _Anchors(HTMLParser):
     def __init__(self, url: str) -> None:
         super().__init__()
         self._base = url
+        # Only a page on the host's own disk may link to files there.
+        self._schemes = ("http", "https", "file") if url.startswith("file:") else ("http", "https")
         self.found: list[_Anchor] = []
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
@@ -30,7 +34,7 @@ class _Anchors(HTMLParser):
                 url = urljoin(self._base, href)
                 if tag == "base":
                     self._base = url
-                elif tag == "a" and urlsplit(url).scheme in ("http", "https"):
+                elif tag == "a" and urlsplit(url).scheme in self._schemes:
                     self.found.append({**dict(attrs), "href": url})
 
 
@@ -38,13 +42,6 @@ def _anchors_in(url: str, page: bytes) -> list[_Anchor]:
     parser = _Anchors(url)
     parser.feed(page.decode(errors="replace"))
     return parser.found
-
-
-def _files_in(folder: Path) -> list[_Anchor]:
-    try:
-        return [{"href": path.as_uri()} for path in sorted(folder.iterdir()) if path.is_file()]
-    except OSError:
-        return []
 
 
 def _canonical(name: str) -> str:
@@ -62,27 +59,55 @@ def _lines(tickets: Tickets, registry: Registry, anchors: list[_Anchor], project
             yield f"<a {attributes}>{html.escape(filename)}</a><br>"
 
 
-async def _listed(upstream: Upstream, registry: Registry, url: str, project: str) -> list[str]:
+def _in_folder(folder: Path) -> list[_Anchor] | None:
+    try:
+        if (page := folder / "index.html").is_file():
+            return _anchors_in(page.as_uri(), page.read_bytes())
+        return [{"href": path.as_uri()} for path in sorted(folder.iterdir()) if path.is_file()]
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise EgressError(f"An index's folder can't be read: {error.strerror}.") from None
+
+
+async def _listed(upstream: Upstream, index: PipIndex, project: str) -> list[str] | None:
+    """None only if the index says that it lacks the project. If it can't say, this raises EgressError."""
+    registry = index.registry
+    url = registry.url if index.is_flat else f"{registry.url.rstrip('/')}/{project}/"
     if folder := Registry(url).folder:
-        anchors = await asyncio.to_thread(_files_in, folder)
+        anchors = await asyncio.to_thread(_in_folder, folder)
     else:
         try:
             anchors = await asyncio.to_thread(_anchors_in, *await upstream.page(registry, url, _HTML))
         except Missing:
-            return []
-    return await asyncio.to_thread(list, _lines(upstream.tickets, registry, anchors, project))
+            if index.is_flat:
+                raise EgressError(f"The list of packages at {registry.host} is gone.") from None
+            anchors = None
+    if anchors is None:
+        if registry.folder and not registry.folder.is_dir():
+            raise EgressError("An index's folder is gone.")
+        return None
+    lines = await asyncio.to_thread(list, _lines(upstream.tickets, registry, anchors, project))
+    return lines if lines or not index.is_flat else None
+
+
+async def _original(upstream: Upstream, main: PipIndex, project: str, own: list[str]) -> list[str]:
+    """The main index's links, if `own` are links to copies of its files. Otherwise `own`."""
+    try:
+        public = await _listed(upstream, main, project) or []
+    except EgressError:
+        return own
+    return public if digests_in(own) & digests_in(public) else own
 
 
 async def project_page(upstream: Upstream, path: str) -> bytes:
     """From the first index that has the project, so a public one can't outbid a private one."""
     if not (asked := _PROJECT.fullmatch(path)):
         raise Missing("The mirror serves only /simple/PROJECT/.")
-    project, registries, lines = _canonical(asked[1]), upstream.registries, []
-    for index in (*registries.pip_extra_indexes, registries.pip_index):
-        if lines := await _listed(upstream, index, f"{index.url.rstrip('/')}/{project}/", project):
-            break
-    for links in filter(upstream.permits, registries.pip_find_links):
-        lines += await _listed(upstream, links, links.url, project)
-    if not lines:
-        raise Missing(f"No index has a project named {project}.")
-    return "\n".join(("<!DOCTYPE html><html><body>", *lines, "</body></html>")).encode()
+    project, indexes = _canonical(asked[1]), in_order(upstream.registries)
+    for index in indexes:
+        if (lines := await _listed(upstream, index, project)) is not None:
+            if index.may_be_a_cache and index is not indexes[-1]:
+                lines = await _original(upstream, indexes[-1], project, lines)
+            return "\n".join(("<!DOCTYPE html><html><body>", *lines, "</body></html>")).encode()
+    raise Missing(f"No index has a project named {project}.")

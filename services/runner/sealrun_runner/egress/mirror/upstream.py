@@ -103,9 +103,6 @@ class Upstream:
     client: Client
     tickets: Tickets
 
-    def permits(self, registry: Registry) -> bool:
-        return self._refusal(registry) is None
-
     def _refusal(self, registry: Registry) -> str | None:
         """An allow-list may name either the mirror or the registry behind it."""
         policy = self.router.policy
