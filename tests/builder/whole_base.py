@@ -67,6 +67,7 @@ PYTHON = {
     "t.CliRunner().invoke(a).output.strip() == '1'",
     "click": "import click\nclick.unstyle(click.style('a', fg='red')) == 'a'",
     "tqdm": "from tqdm import tqdm\nsum(tqdm(range(3))) == 3",
+    "ipython": "from IPython.display import HTML, display\ndisplay(HTML('<b>')) is None",
     "jinja2": "import jinja2\njinja2.Template('{% if a %}b{% endif %}').render(a=1) == 'b'",
     "pydantic": "import pydantic\npydantic.TypeAdapter(int).validate_python('1') == 1",
     "python-dateutil": "from dateutil import parser\nparser.parse('3 May 2020').month == 5",

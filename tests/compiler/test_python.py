@@ -164,7 +164,7 @@ def test_marks_and_their_look_alikes(code, result):
         ("def f({{K}}): pass", ("MISPLACED_VALUE", 1, 7)),
         ("import {{K}}", ("MISPLACED_VALUE", 1, 8)),
         ("from a.{{K}} import b", ("MISPLACED_VALUE", 1, 8)),
-        ("x.{{K}}", ("MISPLACED_VALUE", 1, 3)),
+        ("x.<u.n>", ("MISPLACED_VALUE", 1, 3)),
         ("f({{K}}=1)", ("MISPLACED_VALUE", 1, 3)),
         ("x{{K}}", ("MISPLACED_VALUE", 1, 2)),
         ("for <u.n> in []: pass", ("MISPLACED_VALUE", 1, 5)),

@@ -1,8 +1,8 @@
 """The Python front end.
 
 Each mark becomes a slot, which the guest fills once Python has parsed the code: the binding's identifier,
-a letter (`v` a variable, `s` text in a literal, `f` in a `str.format` template, `p` in a `%` template), the
-UTF-8 length of the text that it replaces, and `__`.
+a letter (`v` a variable, `s` text in a literal or an attribute's name, `f` in a `str.format` template, `p` in
+a `%` template, `d` in a `string.Template`), the UTF-8 length of the text that it replaces, and `__`.
 """
 
 import ast
@@ -12,6 +12,7 @@ import re
 from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun.type.v1 import code_pb2
 from sealrun_compiler.marks import Mark, Placeholder
+from sealrun_compiler.python.advice import find_lost_work
 from sealrun_compiler.python.draft import Draft, padding
 from sealrun_compiler.python.scanner import Place, Scanner
 from sealrun_compiler.python.survey import Survey
@@ -35,18 +36,35 @@ def translate(unit: Unit) -> None:
     for mark in marks:
         if mark in survey.fields or not unit.is_known(mark):
             continue
+        if mark in survey.ambiguous:
+            _warn_of_braces(unit, mark)
         if mark not in bare:
             _write_slot(unit, mark, survey.template_letters.get(mark, "s"))
         elif mark in survey.values:
             _write_slot(unit, mark, "v", *padding(unit.code, mark))
+        elif mark in survey.attributes:
+            _write_slot(unit, mark, "s", *padding(unit.code, mark))
         elif mark in survey.patterns:
             _write_slot(unit, mark, "s", '"', '"')
         else:
             unit.misplaced(mark, survey.misplaced.get(mark, "a declared name"))
-    if not unit.failed and not survey.patterns:  # In the draft, such a pattern would match everything.
+    if unit.failed:
+        return
+    for reason, message, statement in find_lost_work(module, unit.dialect):
+        unit.warn(reason, message, draft.written_offset(statement))
+    if not survey.patterns:  # In the draft, such a pattern would match everything.
         if unit.dialect == code_pb2.DIALECT_FUNCTION:
             _drop_top_level_returns(module)
         draft.check(module)
+
+
+def _warn_of_braces(unit: Unit, mark: Mark) -> None:
+    name = unit.text(mark).strip("{} \t")
+    message = (
+        f"{unit.text(mark)} is filled from the secret or input {name}, but the code has a {name} too."
+        f" For the code's, write {{{name}}}. For the braces themselves, split them across two strings."
+    )
+    unit.warn("AMBIGUOUS_PLACEHOLDER", message, mark.start)
 
 
 def _live_marks(unit: Unit) -> tuple[list[Mark], set[Mark]]:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 
 from sealrun_compiler.marks import Mark
+from sealrun_compiler.python.advice import syntax_advice
 from sealrun_compiler.unit import Unit
 
 _FILENAME = "<step>"
@@ -38,6 +39,14 @@ class Draft:
         found = [(int(each[1]), each.start()) for each in self._stand_in.finditer(text)]
         return [(self._marks[index], at) for index, at in found if index < len(self._marks)]
 
+    def is_one_mark(self, text: str | bytes) -> bool:
+        text = text if isinstance(text, str) else text.decode("latin-1")
+        return text == text.strip() and bool(self._stand_in.fullmatch(text))
+
+    def written_offset(self, node: ast.stmt) -> int:
+        """Where a statement starts in the code as written."""
+        return self._offset(node.lineno, node.col_offset, in_bytes=True)[0]
+
     def parse(self) -> ast.Module | None:
         if "\0" in self._text:
             self._unit.error("SYNTAX_ERROR", "The code holds a NUL character.", self._unit.code.index("\0"))
@@ -57,22 +66,29 @@ class Draft:
             return
         try:
             with warnings.catch_warnings(action="ignore"):
-                compile(module, _FILENAME, "exec", dont_inherit=True)
+                compile(module, _FILENAME, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
         except SyntaxError as error:
             self._report(error, in_bytes=True)
         except RecursionError:
             pass  # A tree's depth is counted more strictly than text's, so the code may well run.
 
-    def _report(self, error: SyntaxError, *, in_bytes: bool) -> None:
+    def _offset(self, number: int, column: int, *, in_bytes: bool) -> tuple[int, str]:
+        """A place in the draft as an offset in the code as written, and the draft's line."""
         lines = _LINE_END.split(self._text)
-        number = max(1, min(error.lineno or 1, len(lines)))
-        line, column = lines[number - 1], max((error.offset or 1) - 1, 0)
+        number = max(1, min(number, len(lines)))
+        line = lines[number - 1]
         column = len(line.encode()[:column].decode(errors="ignore") if in_bytes else line[:column])
         offset = sum(map(len, lines[: number - 1])) + number - 1 + column
         if index := bisect.bisect_left(self._spans, (offset + 1,)):
             mark, end = self._marks[index - 1], self._spans[index - 1][1]
             offset = mark.start if offset < end else mark.end + offset - end
+        return offset, line
+
+    def _report(self, error: SyntaxError, *, in_bytes: bool) -> None:
+        offset, line = self._offset(error.lineno or 1, max((error.offset or 1) - 1, 0), in_bytes=in_bytes)
         message = self._stand_in.sub(self._as_written, error.msg)
+        if advice := syntax_advice(line, message, self._unit.dialect):
+            message = f"{message.removesuffix('.')}. {advice}"
         self._unit.error("SYNTAX_ERROR", f"{type(error).__name__}: {message}", offset)
 
     def _as_written(self, name: re.Match[str]) -> str:

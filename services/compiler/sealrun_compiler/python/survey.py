@@ -21,7 +21,7 @@ _KEEP_TEMPLATE = frozenset({"strip", "lstrip", "rstrip"})
 _NAMED_PLACES: dict[type[ast.AST], str] = {
     ast.alias: "an import path",
     ast.ImportFrom: "an import path",
-    ast.Attribute: "an attribute's name (use getattr)",
+    ast.Attribute: "an attribute's name (use getattr)",  # Of a reference; a placeholder may be one.
     ast.keyword: "an argument's name",
     ast.MatchAs: "a pattern (compare it in a guard)",
 }
@@ -33,6 +33,8 @@ class Survey:
         self.reaches_all_secrets = False
         self.values: set[Mark] = set()  # Marks that are read as expressions.
         self.patterns: set[Mark] = set()  # Placeholders that a `case` compares with.
+        self.attributes: set[Mark] = set()  # Placeholders that name an attribute.
+        self.ambiguous: set[Placeholder] = set()  # Those that might be meant as escaped braces.
         self.misplaced: dict[Mark, str] = {}
         self.template_letters: dict[Mark, str] = {}  # The slot's letter, for a mark in a template.
         self.fields: set[Mark] = set()  # The `{{x}}` in `"{{{x}}}".format(x=1)`.
@@ -41,13 +43,22 @@ class Survey:
         self._mentions: collections.Counter[str] = collections.Counter()
         self._assigned: dict[str, list[ast.expr]] = collections.defaultdict(list)
         self._formatted: collections.Counter[tuple[str, str]] = collections.Counter()
+        self._joined: set[str] = set()  # Variables that hold only a part of a template.
+        self._variables: set[str] = set()
+        self._in_f_strings: list[Mark] = []
+        self._has_string_template = False
         for node in ast.walk(module):
             self._visit(node)
         # A variable holds a template only if it is used for nothing else.
         for (name, letter), count in list(self._formatted.items()):
             if count == self._mentions[name]:
                 for value in self._assigned[name]:
-                    self._template(value, letter)
+                    self._template(value, letter, is_part=name in self._joined)
+        self.ambiguous.update(
+            mark
+            for mark in self._in_f_strings
+            if isinstance(mark, Placeholder) and mark.name in self._variables
+        )
 
     def _visit(self, node: ast.AST) -> None:
         match node:
@@ -56,6 +67,12 @@ class Survey:
                 self._mentions[name] += 1
                 self.reaches_all_secrets |= name in _REFLECTING_NAMES
                 return
+            case ast.Name(id=name) | ast.arg(arg=name):
+                self._variables.add(name)
+            case ast.JoinedStr(values=values):
+                for part in values:
+                    if isinstance(part, ast.Constant):
+                        self._in_f_strings += self._marks(str(part.value))
             case ast.Constant(value=value):
                 self.reaches_all_secrets |= isinstance(value, str) and _SECRETS in value
                 return
@@ -64,9 +81,13 @@ class Survey:
                     self._import(alias.name)
             case ast.ImportFrom(module=str(module), level=0, names=names):
                 self._import(module)
+                self._has_string_template |= module == "string" and any(
+                    each.name in ("Template", "*") and not each.asname for each in names
+                )
                 self.reaches_all_secrets |= any(each.name in _REFLECTING_ATTRIBUTES for each in names)
             case ast.Attribute(value=value, attr=name):
                 self.reaches_all_secrets |= name in _REFLECTING_ATTRIBUTES
+                self.attributes.update(each for each in self._marks(name) if isinstance(each, Placeholder))
                 if name in ("format", "format_map"):
                     self._template(value, "f")
             case ast.BinOp(left=left, op=ast.Mod()):
@@ -76,6 +97,9 @@ class Survey:
                 | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
             ):
                 self._assigned[name].append(value)
+            case ast.AugAssign(target=ast.Name(id=name), op=ast.Add(), value=value):
+                self._assigned[name].append(value)
+                self._joined.add(name)
             case ast.Call():
                 self._call(node)
             case ast.MatchAs(pattern=None, name=str(name)):
@@ -107,31 +131,52 @@ class Survey:
                 self._import(path)
             case "__import__" | "import_module", _:
                 self.reaches_all_secrets = True
+            case "Template", [template] if self._is_string_template(call.func):
+                self._template(template, "d")
+            case "strftime", [template] | [template, _] if isinstance(template, ast.Constant):
+                self._template(template, "p")
             case method, [message, _, *_] if method in _LOG_METHODS:
                 if isinstance(call.func, ast.Attribute) and _LOGGER.fullmatch(_last_name(call.func.value)):
                     self._template(message, "p")
 
-    def _template(self, template: ast.expr, letter: str) -> None:
-        """Note the literals that make up a template, in which a value's `{` or `%` must mean nothing."""
-        waiting = [template]
+    def _is_string_template(self, function: ast.expr) -> bool:
+        """Other libraries have a `Template` too, in which `$` means nothing."""
+        if isinstance(function, ast.Attribute):
+            return _last_name(function.value) == "string"
+        return self._has_string_template
+
+    def _template(self, template: ast.expr, letter: str, *, is_part: bool = False) -> None:
+        """Note the literals that make up a template, in which a value's `{`, `%` or `$` must mean nothing.
+
+        A value that is the whole of it is the template, and keeps its fields.
+        """
+        waiting = [(template, is_part)]
         while waiting:
-            match waiting.pop():
+            node, is_part = waiting.pop()
+            match node:
                 case ast.Constant(value=str(text) | bytes(text)):
-                    self._template_text(text, letter)
+                    if is_part or not self._draft.is_one_mark(text):
+                        self._template_text(text, letter)
                 case ast.Name(id=name):
                     self._formatted[name, letter] += 1
+                    if is_part:
+                        self._joined.add(name)
                 case ast.JoinedStr(values=values):
-                    waiting += values
-                case ast.BinOp(left=one, op=ast.Add(), right=other) | ast.IfExp(body=one, orelse=other):
-                    waiting += (one, other)
+                    waiting += ((each, is_part or len(values) > 1) for each in values)
+                case ast.BinOp(left=one, op=ast.Add(), right=other):
+                    waiting += ((one, True), (other, True))
+                case ast.IfExp(body=one, orelse=other):
+                    waiting += ((one, is_part), (other, is_part))
                 case ast.Call(func=ast.Attribute(value=inner, attr=name), args=[]) if name in _KEEP_TEMPLATE:
-                    waiting.append(inner)
+                    waiting.append((inner, is_part))
                 case ast.Call(func=function, args=[inner]) if _last_name(function) == "dedent":
-                    waiting.append(inner)
+                    waiting.append((inner, is_part))
 
     def _template_text(self, text: str | bytes, letter: str) -> None:
         for mark, at in self._draft.marks_in(text):
             self.template_letters[mark] = letter
+            if letter == "f" and isinstance(mark, Placeholder) and f"{{{mark.name}}}" in str(text):
+                self.ambiguous.add(mark)
             start = at
             while letter == "f" and text[start - 1 : start] == "{":
                 start -= 1

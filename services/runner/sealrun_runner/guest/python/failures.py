@@ -3,18 +3,23 @@
 import os
 import traceback
 from itertools import islice
-from types import TracebackType
+from types import CodeType, FrameType, TracebackType
 
+from .hints import hint
 from .program import FILENAME, Program
 
 _GUEST = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Two texts of this many bytes of JSON fit in a frame.
 _TEXT_BYTES = 450_000
+_MAX_FRAMES = 50
 
 
 def describe(error: BaseException, program: Program, *, compiling: bool = False) -> dict[str, object]:
     """The fields of an ERROR frame."""
-    line, column = _place(error.__traceback__, program)
+    entry = _innermost(error.__traceback__)
+    line, column = (
+        _place(entry.tb_frame.f_code, entry.tb_lineno, entry.tb_lasti, program) if entry else (0, 0)
+    )
     reason, message = "UNCAUGHT_EXCEPTION", _message(error)
     if isinstance(error, MemoryError):
         reason, message = "OUT_OF_MEMORY", message or "The step ran out of memory."
@@ -22,6 +27,8 @@ def describe(error: BaseException, program: Program, *, compiling: bool = False)
         reason = "SYNTAX_ERROR"
         if isinstance(error, SyntaxError):
             message, line, column = error.msg, error.lineno or 0, error.offset or 0
+    elif advice := hint(error, entry, program):
+        message = f"{message.removesuffix('.')}. {advice}"
     line, column = program.position(line, column)
     return {
         "reason": reason,
@@ -33,10 +40,25 @@ def describe(error: BaseException, program: Program, *, compiling: bool = False)
     }
 
 
+def whereabouts(frames: list[FrameType], program: Program) -> dict[str, object]:
+    """The fields that say where running code is. Some of `frames`, outermost first, are the step's own."""
+    program.publish_lines()
+    own = [frame for frame in frames if frame.f_code.co_filename == FILENAME]
+    line, column = _place(own[-1].f_code, own[-1].f_lineno or 0, own[-1].f_lasti, program)
+    line, column = program.position(line, column)
+    # Libraries' frames are left out, because there is no time to read their files.
+    summary = traceback.StackSummary.extract((frame, frame.f_lineno) for frame in own[-_MAX_FRAMES:])
+    text = "Traceback (most recent call last):\n" + "".join(summary.format())
+    return {"line": line, "column": column, "stack": cut(program.as_written(text))}
+
+
 def stack(error: BaseException, program: Program) -> str:
     program.publish_lines()  # The step may have cleared the cache.
     try:
         summary = traceback.TracebackException.from_exception(error)
+        files = [frame.filename for frame in summary.stack]
+        if FILENAME in files:  # What comes before only ran the code, as the event loop does.
+            del summary.stack[: files.index(FILENAME)]
         waiting = [summary]
         while waiting:
             each = waiting.pop()
@@ -68,15 +90,16 @@ def _message(error: BaseException) -> str:
         return ""
 
 
-def _place(entry: TracebackType | None, program: Program) -> tuple[int, int]:
-    """The line and column of the innermost frame in the step's own code."""
+def _innermost(entry: TracebackType | None) -> TracebackType | None:
+    """The innermost entry that is in the step's own code."""
     innermost = None
     while entry:
         if entry.tb_frame.f_code.co_filename == FILENAME and entry.tb_lineno:
             innermost = entry
         entry = entry.tb_next
-    if innermost is None:
-        return 0, 0
-    positions = innermost.tb_frame.f_code.co_positions()
-    offset = next(islice(positions, max(innermost.tb_lasti, 0) // 2, None), (None,) * 4)[2]
-    return innermost.tb_lineno, 0 if offset is None else program.source_column(innermost.tb_lineno, offset)
+    return innermost
+
+
+def _place(code: CodeType, line: int, instruction: int, program: Program) -> tuple[int, int]:
+    offset = next(islice(code.co_positions(), max(instruction, 0) // 2, None), (None,) * 4)[2]
+    return line, 0 if offset is None else program.source_column(line, offset)

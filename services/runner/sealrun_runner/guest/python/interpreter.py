@@ -10,8 +10,9 @@ import os
 import select
 import site
 import sys
+import traceback
 from importlib import machinery
-from types import FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from .. import paths
@@ -104,13 +105,28 @@ def release(namespace: dict[str, object]) -> None:
     The template's objects are frozen, so the collector sees only the step's own.
     """
     _flush_files()  # First, because the collector may close a file before the buffer in front of it.
-    if len(sys._current_frames()) > 1:  # A daemon thread may still be using the module.
-        return
+    in_use = _names_in_use(namespace) if len(sys._current_frames()) > 1 else set()
     for name in reversed(list(namespace)):
-        if not name.startswith("__") and not issubclass(type(namespace.get(name)), _DEFINITIONS):
+        is_kept = name.startswith("__") or name in in_use
+        if not is_kept and not issubclass(type(namespace.get(name)), _DEFINITIONS):
             namespace[name] = None
     gc.collect()
     _flush_files()
+
+
+def _names_in_use(namespace: dict[str, object]) -> set[str]:
+    """The module's variables that a daemon thread may still read: none, unless it runs the module's code."""
+    frames: list[FrameType] = []
+    for frame in sys._current_frames().values():
+        frames += (each for each, _ in traceback.walk_stack(frame) if each.f_globals is namespace)
+    functions = (each for each in gc.get_objects() if type(each) is FunctionType)
+    waiting = [each.__code__ for each in functions if each.__globals__ is namespace] if frames else []
+    names: set[str] = set()
+    while waiting:
+        code = waiting.pop()
+        names.update(code.co_names)
+        waiting += (each for each in code.co_consts if isinstance(each, CodeType))
+    return names
 
 
 def _flush_files() -> None:

@@ -5,21 +5,25 @@ import contextlib
 import gc
 import json
 import os
+import posix
 import resource
 import sys
 import warnings  # noqa: F401 (only once it is imported do warnings show their line from `linecache`)
-from json import JSONEncoder, loads
+from json import loads
 from types import ModuleType
 from typing import BinaryIO, NoReturn
 
 from .. import inputs, paths, wire
-from . import failures, interpreter, returns
+from . import failures, interpreter, returns, timeouts
+from .channel import Channel
+from .displays import Displays
 from .program import FILENAME, Program
+from .representations import is_picture
 from .results import ResultError, ResultWriter
+from .scalars import BYTES
 from .spawning import Heritage
 
 _RESULT = "__sim_result__"
-_encode_record = JSONEncoder(ensure_ascii=False).encode
 
 
 def warm() -> None:
@@ -55,17 +59,17 @@ def run(job: wire.GuestJob, answers: BinaryIO, report_fd: int) -> NoReturn:
     try:
         gc.freeze()
         gc.enable()
-        pid, baseline = os.getpid(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        exit_code = _Step(job, report_fd).run()
-        if exit_code == 0 and os.getpid() == pid:
-            _announce_end(report_fd, baseline)
+        channel, baseline = Channel(report_fd), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        exit_code = _Step(job, channel).run()
+        if exit_code == 0 and channel.is_own:
+            _announce_end(channel, baseline)
     except BaseException as error:  # Such as a step that closed the report channel.
         os.write(2, f"The step's outcome couldn't be reported: {type(error).__name__}\n".encode())
     finally:
-        os._exit(exit_code)
+        posix._exit(exit_code)
 
 
-def _announce_end(report_fd: int, baseline_kib: int) -> None:
+def _announce_end(channel: Channel, baseline_kib: int) -> None:
     try:
         os.kill(-1, 0)  # Sends nothing. It fails if the sandbox has no other process.
     except ProcessLookupError:
@@ -73,7 +77,7 @@ def _announce_end(report_fd: int, baseline_kib: int) -> None:
         seconds = sum(each.ru_utime + each.ru_stime for each in used)
         peak = (max(each.ru_maxrss for each in used) - baseline_kib) * 1024
         with contextlib.suppress(OSError):  # The step may have closed the channel.
-            wire.send(report_fd, wire.DONE, b'{"cpu_seconds":%f,"peak_memory_bytes":%d}' % (seconds, peak))
+            channel.done(b'{"cpu_seconds":%f,"peak_memory_bytes":%d}' % (seconds, peak))
     except OSError:
         pass
 
@@ -84,9 +88,9 @@ def _has_result_file() -> bool:
 
 
 class _Step:
-    def __init__(self, job: wire.GuestJob, report_fd: int) -> None:
-        self._job, self._report_fd = job, report_fd
-        self._pid = os.getpid()
+    def __init__(self, job: wire.GuestJob, channel: Channel) -> None:
+        self._job, self._channel = job, channel
+        self._displays = Displays(channel)
         self._program = Program(job)
         self._module = ModuleType("__main__")
         self._failed = False
@@ -94,20 +98,28 @@ class _Step:
     def run(self) -> int:
         exit_code = self._execute()
         interpreter.finish_work()
-        if self._is_main_process() and not self._failed:
+        exit_code = self._deliver(exit_code)
+        self._program.return_state.clear()
+        interpreter.release(vars(self._module))
+        return exit_code
+
+    def _deliver(self, exit_code: int) -> int:
+        """Send the result, and return the exit code. A child of `os.fork` comes back through here too."""
+        if self._channel.is_own and not self._failed:
             try:
                 self._send_result()
             except (Exception, SystemExit) as error:
                 if exit_code == 0 and not _has_result_file():
                     self._result_failed(error)
-                    exit_code = 1
-        self._program.return_state.clear()
-        interpreter.release(vars(self._module))
-        return exit_code
+        return exit_code or int(self._failed)
 
-    def _is_main_process(self) -> bool:
-        """A child of `os.fork` comes back through here too, and must report nothing."""
-        return os.getpid() == self._pid
+    def _deliver_on_sudden_exit(self) -> None:
+        """`os._exit` skips everything else, but a result that was set must not be lost."""
+
+        def _exit(status: int) -> NoReturn:
+            posix._exit(self._deliver(status))
+
+        os._exit = _exit
 
     def _execute(self) -> int:
         compiling = False
@@ -116,8 +128,13 @@ class _Step:
             compiling = True
             code = self._program.compile()
             compiling = False
+            vars(builtins).update(self._program.variables)
             Heritage(code, self._program.variables, supplied).install()
-            exec(code, vars(self._module))
+            coroutine = eval(code, vars(self._module))
+            if self._program.awaits:
+                from . import awaiting
+
+                awaiting.run(coroutine, self._program)
         except SystemExit as exit:
             if exit.code is None or isinstance(exit.code, int):
                 return (exit.code or 0) & 0xFF
@@ -141,7 +158,10 @@ class _Step:
         interpreter.renew_multiprocessing(module)
         program.publish_lines()
         program.bind(job)
-        vars(builtins).update(program.variables)
+        timeouts.answer_at_deadline(program, self._channel)
+        self._displays.install()
+        if program.mentions("os._exit") and program.mentions(_RESULT):
+            self._deliver_on_sudden_exit()
 
         supplied: dict[str, object] = {"__file__": FILENAME}
         if job.header["dialect"] == "script":
@@ -164,7 +184,7 @@ class _Step:
                 sys.excepthook(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
             except BaseException as second:
                 self._print(failures.stack(second, self._program))
-        elif not self._is_main_process():
+        elif not self._channel.is_own:
             self._print(failures.stack(error, self._program))
 
     def _send_result(self) -> None:
@@ -174,33 +194,37 @@ class _Step:
             found = (namespace[_RESULT],)
         if not found:
             return
+        if is_picture(found[0]):
+            self._displays.show(found[0])
+            return
         sys.set_int_max_str_digits(0)
         sys.setrecursionlimit(1000 + 6 * header["json_depth"])
         writer = ResultWriter(header["result_bytes"], header["json_depth"])
         writer.write(found[0])
         if writer.first_non_finite:
             message = f"NaN and infinities became null, first at {writer.first_non_finite}."
-            self._report(wire.WARNING, {"reason": "NON_FINITE_NUMBER", "message": failures.cut(message)})
-        wire.send(self._report_fd, wire.RESULT, writer.text)  # type: ignore[arg-type]
+            self._channel.warn("NON_FINITE_NUMBER", message)
+        self._channel.result(writer.text, is_bytes=isinstance(found[0], BYTES))
 
     def _result_failed(self, error: BaseException) -> None:
+        fault: dict[str, object]
         if isinstance(error, ResultError):
-            message = failures.cut(str(error))
-            if self._job.header["dialect"] == "script":
-                message += " A script's result is its last bare expression; for none, end with `None`."
-            self._fail({"reason": error.reason, "message": message})
+            fault = {"reason": error.reason, "message": failures.cut(str(error))}
         elif isinstance(error, MemoryError):
-            self._fail(failures.describe(error, self._program))
+            fault = failures.describe(error, self._program)
         else:  # The result's own methods raised it.
-            self._fail(failures.describe(error, self._program) | {"reason": "UNSERIALIZABLE_RESULT"})
+            fault = failures.describe(error, self._program) | {"reason": "UNSERIALIZABLE_RESULT"}
+        # A script often ends in a call whose value nobody wants, such as `subprocess.run(...)`.
+        if self._program.dialect == "script" and fault["reason"] == "UNSERIALIZABLE_RESULT":
+            message = f"The script's last expression gives no result: {fault['message']}"
+            self._channel.warn("UNSERIALIZABLE_RESULT", message)
+        else:
+            self._fail(fault)
 
     def _fail(self, fault: dict[str, object]) -> None:
         self._failed = True
-        if self._is_main_process():
-            self._report(wire.ERROR, fault)
-
-    def _report(self, kind: bytes, fields: dict[str, object]) -> None:
-        wire.send(self._report_fd, kind, _encode_record(fields).encode(errors="backslashreplace"))
+        if self._channel.is_own:
+            self._channel.error(fault)
 
     @staticmethod
     def _print(text: str) -> None:

@@ -4,13 +4,15 @@ The compiler leaves a slot wherever a value goes: the value's identifier, a lett
 length of the text that the slot replaced, and `__` (with which a class doesn't mangle the name).
 
     v  a variable                       f  text in a template for `str.format`
-    s  text in a string literal         p  text in a template for `%`
+    s  text in a string literal,        p  text in a template for `%`
+       or an attribute's name           d  text in a `string.Template`
 
 Text goes into a literal only after Python has parsed it, so no quote, escape or brace in it means anything.
 """
 
 import ast
 import bisect
+import functools
 import linecache
 import re
 import sys
@@ -19,10 +21,11 @@ from types import CodeType
 from typing import NamedTuple
 
 from .. import wire
-from . import returns
+from . import returns, templates
 
 FILENAME = "<step>"
-_SLOT = re.compile(r"(__sr[0-9]*_[0-9]+_)([vsfp])([0-9]+)__")
+_SLOT = re.compile(r"(__sr[0-9]*_[0-9]+_)([vsfpd])([0-9]+)__")
+_CO_COROUTINE = 0x80  # As in `inspect`, which is slow to import.
 _TREE_DEPTH = 10_000  # Compiling a tree counts its depth more strictly than compiling text does.
 
 
@@ -38,10 +41,13 @@ class _Shift(NamedTuple):
 class Program:
     def __init__(self, job: wire.GuestJob) -> None:
         header = job.header
-        self._source, self._written, self._dialect = header["source"], header["written"], header["dialect"]
+        self._source, self._written, self.dialect = header["source"], header["written"], header["dialect"]
+        self.inputs_name = "data" if self.dialect == "script" else "params"
+        self.awaits = False  # At the top level. It is known once the code is compiled.
         self._marks = {each["identifier"]: each["written"] for each in header["values"]}
         self._values: dict[str, object] = {}
         self._shifts: dict[int, list[_Shift]] = {}
+        self._templates: dict[str, dict[str, str]] = {}
         self.return_state: dict[object, object] = {}
         # To go among the builtins, where every scope sees them and `globals()` doesn't.
         self.variables: dict[str, object] = {returns.STATE: self.return_state}
@@ -73,22 +79,40 @@ class Program:
         linecache.cache[FILENAME] = (len(self._written), None, lines, FILENAME)
 
     def compile(self) -> CodeType:
-        is_script = self._dialect == "script"
+        is_script = self.dialect == "script"
         if not (is_script or self._shifts or "return" in self._source):
-            return compile(self._source, FILENAME, "exec", dont_inherit=True)
+            return self._compile(self._source)
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(_TREE_DEPTH)
         try:
-            module = ast.parse(self._source, FILENAME)
-            if self._shifts:
-                self._fill(module)
+            module = self.tree()
+            for letter, literals in self._templates.items():
+                self.variables[templates.LOOK_UPS[letter]] = literals
+                templates.look_up_templates(module, letter)
             if is_script:
                 returns.keep_last_expression(module)
             else:
                 returns.allow_return(module)
-            return compile(module, FILENAME, "exec", dont_inherit=True)
+            return self._compile(module)
         finally:
             sys.setrecursionlimit(limit)
+
+    def _compile(self, code: str | ast.Module) -> CodeType:
+        compiled: CodeType = compile(
+            code, FILENAME, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True
+        )
+        self.awaits = bool(compiled.co_flags & _CO_COROUTINE)
+        return compiled
+
+    def tree(self) -> ast.Module:
+        """The code with its values, and with the positions of the code as written."""
+        module = ast.parse(self._source, FILENAME)
+        if self._shifts:
+            self._fill(module)
+        return module
+
+    def mentions(self, text: str) -> bool:
+        return text in self._source
 
     def _fill(self, module: ast.Module) -> None:
         lines = list(self._shifts)
@@ -100,22 +124,36 @@ class Program:
                 if following == len(lines) or lines[following] > (node.end_lineno or node.lineno):
                     continue
             self._move(node)
+            if isinstance(node, ast.Attribute):
+                node.attr = _SLOT.sub(self._text, node.attr)
             if not isinstance(node, ast.Constant):
                 waiting += ast.iter_child_nodes(node)
             elif isinstance(node.value, str):
-                node.value = _SLOT.sub(self._text, node.value)
+                node.value = self._literal(node.value)
             elif isinstance(node.value, bytes):
                 node.value = _SLOT.sub(self._octets, node.value.decode("latin-1")).encode("latin-1")
 
-    def _text(self, slot: re.Match[str]) -> str:
+    def _literal(self, literal: str) -> str:
+        slots = [slot for slot in _SLOT.finditer(literal) if slot[1] in self._values]
+        if not slots:
+            return literal
+        filled = _SLOT.sub(self._text, literal)
+        # A value that is the whole string is the template.
+        if slots[0][0] != literal and all(slot[2] == "s" for slot in slots):
+            for letter, sign in (("f", "format"), ("p", "%")):
+                if self.mentions(sign):
+                    escaped = _SLOT.sub(functools.partial(self._text, letter=letter), literal)
+                    if escaped != filled:
+                        self._templates.setdefault(letter, {})[filled] = escaped
+        return filled
+
+    def _text(self, slot: re.Match[str], letter: str = "") -> str:
         if slot[1] not in self._values:
             return slot[0]
         if slot[2] == "v":  # The text that `f"{x=}"` repeats.
             return self._marks[slot[1]]
         text = str(self._values[slot[1]])
-        if slot[2] == "f":
-            return text.replace("{", "{{").replace("}", "}}")
-        return text.replace("%", "%%") if slot[2] == "p" else text
+        return templates.escape(text, letter or slot[2])
 
     def _octets(self, slot: re.Match[str]) -> str:
         return self._text(slot).encode(errors="surrogatepass").decode("latin-1")

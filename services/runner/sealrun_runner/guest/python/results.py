@@ -1,14 +1,16 @@
 """Writes a step's result as JSON text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable, Iterator
 from itertools import islice
-from json import JSONEncoder
+from json import JSONEncoder, loads
 from json.encoder import encode_basestring
 from math import isfinite
 from typing import Any
 
-from .conversions import UNKNOWN, is_a, simplify
+from .conversions import simplify
+from .representations import is_picture
+from .scalars import UNKNOWN, is_a, key_text
 
 # A container with more items than this goes through the C encoder, a batch at a time. That is many times
 # faster, and a batch that isn't plain JSON is simply done again item by item.
@@ -19,6 +21,9 @@ _encode_plain = JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(","
 _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STRINGS = re.compile(rb'"[^"]*"')
+# What the C encoder makes of a key that is no string.
+_CONVERTED_KEY = re.compile(rb'"(?:-?[0-9][0-9.e+-]*+|true|false|null)":')
+_CONTAINERS = (dict, list, tuple, range)
 
 
 class ResultError(Exception):
@@ -44,13 +49,13 @@ class ResultWriter:
             self._add(int.__repr__(value).encode())
         elif isinstance(value, float):
             self._number(float.__repr__(value), finite=isfinite(value))
-        elif not isinstance(value, dict | list | tuple) and is_a(value, "decimal", "Decimal"):
+        elif not isinstance(value, _CONTAINERS) and is_a(value, "decimal", "Decimal"):
             self._number(str(value), finite=value.is_finite())
         else:
             if id(value) in self._open:
                 raise self._unserializable(f"is a {_type_name(value)} that contains itself")
             self._open.add(id(value))
-            if isinstance(value, dict | list | tuple):
+            if isinstance(value, _CONTAINERS):
                 self._container(value)
             else:
                 self.write(self._simplified(value))
@@ -76,14 +81,15 @@ class ResultWriter:
             problem = f"has type {_type_name(value)}, and can't be written as JSON: {error}"
             raise self._unserializable(problem) from None
         if simpler is UNKNOWN:
-            raise self._unserializable(f"has type {_type_name(value)}, which can't be written as JSON")
+            problem = f"has type {_type_name(value)}, which can't be written as JSON"
+            raise self._unserializable(problem + _advice(value))
         return simpler
 
-    def _container(self, value: dict[Any, Any] | list[Any] | tuple[Any, ...]) -> None:
+    def _container(self, value: dict[Any, Any] | list[Any] | tuple[Any, ...] | range) -> None:
         if len(self._path) >= self._max_depth:
             raise ResultError("RESULT_TOO_DEEP", f"The result nests more than {self._max_depth} levels deep.")
         is_object = isinstance(value, dict)
-        items = iter(value.items() if isinstance(value, dict) else value)
+        items: Iterator[Any] = iter(self._with_text_keys(value).items() if isinstance(value, dict) else value)
         self._add(b"{" if is_object else b"[")
         done = 0
         while batch := list(islice(items, _BATCH)):
@@ -94,9 +100,28 @@ class ResultWriter:
             done += len(batch)
         self._add(b"}" if is_object else b"]")
 
+    def _with_text_keys(self, value: dict[Any, Any]) -> dict[str, Any]:
+        if set(map(type, value)) <= {str}:
+            return value
+        converted: dict[str, Any] = {}
+        for key, item in value.items():
+            text = key_text(key)
+            if text is None:
+                raise self._unserializable(
+                    f"has a key of type {_type_name(key)}, which can't be written as JSON"
+                )
+            if text in converted:
+                raise self._unserializable(
+                    f"has two keys that would both be {encode_basestring(text)} in JSON"
+                )
+            converted[text] = item
+        return converted
+
     def _plain(self, batch: object) -> bool:
         try:
             text = _utf8(_encode_plain(batch))
+            if _CONVERTED_KEY.search(text):
+                loads(text, object_pairs_hook=_refuse_repeated_keys, parse_int=len)
         except (TypeError, ValueError, RecursionError):
             return False
         if _is_deeper(text, self._max_depth - len(self._path)):
@@ -108,7 +133,6 @@ class ResultWriter:
         separator = b""
         for key, item in items:
             if keyed:
-                key = key if isinstance(key, str) else self._key(key)
                 self._add(b"%b%b:" % (separator, _utf8(encode_basestring(key))))
             else:
                 self.text += separator
@@ -116,15 +140,6 @@ class ResultWriter:
             self._path.append(key)
             self.write(item)
             self._path.pop()
-
-    def _key(self, key: object) -> str:
-        is_scalar = is_a(key, "datetime", "date", "time") or is_a(key, "numpy", "generic")
-        plain = simplify(key) if is_scalar else key
-        if isinstance(plain, str):
-            return plain
-        if plain is None or isinstance(plain, int) or (isinstance(plain, float) and isfinite(plain)):
-            return _encode_plain(plain)
-        raise self._unserializable(f"has a key of type {_type_name(key)}, which can't be written as JSON")
 
     def _where(self) -> str:
         steps = (
@@ -139,6 +154,21 @@ class ResultWriter:
 
     def _unserializable(self, problem: str) -> ResultError:
         return ResultError("UNSERIALIZABLE_RESULT", f"{self._where()} {problem}.")
+
+
+def _refuse_repeated_keys(pairs: list[tuple[str, object]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("two keys collide")
+
+
+def _advice(value: object) -> str:
+    if isinstance(value, Awaitable):
+        return "; `await` it"
+    if isinstance(value, Iterator) and not hasattr(value, "read"):
+        return "; pass it to `list`"
+    if is_a(value, "polars", "LazyFrame"):
+        return "; call its `collect`"
+    return "; pass it to `display`, or save it under $STEP_OUT" if is_picture(value) else ""
 
 
 def _utf8(text: str) -> bytes:

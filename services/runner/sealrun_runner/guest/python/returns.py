@@ -74,7 +74,7 @@ class _Rewriter:
                 rewritten += [_keep(each.value, each), *_leave(loop, each)]
             elif isinstance(each, ast.Break) and own_breaks:
                 rewritten += [_flag(loop, False, each), each]
-            elif isinstance(each, ast.For | ast.While):
+            elif isinstance(each, ast.For | ast.AsyncFor | ast.While):
                 rewritten += self._loop(each, loop, own_breaks=own_breaks)
             else:
                 for block in _blocks(each):
@@ -82,7 +82,9 @@ class _Rewriter:
                 rewritten.append(each)
         return rewritten
 
-    def _loop(self, node: ast.For | ast.While, outer: int, *, own_breaks: bool) -> list[ast.stmt]:
+    def _loop(
+        self, node: ast.For | ast.AsyncFor | ast.While, outer: int, *, own_breaks: bool
+    ) -> list[ast.stmt]:
         node.orelse = self.block(node.orelse, outer, own_breaks=own_breaks)
         if not any(map(_returns, node.body)):
             return [node]

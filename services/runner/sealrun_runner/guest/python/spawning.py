@@ -9,7 +9,7 @@ import builtins
 import linecache
 import marshal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import CodeType, ModuleType
 from typing import Any
@@ -23,30 +23,40 @@ _STARTERS = {
 }
 
 
-class Heritage:
-    """What a worker gets. As an import hook, it costs only a step that starts workers."""
+class AfterImport:
+    """Adapts modules as they are imported, which costs nothing in a step that never imports them."""
 
-    def __init__(self, code: CodeType, variables: dict[str, object], supplied: dict[str, object]) -> None:
-        self._code, self._variables, self._supplied = code, variables, supplied
+    def __init__(self, adapters: Mapping[str, Callable[[Any], None]]) -> None:
+        self._adapters = adapters
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
-        for name in _STARTERS:
+        for name, adapt in self._adapters.items():
             if name in sys.modules:
-                self._adapt(sys.modules[name])
+                adapt(sys.modules[name])
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        if name not in _STARTERS or not (spec := PathFinder.find_spec(name, path)):
+        if name not in self._adapters or not (spec := PathFinder.find_spec(name, path)):
             return None
         loader: Any = spec.loader
         execute = loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
             execute(module)
-            self._adapt(module)
+            self._adapters[name](module)
 
         loader.exec_module = exec_module
         return spec
+
+
+class Heritage:
+    """What a worker gets."""
+
+    def __init__(self, code: CodeType, variables: dict[str, object], supplied: dict[str, object]) -> None:
+        self._code, self._variables, self._supplied = code, variables, supplied
+
+    def install(self) -> None:
+        AfterImport(dict.fromkeys(_STARTERS, self._adapt)).install()
 
     def _adapt(self, starter: Any) -> None:
         prepare = starter.get_preparation_data
@@ -101,7 +111,7 @@ def resume(
     program: CodeType = marshal.loads(code)
     sys.path[:] = path
     sys.set_int_max_str_digits(0)
-    vars(builtins).update(variables)
+    vars(builtins).update(variables, display=print)  # A worker has no channel for displays.
     if lines:
         linecache.cache[program.co_filename] = lines
     supplied |= {key: __import__(name) for key, name in modules.items()}
@@ -109,4 +119,5 @@ def resume(
     if run_main:
         module = sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__mp_main__")
         vars(module).update(supplied)
-        exec(program, vars(module))
+        if coroutine := eval(program, vars(module)):  # The code awaits at the top level.
+            __import__("asyncio").run(coroutine)

@@ -1,0 +1,48 @@
+"""Answers the runner's question, at the deadline, of where the code is.
+
+A handler from `signal.signal` runs only between bytecodes, so never while the code is in one long call, such
+as `sum(range(10**12))` or a matrix product. This one is the C handler itself, and runs Python at once. That
+would be unsafe in a process with a future. This one is about to be killed, so a fault costs only the line.
+"""
+
+import _thread
+import ctypes
+import gc
+import posix
+import sys
+from collections.abc import Callable
+
+from .. import deadline
+from . import failures
+from .channel import Channel
+from .program import FILENAME, Program
+from .stacks import thread_frames
+
+_Handler = ctypes.CFUNCTYPE(None, ctypes.c_int)
+_set_handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int, _Handler)(("signal", ctypes.CDLL(None)))
+_answers: list[Callable[[], None]] = []
+
+
+@_Handler
+def _handle(signal: int) -> None:
+    gc.disable()  # The interrupted code may have left an object half made.
+    try:
+        _answers[-1]()
+    finally:
+        posix._exit(1)
+
+
+def answer_at_deadline(program: Program, channel: Channel) -> None:
+    main_thread = _thread.get_ident()
+
+    def answer() -> None:
+        threads = sys._current_frames()
+        for ident in sorted(threads, key=lambda each: each != main_thread):
+            frames = thread_frames(threads[ident])
+            if channel.is_own and any(frame.f_code.co_filename == FILENAME for frame in frames):
+                fault = {"reason": "TIMED_OUT", "message": "", **failures.whereabouts(frames, program)}
+                channel.error(fault, wait_seconds=deadline.ANSWER_SECONDS / 2)
+                return
+
+    _answers.append(answer)
+    _set_handler(deadline.SIGNALS["python"], _handle)
