@@ -9,7 +9,7 @@ import grpc
 import pytest
 
 from sealrun_common.blobs import BlobSettings, open_blob_store
-from tests.storage.harness import blob_of, sql
+from tests.storage.harness import blob_of, files_holding, sql
 from tests.support.server import eventually, refused, start_server
 
 DATA = random.Random(2).randbytes(4 * 16_384)
@@ -91,13 +91,15 @@ async def test_deleting_a_tenant_destroys_its_data_keys_at_once(server, tenant):
     assert [len(await sql(server, query, tenant.tenant)) for query in queries] == [0, 0]
 
 
-async def test_a_killed_uploads_blob_goes_at_the_next_start(tmp_path, database_url):
+async def test_a_killed_servers_upload_and_session_go_at_the_next_start(tmp_path, database_url):
     killed, settings = threading.Event(), {"database_url": database_url.reveal(), "workers": 1}
 
     def staged():
         return [path for path in tmp_path.glob("data/blobs/values/*/*/*") if path.stat().st_size]
 
     with start_server(tmp_path / "data", **settings) as server:
+        session = server.call("OpenSession").session
+        server.run("echo left-$((6 * 7))-behind >kept", "shell", session=session)
 
         def messages():
             yield {"start": {"file": {"name": "big"}}}
@@ -109,9 +111,10 @@ async def test_a_killed_uploads_blob_goes_at_the_next_start(tmp_path, database_u
 
         with pytest.raises(grpc.RpcError):
             server.send("UploadValue", messages())
-        assert killed.wait(60) and staged()
+        assert killed.wait(60) and staged() and files_holding(server.data_dir, b"left-42-behind")
     with start_server(tmp_path / "data", **settings):
         eventually(lambda: not list(tmp_path.glob("data/blobs/values/*/*/*")))
+        assert not files_holding(server.data_dir, b"left-42-behind")
 
 
 async def test_an_upload_in_progress_is_not_taken_for_abandoned(tmp_path):

@@ -1,7 +1,8 @@
 """Serves `sim.files` and `sim.values`, for the files that a step was given and no others."""
 
 import base64
-from collections.abc import Iterable
+import codecs
+from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
 from sealrun_common.errors import ServiceError
@@ -14,6 +15,24 @@ def _count(arguments: dict[str, Any], name: str, default: int) -> int:
     if type(value) is not int or value < 0:
         raise HostCallError("RangeError", f"{name} must be a whole number of bytes, 0 or more.")
     return value
+
+
+async def _as_base64(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """A chunk at a time, so that a large read doesn't hold up other steps."""
+    rest = b""
+    async for chunk in chunks:
+        data = rest + chunk
+        whole_groups = len(data) - len(data) % 3
+        yield base64.b64encode(data[:whole_groups])
+        rest = data[whole_groups:]
+    yield base64.b64encode(rest)
+
+
+async def _as_text(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    async for chunk in chunks:
+        yield decoder.decode(chunk).encode()
+    yield decoder.decode(b"", final=True).encode()
 
 
 class Reads:
@@ -35,10 +54,10 @@ class Reads:
                 f"{length:,} bytes is over the limit of {self._limit:,} for one read. Read it in chunks."
             )
             raise HostCallError("RangeError", message)
+        chunks = self._store.read(stored, offset, length)
+        convert = _as_base64 if arguments.get("encoding") == "base64" else _as_text
         try:
-            data = b"".join([chunk async for chunk in self._store.read(stored, offset, length)])
+            text = b"".join([part async for part in convert(chunks)])
         except ServiceError as error:
             raise HostCallError("Error", error.message) from None
-        if arguments.get("encoding") == "base64":
-            return {}, base64.b64encode(data)
-        return {}, data.decode("utf-8" if offset else "utf-8-sig", errors="replace").encode()
+        return {}, text if offset else text.removeprefix(codecs.BOM_UTF8)
