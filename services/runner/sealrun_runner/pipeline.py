@@ -253,15 +253,11 @@ class _Attempt:
         return network
 
     async def _prepare_masking(self, secrets: RunSecrets, network: RunNetwork) -> None:
-        self._held = secrets.held
-        if not self._step.message.test_run:
-            given = [*self._trees.stored.values(), *self._trees.table_rows]
-            in_session = self._session.held if self._session else []
-            self._held = await self._with.vault.inherit(
-                self._call, self._run.id, secrets.held, in_session, given
-            )
-            if self._session is not None:
-                self._session.held = self._held
+        given = [*self._trees.stored.values(), *self._trees.table_rows]
+        in_session = self._session.held if self._session else []
+        self._held = await self._with.vault.inherit(self._call, self._run.id, secrets.held, in_session, given)
+        if self._session is not None:
+            self._session.held = self._held
         hidden = [as_hidden(each, self._step, self._call.principal) for each in self._held]
         hidden += [
             labelled(Hidden(name, "", stand_in), self._step) for name, stand_in in network.stand_ins.items()
