@@ -15,7 +15,7 @@ x-service: &service
   <<: *container
   volumes: [/var/lib/sealrun]
   healthcheck:
-    test: [CMD, bash, -c, "</dev/tcp/127.0.0.1/7325"]
+    test: [CMD, bash, -c, "</dev/tcp/127.0.0.1/7325 && test -e /var/lib/sealrun/*-ready"]
     interval: 3s
     start_period: 3m
   depends_on:
@@ -83,6 +83,8 @@ services:
   runner:
     <<: *jailer
     command: [serve, runner]
+    # Steps share three quarters of this less 512 MiB. Without it, each replica would count on the whole host.
+    mem_limit: ${SEALRUN_RUNNER_MEMORY:-8g}
     environment:
       <<: [*listening, *addresses, *database]
       SEALRUN_BLOB_URL: /var/lib/sealrun-blobs

@@ -1,11 +1,14 @@
 """A server with two workers on its embedded database, and a further runner on the same database."""
 
 import asyncio
+import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import socket
+import tempfile
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,7 +21,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from sealrun_common.secret import Secret
 from sealrun_common.tasks import alongside, in_background, when_a_task_dies
 from tests.support.database import run_sql
-from tests.support.processes import descendants
+from tests.support.processes import descendants, is_alive
 from tests.support.server import Caller, Process, Ran, details, eventually, refused, start_server, step
 from tests.support.steps import long_sleep, until_output
 
@@ -47,13 +50,19 @@ def is_serving(channel):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder, metrics_port = tmp_path_factory.mktemp("site") / "data", two_free_ports()
-    with start_server(folder, workers=2, metrics_port=metrics_port) as server:
+    with (
+        start_server(folder, workers=2, metrics_port=metrics_port) as server,
+        tempfile.TemporaryDirectory(dir="/tmp") as programs,  # Where the jail's user can reach it.
+    ):
+        os.chmod(programs, 0o755)
+        bubblewrap = Path(programs, "bwrap")
+        shutil.copy(shutil.which("bwrap"), bubblewrap)
         sockets = postmaster(server)[4]
         if sockets.startswith("/proc/self"):
             sockets = folder / "postgres/socket"
         url = f"postgresql://sealrun@/postgres?host={sockets}"
         peers = {f"{name}_address": server.address for name in ("compiler", "builder", "secrets")}
-        runner = Process(folder, "runner", database_url=url, **peers)
+        runner = Process(folder, "runner", database_url=url, bubblewrap=bubblewrap, **peers)
 
         def sql(query):
             with ThreadPoolExecutor() as thread:
@@ -66,7 +75,12 @@ def site(tmp_path_factory):
             for channel in channels:
                 grpc.channel_ready_future(channel).result(60)
             yield SimpleNamespace(
-                server=server, runner=runner, channels=channels, sql=sql, metrics_port=metrics_port
+                server=server,
+                runner=runner,
+                bubblewrap=bubblewrap,
+                channels=channels,
+                sql=sql,
+                metrics_port=metrics_port,
             )
         finally:
             runner.stop()
@@ -188,6 +202,23 @@ def test_health_follows_the_database_which_outlives_its_supervisor(site):
     eventually(lambda: all(map(is_serving, site.channels)))
     with server.secrets(KEY="plum-7731"):
         assert server.run("return {{KEY}}.length").result == 9
+
+
+def test_a_runner_is_not_ready_while_it_can_make_no_sandbox(site):
+    caller, channel = on_each_runner(site)[-1], site.channels[-1]
+    away = site.bubblewrap.rename(site.bubblewrap.with_name("away"))
+    sandboxes = descendants(site.runner.process.pid)
+    for pid in sandboxes:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    eventually(lambda: not any(map(is_alive, sandboxes)))
+    with pytest.raises(grpc.RpcError):
+        caller.run("return 1")
+    eventually(lambda: not is_serving(channel))
+    assert is_serving(site.channels[0])
+    away.rename(site.bubblewrap)
+    eventually(lambda: is_serving(channel))
+    assert caller.run("return 1").result == 1
 
 
 def test_a_dead_runner_frees_its_slots_and_the_requests_whose_code_never_began(site):

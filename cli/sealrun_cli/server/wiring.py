@@ -86,8 +86,13 @@ class Services:
         if self._authenticate is None:
             needs.append(Need(self._reaching("secrets"), names))
         if self.runner is not None:
+            from sealrun_runner.readiness import Readiness
+
+            pipeline = self.runner.pipeline
             runners = [servicer.descriptor.full_name for servicer in self.runner.servicers]
-            needs.append(Need(self._isolation_problem, runners))
+            needs.append(
+                Need(Readiness(pipeline.backends, pipeline.runs, pipeline.settings).problem, runners)
+            )
             if _COMPILER.full_name not in names:
                 needs.append(Need(self._reaching("compiler"), runners))
         return needs
@@ -100,17 +105,6 @@ class Services:
 
         # For this long calls wait for the service, and so still succeed if it is only restarting.
         return tolerating(PATIENCE_SECONDS, problem)
-
-    async def _isolation_problem(self) -> str | None:
-        assert self.runner is not None
-        backends = self.runner.pipeline.backends
-        failed = {check.name for check in backends.local.checks if check.required and not check.passed}
-        has_unjailed_isolates = any(
-            check.name == "isolate" and not check.required for check in backends.local.checks
-        )
-        if not failed or has_unjailed_isolates or len(backends.opened) > 1:
-            return None
-        return "This host can't isolate steps; `sealrun doctor` says why."
 
     def _database(self) -> Secret:
         if self.database_url is None:

@@ -95,6 +95,7 @@ builder:
   maxReplicas: 4
   targetCPUPercent: 70
   dataSize: 60Gi
+  # The limit covers two builds at once, of up to 4 GiB each.
   resources:
     requests: {cpu: "1", memory: 1Gi}
     limits: {memory: 10Gi}
@@ -104,8 +105,8 @@ runner:
   maxReplicas: 10
   targetCPUPercent: 70
   dataSize: 60Gi
-  env:
-    SEALRUN_MAX_RUNNING_STEPS: 12 # Each may use 1 GiB by default; keep them under the memory limit.
+  # Steps share three quarters of the memory limit less 512 MiB, which is 5.6 GiB here, and a step that asks for
+  # more is refused. Keep the request equal to the limit, so that the node has what the runner gives out.
   resources:
-    requests: {cpu: "2", memory: 4Gi}
-    limits: {memory: 16Gi}
+    requests: {cpu: "2", memory: 8Gi}
+    limits: {memory: 8Gi}

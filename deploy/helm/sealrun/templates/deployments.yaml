@@ -75,16 +75,25 @@ spec:
             {{- with $metricsPort }}
             - {name: metrics, containerPort: {{ . }}}
             {{- end }}
-          {{- /* The kubelet's gRPC probe can't speak TLS. A service listens only once it is ready. */}}
-          {{- $probe := ternary "tcpSocket" "grpc" (or $isGateway (not (empty .Values.tls.secretName))) }}
+          {{- /* Starting and staying alive ask only that it listens: a restart mends no outage of the database. */}}
           startupProbe:
-            {{ $probe }}: {port: {{ $port }}}
+            tcpSocket: {port: {{ $port }}}
             initialDelaySeconds: 4 # The gateway listens before it has found the services.
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 150
-          readinessProbe: { {{- $probe }}: {port: {{ $port }}}, periodSeconds: 5, timeoutSeconds: 5}
-          livenessProbe: { {{- $probe }}: {port: {{ $port }}}, periodSeconds: 10, timeoutSeconds: 10, failureThreshold: 6}
+          livenessProbe: {tcpSocket: {port: {{ $port }}}, periodSeconds: 10, timeoutSeconds: 10, failureThreshold: 6}
+          readinessProbe:
+            {{- if $isGateway }}
+            tcpSocket: {port: {{ $port }}}
+            {{- else if .Values.tls.secretName }}
+            {{- /* The kubelet's gRPC probe can't speak TLS. This file exists while the service is SERVING. */}}
+            exec: {command: [test, -e, /var/lib/sealrun/{{ .name }}-ready]}
+            {{- else }}
+            grpc: {port: {{ $port }}}
+            {{- end }}
+            periodSeconds: 5
+            timeoutSeconds: 5
           lifecycle:
             preStop:
               sleep: {seconds: {{ .Values.shutdownDelaySeconds }}}

@@ -15,6 +15,8 @@ from sealrun_runner.runs.history import History
 from sealrun_runner.runs.measures import measure
 from sealrun_runner.step import Step
 
+_NO_SANDBOX = ("SANDBOX_UNAVAILABLE", "ISOLATION_UNAVAILABLE")
+
 
 class ActiveRun:
     def __init__(self, call: Call, step: Step) -> None:
@@ -52,6 +54,7 @@ class ActiveRuns:
     def __init__(self, history: History) -> None:
         self._history = history
         self._runs: dict[str, ActiveRun] = {}
+        self.sandbox_failures = 0  # The runs so far for which no sandbox could be made.
 
     @contextlib.contextmanager
     def begin(self, call: Call, step: Step) -> Iterator[ActiveRun]:
@@ -65,6 +68,7 @@ class ActiveRuns:
             except BaseException as error:
                 if record.state == RunRecord.STATE_RUNNING:
                     _record_failure(run, error)
+                    self.sandbox_failures += record.outcome.error.reason in _NO_SANDBOX
                 raise
             finally:
                 del self._runs[run.id]
