@@ -262,3 +262,18 @@ async def test_many_short_strings_are_masked_in_turns():
     chunks = mask_json_in_turns([json.dumps(rows).encode()], masker(K=TOKEN), set())
     masked = json.loads(b"".join([chunk async for chunk in chunks]))
     assert masked == [row.replace(TOKEN, "{{K}}") for row in rows]
+
+
+@pytest.mark.parametrize("value", [TOKEN, "Vq7!hazel.2291$zebra", "correct horse battery staple", PEM])
+def test_a_value_that_the_caller_may_not_read_confirms_no_guess(value):
+    secrets = Masker([Hidden("K", "{{K}}", Secret(value), whole_only=True)])
+    credential = PEM_LINES[0] if value == PEM else value
+    for length in (1, 5, 17):
+        right, wrong = credential[:length], credential[: length - 1] + "X"
+        assert secrets.text(right) == secrets.excerpt(right) == right
+        for ending in ("", "\n"):
+            sent = [MaskingStream(secrets).feed(f"a {guess}{ending}".encode()) for guess in (right, wrong)]
+            assert len(sent[0]) == len(sent[1])
+    assert MaskingStream(secrets).feed(b"a line\n") == b"a line\n"
+    for spell in (str, quote, lambda text: text.encode().hex()):
+        assert streamed(secrets, f"a {spell(credential)} b", random.Random(6)) == "a {{K}} b"

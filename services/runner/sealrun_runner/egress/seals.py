@@ -92,7 +92,10 @@ class Seals:
 
     @cached_property
     def _masker(self) -> Masker:
-        return Masker(Hidden(name, self.stand_ins[name].reveal(), s.value) for name, s in self._seals.items())
+        return Masker(
+            Hidden(name, self.stand_ins[name].reveal(), seal.value, whole_only=True)
+            for name, seal in self._seals.items()
+        )
 
     async def prepare_masking(self) -> None:
         """For large secrets this takes long enough to belong off the event loop."""

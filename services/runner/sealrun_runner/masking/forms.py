@@ -23,6 +23,7 @@ class Form(NamedTuple):
     run: int  # How many bytes of `text` in a row are a match: its length, if only the whole is one.
     gaps: int = 0  # How many stretches of white space were squeezed out of it.
     endings: tuple[bytes, ...] = ()  # What is masked with it if it follows, longest first.
+    is_awaited: bool = True  # Whether a stream holds back what looks like its beginning.
 
 
 def count_gaps(text: bytes) -> int:

@@ -101,7 +101,8 @@ class Index:
     def __init__(self, forms: Iterable[Form]) -> None:
         self._forms: dict[bytes, Form] = {}
         for form in forms:
-            if self._forms.setdefault(form.text, form).run > form.run:
+            known = self._forms.setdefault(form.text, form)
+            if form.run < known.run or form.is_awaited > known.is_awaited:
                 self._forms[form.text] = form
         self._places: dict[bytes, list[Place]] = {}
         self._heads: set[bytes] = set()  # The anchors that a form begins with.
@@ -109,9 +110,10 @@ class Index:
             size, offsets = _anchors(form)
             for offset in offsets:
                 self._places.setdefault(form.text[offset : offset + size], []).append((form, offset))
-            head = form.text[: size if form.run < len(form.text) else _HEAD_BYTES]
-            self._places.setdefault(head, [])
-            self._heads.add(head)
+            if form.is_awaited:
+                head = form.text[: size if form.run < len(form.text) else _HEAD_BYTES]
+                self._places.setdefault(head, [])
+                self._heads.add(head)
         self._anchors = list(self._places)
         self._candidates: dict[int, _Candidates] = {}
         self._automata = self._build(Implementation.NoncontiguousNFA)
@@ -178,7 +180,7 @@ class Index:
 
     @cached_property
     def _sorted(self) -> list[bytes]:
-        return sorted(self._forms)
+        return sorted(text for text, form in self._forms.items() if form.is_awaited)
 
     @cached_property
     def _with_runs(self) -> bytes:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
 
-from sealrun_common.secret import Secret
-from sealrun_runner.masking.forms import Form, count_gaps, forms_of, is_lost_when_squeezed, literal_forms_of
-from sealrun_runner.masking.index import MAX_HELD_BYTES, Index, Match
+from sealrun_runner.masking.catalog import Catalog, Hidden
+from sealrun_runner.masking.forms import count_gaps
+from sealrun_runner.masking.index import MAX_HELD_BYTES, Match
 from sealrun_runner.masking.normal import Decoded, squeeze, start_of_last, unsqueezed
-from sealrun_runner.masking.parts import MIN_LENGTH, RUN_LENGTH, credentials_in
+from sealrun_runner.masking.parts import MIN_LENGTH, RUN_LENGTH
+
+__all__ = ["Hidden", "Masker", "MaskingStream"]
 
 # Chance spells a shorter match too often, as `0 0 0 0 0 0` does `000000`, so its white space must fit too.
 _UNMISTAKABLE_BYTES = 12
@@ -20,42 +21,7 @@ _HELD_BEGINNING_AT_LINE_END = 4
 _CONTEXT_BYTES = 512  # Of output already sent, in which the beginning of a match is still recognized.
 
 
-class Hidden(NamedTuple):
-    """A value to mask."""
-
-    name: str  # For `secrets_in_result`; empty if no secret of that name can be passed on.
-    label: str  # What stands in its place.
-    value: Secret
-    whole_only: bool = False
-
-
 Span = tuple[int, int, Hidden]
-
-
-class _Catalog:
-    """The forms of a run's secrets, and whose each is."""
-
-    def __init__(self, hidden: list[Hidden]) -> None:
-        self.owners: dict[bytes, Hidden] = {}
-        forms: list[Form] = []
-        literal: list[Form] = []
-        values = [(each, each.value.reveal()) for each in hidden]
-        credentials = {value: credentials_in(value) for value in {value for _, value in values}}
-        # Whole values come first, since each outranks the same text as a part of another.
-        for each, value in values:
-            forms += self._owned(each, forms_of(value, in_runs=value in credentials[value]))
-            literal += self._owned(each, literal_forms_of(value))
-        for each, value in values:
-            for part in credentials[value]:
-                if part != value:
-                    forms += self._owned(each, forms_of(part, in_runs=True))
-        self.squeezed, self.literal = Index(forms), Index(literal)
-        self.has_only_literal = any(is_lost_when_squeezed(value) for _, value in values)
-
-    def _owned(self, hidden: Hidden, forms: Iterable[Form]) -> Iterator[Form]:
-        for form in forms:
-            self.owners.setdefault(form.text, hidden)
-            yield form
 
 
 def _whole_characters(data: bytes, start: int, end: int) -> tuple[int, int]:
@@ -84,7 +50,7 @@ def _is_chance(match: Match, written: bytes) -> bool:
 class _Reading:
     """The secrets in one reading of some output: as it stands, or with its escapes decoded."""
 
-    def __init__(self, catalog: _Catalog, decoded: Decoded) -> None:
+    def __init__(self, catalog: Catalog, decoded: Decoded) -> None:
         self._catalog, self._decoded = catalog, decoded
         self._squeezed = squeeze(decoded.text)
         self._hits = catalog.squeezed.hits(self._squeezed)
@@ -155,7 +121,7 @@ class Masker:
 
     def __init__(self, hidden: Iterable[Hidden] = ()) -> None:
         self.hidden = [each for each in hidden if each.value.reveal()]
-        self._built: _Catalog | None = None
+        self._built: Catalog | None = None
         self._names_within: dict[str, set[str]] = {}
 
     def __bool__(self) -> bool:
@@ -178,10 +144,10 @@ class Masker:
         """Do the building now; for large secrets that belongs off the event loop."""
         self.scan(b"x" * MIN_LENGTH, last=False)
 
-    def _catalog(self) -> _Catalog:
+    def _catalog(self) -> Catalog:
         # Not a cached_property: Python 3.11 shares its lock, so one run's building would stall all others.
         if self._built is None:
-            self._built = _Catalog(self._long)
+            self._built = Catalog(self._long)
         return self._built
 
     def scan(self, data: bytes, *, last: bool) -> tuple[list[Span], int]:
@@ -197,7 +163,8 @@ class Masker:
         spans.sort(key=lambda span: (span[0], -span[1]))
         if last:
             return spans, len(data)
-        return spans, min(reading.unfinished_from(finished) for reading, finished in readings)
+        unfinished = [reading.unfinished_from(finished) for reading, finished in readings]
+        return spans, min(*unfinished, len(data) - catalog.unfinished_word(data))
 
     def find(self, data: bytes) -> list[Span]:
         """The stretches to mask, by start and then longest first. They may overlap."""
@@ -213,9 +180,10 @@ class Masker:
     def excerpt(self, text: str) -> str:
         """A few characters cut from a longer text, or the label of a secret that they overlap."""
         pieces = [text[start : start + MIN_LENGTH] for start in range(len(text) - MIN_LENGTH + 1)]
-        return next(
-            (each.label for each in self.hidden if any(map(each.value.reveal().__contains__, pieces))), text
-        )
+        for each in self.hidden:
+            if not each.whole_only and any(piece in each.value.reveal() for piece in pieces):
+                return each.label
+        return text
 
     def text(self, text: str, limit: int | None = None) -> str:
         """Mask a text. What can't be UTF-8 in it is replaced, so that it fits a proto.
