@@ -31,7 +31,7 @@ class Collector:
             reader = LastLine if job.dialect == "script" else MarkerLine
             self.from_line = reader(spools.new(), job.limits.result_bytes)
         self.channel_holds_bytes = False
-        self.displays = Displays(masker, spools, self._store_file, job.limits.output_bytes)
+        self.displays = Displays(masker, spools, writer, job.limits.output_bytes)
         self.files: list[OutputFile] = []
         self.warnings: list[Fault] = []
 
@@ -62,9 +62,6 @@ class Collector:
     async def display(self, media_type: str, content: bytes, *, starts_display: bool) -> None:
         await self.displays.add(media_type, content, starts_display=starts_display)
 
-    async def _store_file(self, chunks: AsyncIterator[bytes], about: File) -> File:
-        return (await self._writer.put(chunks, about)).as_value().file
-
     async def result_file(self, chunks: AsyncIterator[bytes]) -> None:
         spool = self.from_file = self._spools.new()
         async for chunk in chunks:
@@ -72,7 +69,7 @@ class Collector:
 
     async def file(self, name: str, size: int, chunks: AsyncIterator[bytes]) -> None:
         name = self._unused(self._masker.text(name))  # Unlike its content, a name is kept in records.
-        file = await self._store_file(chunks, File(name=name.rpartition("/")[2]))
+        file = (await self._writer.put(chunks, File(name=name.rpartition("/")[2]))).as_value().file
         self.files.append(OutputFile(name=name, size_bytes=file.size_bytes, value=Value(file=file)))
 
     def _unused(self, name: str) -> str:

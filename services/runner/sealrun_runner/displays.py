@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
 
 from sealrun.runner.v1.outcome_pb2 import Display, DisplayFormat
 from sealrun.runner.v1.value_pb2 import File
@@ -12,6 +11,7 @@ from sealrun_runner.jsontext.check import BadJson, check_json_chunks
 from sealrun_runner.masking.masker import Masker, MaskingStream
 from sealrun_runner.masking.results import mask_json
 from sealrun_runner.spool import Spool, Spools, off_loop_if_large
+from sealrun_runner.values.writer import RunWriter
 
 MAX_DISPLAYS = 100
 _MAX_FORMATS = 16
@@ -19,8 +19,6 @@ _MAX_FORMATS = 16
 _INLINE_BYTES = MIB
 _JSON_DEPTH = 200
 _MEDIA_TYPE = re.compile(r"[a-z]{1,30}/[A-Za-z0-9][A-Za-z0-9.+_-]{0,99}")
-
-StoreFile = Callable[[AsyncIterator[bytes], File], Awaitable[File]]
 
 
 def _is_json(media_type: str) -> bool:
@@ -38,10 +36,10 @@ def _is_text(media_type: str) -> bool:
 class Displays:
     """One run's displays. Formats are kept inline while there is room, and after that as stored files."""
 
-    def __init__(self, masker: Masker, spools: Spools, store_file: StoreFile, max_bytes: int) -> None:
+    def __init__(self, masker: Masker, spools: Spools, writer: RunWriter, max_bytes: int) -> None:
         self._masker = masker
         self._spools = spools
-        self._store_file = store_file
+        self._writer = writer
         self._max_bytes = max_bytes
         self._total_bytes = 0
         self._inline_bytes = 0
@@ -93,7 +91,8 @@ class Displays:
     async def _format(self, media_type: str, content: Spool, number: int) -> DisplayFormat:
         if self._inline_bytes + content.size > _INLINE_BYTES:
             about = File(name=f"display-{number}", content_type=media_type)
-            return DisplayFormat(media_type=media_type, file=await self._store_file(content.stream(), about))
+            stored = await self._writer.put(content.stream(), about)
+            return DisplayFormat(media_type=media_type, file=stored.as_value().file)
         self._inline_bytes += content.size
         if _is_text(media_type):
             return DisplayFormat(media_type=media_type, text=content.read().decode(errors="ignore"))
