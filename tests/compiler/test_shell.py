@@ -14,6 +14,7 @@ from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun.type.v1 import code_pb2
 from sealrun_common.settings import CodeLimits
 from sealrun_compiler.compile import compile_code
+from sealrun_compiler.shell import hooks
 
 LIMITS = CodeLimits()
 
@@ -32,6 +33,13 @@ def compiled(code, dialect=code_pb2.DIALECT_FUNCTION):
         block_names=["u", "in"],
     )
     return compile_code(request, LIMITS)
+
+
+def without_hooks(source):
+    substitutions = [hooks.substitution(is_written_to=each) for each in (True, False)]
+    for hook in (hooks.EXIT, hooks.ERR_TRAP, *substitutions):
+        source = source.replace(hook, "")
+    return source
 
 
 def reported(response):
@@ -141,6 +149,7 @@ a[¤]=1 | a[1 + ¤]+=1 | echo ${a[¤]} | echo "${#a[¤]}" | a=([¤]=1) | declare
 echo ${s:¤} | echo "${s:1:¤}" | echo ${a[@]:¤} | [[ -v a[¤] ]] | read "a[¤]" | echo >&¤ | echo `echo $((¤))`
 false && declare -A m; m[¤]=1 | (declare -A m); m[¤]=1 | declare -A m; unset m; m[¤]=1 | local -A m; m[¤]=1
 m=(1); declare -A m; m[¤]=1 | declare -A m; ((m[¤]++)) | declare -A m & m[¤]=1
+while :; do x=¤; declare -i x; done | f() { a=(1); }; f; declare a=¤ | echo 2>&./¤ | echo >&¤-
 """
 NAME = """
 [[ -v ¤ ]] | [[ ! -v "x_¤" ]] | test -v ¤ | [ -v "¤" ] | printf -v ¤ x | read -r -p x ¤ | read -a ¤
@@ -150,6 +159,7 @@ TEXT = """
 [ ¤ -eq 1 ] | [[ ¤ == 1 ]] | echo $(( $(printf %s "¤"|wc -c) )) | echo ${s:-¤} | echo $(( ${s#¤} ))
 read -p ¤ x | printf -v x %s ¤ | export x=¤ | declare -A m; echo ${m[¤]} | f() { local -A m; m[¤]=1; }
 f() { local -i x; }; g() { local x=¤; } | a=(¤) | declare -a a=("¤") | ((echo ¤); :) | [ "$1" = -v ] && : ¤
+declare x=¤; x=(a) | f() { local x=¤; x=(a); } | f() { local -i x; }; x=¤ | echo >&./¤ | echo 1>&"¤.txt"
 """
 
 
@@ -171,6 +181,7 @@ def test_what_bash_evaluates_is_checked(cases, form, mark):
     ("first", "second", "warns"),
     [
         ("n={{K}}", "echo $((n + 1))", True),
+        (":", "n={{K}}; declare -i n; n+=1", True),
         ("m=<u.n>; n=x$m", "[[ $n -gt 1 ]]", True),
         ("n=$(echo {{K}})", "echo ${s:n}", True),
         ("read n <<< {{K}}", "echo ${a[$n]}", True),
@@ -236,7 +247,7 @@ def test_odd_but_valid_code_is_understood(code):
 def test_what_bash_never_reads_need_not_be_bash():
     code = "echo hi; exit\n)))'"
     response = compiled(code)
-    assert response.program.source == code
+    assert without_hooks(response.program.source) == code
     assert [each.severity for each in response.diagnostics] == [pb.SEVERITY_WARNING]
 
 
@@ -269,7 +280,7 @@ def system_scripts():
 def test_the_systems_scripts_are_unchanged_and_their_ends_are_still_code():
     checked = 0
     for path, code in system_scripts():
-        source = compiled(code + "\n: '{{K}}'").program.source
+        source = without_hooks(compiled(code + "\n: '{{K}}'").program.source)
         if source == code + "\n: ''\"${__sr_0_}\"''":
             checked += 1
         else:  # Such as a script that hands the rest of itself to another interpreter.

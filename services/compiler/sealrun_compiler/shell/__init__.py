@@ -7,6 +7,7 @@ import tree_sitter_bash
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun_compiler.marks import Mark, Placeholder
+from sealrun_compiler.shell import hooks
 from sealrun_compiler.shell.evaluation import Evaluation
 from sealrun_compiler.shell.parser import Parser
 from sealrun_compiler.shell.syntax import HOLE, Findings, Read, Unparsable
@@ -14,12 +15,12 @@ from sealrun_compiler.unit import Unit
 
 _GRAMMAR = tree_sitter.Language(tree_sitter_bash.language())
 _SECOND_OPINION_CHARS = 8 * 1024  # On broken code, tree-sitter's time is quadratic.
-_ALWAYS_READ_CHARS = 128 * 1024  # Longer code with no mark could only get a warning, and slowly.
+_ALWAYS_READ_CHARS = 128 * 1024  # Longer code with no mark and no `>(` gains little, and slowly.
 
 
 def translate(unit: Unit) -> None:
     unit.runtime, unit.reaches_all_secrets = pb.RUNTIME_SHELL, True
-    if not unit.marks and len(unit.code) > _ALWAYS_READ_CHARS:
+    if not unit.marks and len(unit.code) > _ALWAYS_READ_CHARS and ">(" not in unit.code:
         return
     known = {mark.start: mark for mark in unit.marks if unit.is_known(mark)}
     found, evaluation = Findings(), Evaluation()
@@ -49,6 +50,8 @@ def translate(unit: Unit) -> None:
             unit.replace(use.mark.start, use.mark.end, use.lead + expansion)
     for offset in evaluation.option_ends:
         unit.replace(offset, offset, "-- ")
+    for offset, hook in hooks.unseen(unit.code, found.hooks):
+        unit.replace(offset, offset, hook)
     for edit in found.edits:
         unit.replace(*edit)
     _report_unbound(unit, found, unread)

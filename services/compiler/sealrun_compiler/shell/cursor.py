@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from sealrun_compiler.marks import Mark, Placeholder
+from sealrun_compiler.marks import Mark, Reference
 from sealrun_compiler.shell.evaluation import Evaluation
 from sealrun_compiler.shell.syntax import Findings, Quoting, Unparsable, Use, Word
 
@@ -62,7 +62,7 @@ class Cursor:
 
     def mark(self, ahead: int = 0, *, in_string: bool = False) -> Mark | None:
         mark = self.marks.get(self.offsets[self.at + ahead]) if self.at + ahead < self.end else None
-        return mark if mark and (isinstance(mark, Placeholder) or mark.path or not in_string) else None
+        return None if in_string and isinstance(mark, Reference) and mark.is_text_in_strings else mark
 
     def use(self, mark: Mark, quoting: Quoting, word: Word) -> Use:
         use = Use(mark, quoting)

@@ -33,6 +33,7 @@ class _Value:
     word: Word
     function: str
     is_declared: bool
+    letters: frozenset[str] | None  # The name's attributes then, unless later code may run first.
 
 
 def split_assignment(word: Word) -> Assignment | None:
@@ -48,6 +49,9 @@ class Evaluation:
         self._attributes: dict[str, dict[str, set[str]]] = collections.defaultdict(dict)
         self._anywhere: dict[str, set[str]] = collections.defaultdict(set)
         self._anywhere.update({name: {"i"} for name in _BUILT_IN_INTEGERS})
+        self._global: dict[str, set[str]] = collections.defaultdict(set)  # Leaves out those of locals.
+        self._global.update({name: {"i"} for name in _BUILT_IN_INTEGERS})
+        self._loops = 0
         self.unsettled: set[str] = set()  # Names that may not always be associative arrays.
         self.readers: list[str] = []  # The variables that commands fill from their input.
         self.option_ends: list[int] = []  # Where a `--` must keep a value from passing for an option.
@@ -77,6 +81,14 @@ class Evaluation:
         finally:
             self._function = outer
 
+    @contextlib.contextmanager
+    def loop(self) -> Iterator[None]:
+        self._loops += 1
+        try:
+            yield
+        finally:
+            self._loops -= 1
+
     def begin_statement(self) -> None:
         self._blocks[-1][1].clear()
 
@@ -95,6 +107,8 @@ class Evaluation:
         had = self._letters(name, self._function)
         had.update(letters)
         self._anywhere[name].update(letters)
+        if not is_local:
+            self._global[name].update(letters)
 
     def _letters(self, name: str, function: str) -> set[str]:
         """A function's own variable has its own attributes. Any other may be a caller's."""
@@ -116,7 +130,10 @@ class Evaluation:
         return f"@{self._function if function is None else function}"
 
     def assign(self, name: str, value: Word, *, is_declared: bool = False) -> None:
-        self._values.append(_Value(name, value, self._function, is_declared))
+        # A function's body counts for its own locals only: other variables may have changed before a call.
+        known = self._attributes[name].get(self._function) if self._function else self._global[name]
+        letters = None if known is None or self._loops else frozenset(known)
+        self._values.append(_Value(name, value, self._function, is_declared, letters))
 
     def assignment(
         self, assignment: Assignment, *, declares: bool = False, associative: bool = False
@@ -183,6 +200,11 @@ class Evaluation:
         aimed = {value.name for value in self._values if value.is_declared}
         for value in self._values:
             letters = self._letters(value.name, value.function)
+            if value.letters is not None:
+                later = letters if value.function else self._global[value.name]
+                if "i" in later - value.letters:  # Then `+=` would evaluate what it holds.
+                    self._evaluated.append(Read(value.name, value.word.start))
+                letters = (letters & {"n"}) | value.letters
             if "i" in letters:
                 self.arithmetic(value.word)
             elif "n" in letters and (value.is_declared or value.name not in aimed):

@@ -1,6 +1,7 @@
 """Reads heredocs. A quoted one with a mark in it becomes unquoted, with all its own text escaped."""
 
 import re
+import sys
 from dataclasses import dataclass
 
 from sealrun_compiler.shell.syntax import Output, Quoting, Unparsable, Word
@@ -9,9 +10,17 @@ from sealrun_compiler.shell.words import WordReader
 _LINE = re.compile(r"[^\n]*")
 _CONTINUED_LINE = re.compile(r"(?:[^\n\\]+|\\.?)*+", re.DOTALL)
 _DELIMITER = re.compile(
-    r"""(?:\$\([^()\n]*\)|\$?'[^']*'|\$?"(?:[^"\\]|\\.)*+"|\\.|[^ \t\n|&;()<>'"\\])++""", re.DOTALL
+    r"""(?:\$\([^()\n]*\)|\$'(?:[^'\\]|\\.)*+'|'[^']*'|\$?"(?:[^"\\]|\\.)*+"|\\.|[^ \t\n|&;()<>'"\\])++""",
+    re.DOTALL,
 )
-_QUOTED = re.compile(r"""\$?'([^']*)'|\$?"((?:[^"\\]|\\.)*)"|\\\n|\\(.)""", re.DOTALL)
+_QUOTED = re.compile(
+    r"""\$'(?P<ansi>(?:[^'\\]|\\.)*+)'|'(?P<single>[^']*)'|\$?"(?P<double>(?:[^"\\]|\\.)*)"|\\\n|\\(?P<char>.)""",
+    re.DOTALL,
+)
+_ANSI_ESCAPE = re.compile(
+    rb"\\(?:x[0-9a-fA-F]{1,2}|[0-7]{1,3}|u[0-9a-fA-F]{1,4}|U[0-9a-fA-F]{1,8}|c.|.)", re.DOTALL
+)
+_ANSI_LETTERS = dict(zip(b"abeEfnrtv\\'\"?", b"\a\b\x1b\x1b\f\n\r\t\v\\'\"?", strict=True))
 _ESCAPED_IN_DOUBLE_QUOTES = re.compile(r"""\\([\\$`"])""")
 _NO_MARK = re.compile(r"[^{<]+")
 _ESCAPES = str.maketrans({char: f"\\{char}" for char in "\\$`"})
@@ -27,6 +36,24 @@ class Heredoc:
     content: Output  # Filled in once the body is read.
 
 
+def _ansi_bytes(escape: re.Match[bytes]) -> bytes:
+    letter, rest = escape[0][1:2], escape[0][2:]
+    if letter in b"01234567":
+        return bytes([int(letter + rest, 8) & 0xFF])
+    if not rest:
+        return bytes([_ANSI_LETTERS[letter[0]]]) if letter[0] in _ANSI_LETTERS else escape[0]
+    if letter == b"c":
+        return bytes([rest[0] & 0x1F])
+    number = int(rest, 16)
+    return bytes([number]) if letter == b"x" else chr(min(number, sys.maxunicode)).encode(errors="replace")
+
+
+def _unquoted(part: re.Match[str]) -> str:
+    if part["ansi"]:
+        return _ANSI_ESCAPE.sub(_ansi_bytes, part["ansi"].encode()).decode(errors="replace")
+    return part["single"] or part["char"] or _ESCAPED_IN_DOUBLE_QUOTES.sub(r"\1", part["double"] or "")
+
+
 def open_heredoc(reader: WordReader, *, strips_tabs: bool) -> Heredoc:
     """Read the delimiter."""
     start = reader.at
@@ -37,9 +64,7 @@ def open_heredoc(reader: WordReader, *, strips_tabs: bool) -> Heredoc:
             reader.use(mark, Quoting.BARE, Word(reader.offset)).misplaced = "a heredoc's delimiter"
         else:
             reader.at += 1
-    delimiter = _QUOTED.sub(
-        lambda part: part[1] or part[3] or _ESCAPED_IN_DOUBLE_QUOTES.sub(r"\1", part[2] or ""), written
-    )
+    delimiter = _QUOTED.sub(_unquoted, written)
     content = Output([], reader.offsets[start])
     reader.found.sources.append(content)
     return Heredoc(

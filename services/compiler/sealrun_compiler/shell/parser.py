@@ -8,7 +8,7 @@ import contextlib
 import re
 
 from sealrun_compiler.marks import Placeholder
-from sealrun_compiler.shell import builtins, heredocs
+from sealrun_compiler.shell import builtins, heredocs, hooks
 from sealrun_compiler.shell.evaluation import split_assignment
 from sealrun_compiler.shell.syntax import HOLE, Output, Source, Unparsable, Use, Word
 from sealrun_compiler.shell.words import WordReader
@@ -132,10 +132,12 @@ class Parser(WordReader):
         elif keyword == "if":
             self._if(start)
         elif keyword in ("while", "until"):
-            self._commands()
-            self._body(start)
+            with self.evaluation.loop():
+                self._commands()
+                self._body(start)
         elif keyword in ("for", "select"):
-            self._for(start)
+            with self.evaluation.loop():
+                self._for(start)
         elif keyword == "case":
             self._case(start)
         elif keyword == "[[":
@@ -241,7 +243,7 @@ class Parser(WordReader):
         return name.shape
 
     def _simple_command(self, inputs: list[Source]) -> None:
-        start = self.at
+        start, name_end = self.at, 0
         words: list[Word] = []
         while True:
             self._blanks()
@@ -253,12 +255,17 @@ class Parser(WordReader):
                 self._declared(assignment.name)
                 self.evaluation.assignment(assignment)
             else:
+                name_end = name_end or self.offset
                 words.append(word)
         if len(words) == 1 and self.look(_EMPTY_PARENS):
             self._function(words[0])
         elif words:
             self.found.may_stop_early |= words[0].shape in ("exit", "exec", "alias")
             builtins.command(self.evaluation, words)
+            if hooks.may_fail(words):
+                self.found.hooks.append((name_end, hooks.EXIT))
+            elif command := hooks.err_trap_command(words):
+                self.found.hooks.append((command.start, hooks.ERR_TRAP))
         elif self.at == start:
             raise self._unexpected()
 
@@ -272,12 +279,20 @@ class Parser(WordReader):
         if operator.endswith(("<<", "<<-")) and not operator.endswith("<<<"):
             self.take(_BLANKS)
             self._heredocs.append(heredocs.open_heredoc(self, strips_tabs=operator.endswith("-")))
-        elif operator.endswith(">&"):  # Bash expands a second time what isn't a number.
-            self.evaluation.descriptor(self._word())
+        elif operator.endswith(">&"):
+            self._duplication(written)
         else:
             self._word()
         inputs += self.found.sources[first:]
         return True
+
+    def _duplication(self, written: str) -> None:
+        """The target of `>&`. Bash expands a file's name there a second time, but not after `&>`."""
+        start, target = self.at - len(written), self._word()
+        if target.sources and written in (">&", "1>&") and target.shape.strip(f"0123456789-{HOLE}"):
+            self.edit(start, start + len(written), " &>")
+        else:
+            self.evaluation.descriptor(target)
 
     def _word_starts_with_reference(self, digits: int) -> bool:
         mark = self.mark(digits) if digits else self.bare_mark()

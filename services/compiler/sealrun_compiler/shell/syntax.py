@@ -87,6 +87,7 @@ class Word:
 class Findings:
     uses: list[Use] = field(default_factory=list)
     edits: list[tuple[int, int, str]] = field(default_factory=list)  # Of the text around the uses.
+    hooks: list[tuple[int, str]] = field(default_factory=list)  # Each with its offset; see `hooks`.
     inert: list[tuple[int, int]] = field(default_factory=list)  # Comments.
     sources: list[Source] = field(default_factory=list)  # Those of each word so far, in order.
     # Whether Bash may never read the rest, or read it by other rules: after `exit`, `exec` or `alias`.

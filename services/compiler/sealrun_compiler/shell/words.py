@@ -4,6 +4,7 @@ import abc
 import re
 
 from sealrun_compiler.marks import Mark, Placeholder, Reference
+from sealrun_compiler.shell import hooks
 from sealrun_compiler.shell.cursor import Cursor
 from sealrun_compiler.shell.syntax import HOLE, Quoting, Source, Word
 
@@ -15,6 +16,7 @@ _DEFAULTING = re.compile(r":?[-=+?]")
 _PATTERN_OPERATOR = re.compile(r"/[/#%]?|##?|%%?|\^\^?|,,?")
 _SUBSCRIPTED = re.compile(r"[A-Za-z_]\w*\[", re.ASCII)
 _ARRAY_START = re.compile(r"[A-Za-z_\0][\w\0]*(\[.*\])?\+?=", re.ASCII | re.DOTALL)
+_ONLY_READS_FILE = re.compile(r"\s*<(?![<(])")  # Bash treats `<(< file)` as `cat`, if nothing else is there.
 _FILE_TARGET = re.compile(r">?(?:[A-Za-z][\w-]{0,255}[./]\w|/dev/|&[0-9-])")
 _ANY_TARGET = re.compile(r""">?[\w"'$/.~]""")
 _FILE_ENDINGS = frozenset({"txt", "csv", "tsv", "log", "sh", "sql", "xml", "yaml", "yml", "md", "dat", "in"})
@@ -61,7 +63,10 @@ class WordReader(Cursor, abc.ABC):
             elif self._quoted_or_expanded(word):
                 pass
             elif self.sees(("<(", ">(")) and not (brackets or parens):
+                hook = hooks.substitution(is_written_to=char == ">")
                 self.at += 2
+                if not self.look(_ONLY_READS_FILE):
+                    self.found.hooks.append((self.offset, hook))
                 self.substitution(word)
             elif char == "(" and (regex or parens or (self.at > start and self.text[self.at - 1] in "?*+@!")):
                 parens += 1

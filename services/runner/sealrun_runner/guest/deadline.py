@@ -2,12 +2,16 @@
 
 The step's process is sent its runtime's signal. It answers with an ERROR frame whose reason is TIMED_OUT, and
 exits. Only the frame's line, column and stack are used: the step has timed out whatever it does next.
+Bash can't answer, so its line is read from outside.
 """
 
 import contextlib
 import os
 import select
 import signal
+from typing import Any
+
+from .shell import position
 
 ANSWER_SECONDS = 0.25
 
@@ -16,14 +20,19 @@ SIGNALS = {
     "isolate": signal.SIGVTALRM,
     "node": signal.SIGVTALRM,
     "python": signal.SIGVTALRM,
-    "shell": signal.SIGVTALRM,
 }
 
 
-def ask(runtime: str, step: int) -> None:
-    """Signal `step`, a child that hasn't been reaped, and wait briefly for it to answer and exit."""
+def ask(runtime: str, step: int) -> dict[str, Any]:
+    """Signal `step`, a child that hasn't been reaped, and wait briefly for it to answer and exit.
+
+    Returns the place of a step that doesn't answer for itself.
+    """
+    if runtime == "shell":
+        return position.find()
     with contextlib.suppress(ProcessLookupError):
         ended = os.pidfd_open(step)
         os.kill(step, SIGNALS[runtime])
         select.select([ended], [], [], ANSWER_SECONDS)
         os.close(ended)
+    return {}

@@ -65,16 +65,37 @@ def _file_path(text: str) -> str | None:
     return None
 
 
-def input_variables(inputs: bytes, file_inputs: Collection[str] | None = None) -> dict[str, str]:
+def _variable_names(names: Collection[str], left_out: dict[str, str]) -> dict[str, str]:
+    """Each input's variable. Of names that give the same one, only one in snake case can have it."""
+    claims: dict[str, list[str]] = {}
+    for name in names:
+        if name.isascii() and upper_snake_case(name):
+            claims.setdefault(variable_name(name), []).append(name)
+        else:
+            left_out[name] = "a variable's name is made of ASCII letters, digits and underscores"
+    variables = {}
+    for variable, rivals in claims.items():
+        spelled = variable.removeprefix("INPUT_")
+        owner = rivals[0] if len(rivals) == 1 else spelled.lower() if spelled.lower() in rivals else spelled
+        for name in rivals:
+            if name == owner:
+                variables[name] = variable
+            else:
+                left_out[name] = f"${variable[:200]} could also mean another input"
+    return variables
+
+
+def input_variables(
+    inputs: bytes, file_inputs: Collection[str] | None = None, left_out: dict[str, str] | None = None
+) -> dict[str, str]:
     """A string as it is, a file's path, and anything else as compact JSON.
 
-    Of names that give the same variable, one that is already in snake case wins, or else the first.
+    `left_out` is given each name that gets no variable, with the reason.
     """
+    members = {name: (value, is_string) for name, value, is_string in _members(inputs.decode())}
     variables: dict[str, str] = {}
-    for name, value, is_string in _members(inputs.decode()):
-        variable = variable_name(name)
-        if variable in variables and variable != f"INPUT_{name.upper()}":
-            continue
+    for name, variable in _variable_names(members, {} if left_out is None else left_out).items():
+        value, is_string = members[name]
         if is_string:
             variables[variable] = value if value.isascii() else _SURROGATE.sub("\ufffd", value)
         else:

@@ -90,8 +90,8 @@ def _watch(order: orders.CellOrder, control: socket.socket, step: int) -> None:
     status, breach = None, ""
     while status is None and not breach and not events.poll(watchdog.pause() * 1000):
         status, breach = _reap(step, os.WNOHANG), watchdog.breach(time.monotonic())
-    if status is None and not breach and _is_out_of_time(control):
-        deadline.ask(order["runtime"], step)
+    is_out_of_time = status is None and not breach and _is_out_of_time(control)
+    place = deadline.ask(order["runtime"], step) if is_out_of_time else {}
     try:  # noqa: SIM105
         os.kill(-1, signal.SIGKILL)
     except ProcessLookupError:
@@ -104,7 +104,9 @@ def _watch(order: orders.CellOrder, control: socket.socket, step: int) -> None:
         "cpu_seconds": usage.ru_utime + usage.ru_stime,
         "peak_memory_bytes": watchdog.peak(usage.ru_maxrss * 1024),
     }
-    if order["runtime"] == "shell" and ending["status"]:
+    if is_out_of_time:
+        ending["place"] = place
+    elif order["runtime"] == "shell" and ending["status"]:
         ending["place"] = places.read()
     if not ending["breach"] and order["runtime"] != "isolate":
         ending |= _send_outputs(control, watch)

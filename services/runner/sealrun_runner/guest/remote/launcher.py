@@ -11,12 +11,12 @@ import sys
 import time
 from typing import Any, NoReturn
 
-from .. import deadline, outputs, paths, runtimes
+from .. import deadline, family, outputs, paths, runtimes
 from ..cell import kernel, walls
 from ..cell.orders import CellOrder
 from ..cell.watchdog import Watchdog
 from ..shell import places
-from . import family, machine, post
+from . import machine, post
 from .mailbox import Mailbox
 
 _READ_BYTES = 1024 * 1024
@@ -120,7 +120,7 @@ class _Step:
             os.set_blocking(fd, False)
 
     def run(self) -> dict[str, Any]:
-        status, breach = None, ""
+        status, breach, place = None, "", {}
         try:
             while status is None and not breach:
                 self._mailbox.tend()
@@ -129,7 +129,7 @@ class _Step:
                 if (status := family.reap(self._pid)[0]) is None:
                     breach = self._breach(time.monotonic())
             if breach == "time":
-                deadline.ask(self._plan["runtime"], self._pid)
+                place = deadline.ask(self._plan["runtime"], self._pid)
         finally:
             last = family.kill_all(self._pid)
         seconds, status = time.monotonic() - self._started, last if status is None else status
@@ -140,12 +140,14 @@ class _Step:
         code = os.waitstatus_to_exitcode(signal.SIGKILL if status is None else status)
         if not breach and code in (-9, 137) and _kills_for_memory() > self._kills_before:
             breach = "memory"
+        if code and not breach and self._plan["runtime"] == "shell":
+            place = places.read()
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return {
             "code": code,
             "signal": next((each.name for each in signal.Signals if each == -code), ""),
             "breach": breach or self._watchdog.final_breach(),
-            "place": places.read() if code and self._plan["runtime"] == "shell" else {},
+            "place": place,
             "wall_seconds": seconds,
             "cpu_seconds": usage.ru_utime + usage.ru_stime,
             "peak_memory_bytes": self._watchdog.peak(usage.ru_maxrss * 1024),

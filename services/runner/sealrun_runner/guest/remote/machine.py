@@ -8,9 +8,9 @@ import subprocess
 import tempfile
 import time
 
-from .. import paths
+from .. import family, paths
 from ..cell.walls import SHARED_MEMORY
-from . import family, post
+from . import post
 from .mailbox import Mailbox
 
 _STEP_UID = 61000  # No image's own user, so that the process limit counts only the step.

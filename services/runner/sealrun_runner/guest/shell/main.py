@@ -9,14 +9,14 @@ from typing import BinaryIO, NoReturn
 
 from .. import paths, wire
 from ..inputs import exportable, input_variables, write_step_input
-from . import feed
-from .names import is_reserved
+from . import feed, places, substitutions
+from .names import SCRIPT, is_reserved
 
-SCRIPT = "step.sh"  # `$0`, and the name in Bash's messages.
 _SETUP = "setup.sh"
 _BASH_PATHS = ("/usr/bin/bash", "/bin/bash", "/usr/local/bin/bash")
 # Above this size, inputs are worth leaving to `$STEP_INPUT` if the code never asks for a variable.
 _ALWAYS_SET_INPUT_BYTES = 16 * 1024 * 1024
+_MAX_NAME_WARNINGS = 20
 _VARIABLE_USE = re.compile(r"\$\{?[#!]?([A-Za-z_][A-Za-z0-9_]*)")
 _EXPORTS_FUNCTIONS = re.compile(
     r"\b(?:export[ \t]+-f|(?:declare|typeset)[ \t]+-(?:fx|xf|f[ \t]+-x|x[ \t]+-f))\b"
@@ -67,7 +67,13 @@ def _named_variables(job: wire.GuestJob, report_fd: int) -> dict[str, str]:
                 report_fd, wire.WARNING, {"reason": "SECRET_NOT_EXPORTED", "message": message, "line": line}
             )
     if len(job.inputs) <= _ALWAYS_SET_INPUT_BYTES or "INPUT_" in source:
-        variables |= input_variables(job.inputs, job.header["file_inputs"])
+        left_out: dict[str, str] = {}
+        variables |= input_variables(job.inputs, job.header["file_inputs"], left_out)
+        for name, problem in list(left_out.items())[:_MAX_NAME_WARNINGS]:
+            message = (
+                f"The input {name[:200]!r} has no variable: {problem}. Read it from the file $STEP_INPUT."
+            )
+            wire.send_json(report_fd, wire.WARNING, {"reason": "INPUT_NOT_EXPORTED", "message": message})
     for name in [name for name, value in variables.items() if "\0" in value]:
         del variables[name]
         problem = _holds_nul(f"${name[:200]}")
@@ -108,10 +114,17 @@ def _become_bash(job: wire.GuestJob, report_fd: int) -> NoReturn:
     # is done on the script's first line, so that every line keeps its number.
     opening = f"cd {shlex.quote(os.getcwd())} || exit; unset OLDPWD; export OLDPWD; "
     os.chdir(paths.PRIVATE)
+    source = job.header["source"]
+    setup = places.setup(source)
+    if substitutions.are_in(source):
+        substitutions.stay_behind(source)
+        setup += substitutions.SETUP
     if unexported:
-        _write(_SETUP, feed.reader(feed.start(unexported), unexported) + opening)
+        setup = feed.reader(feed.start(unexported), unexported) + setup
+    if setup:
+        _write(_SETUP, setup + opening)
         opening = f". ./{_SETUP}; "
-    _write(SCRIPT, opening + job.header["source"])
+    _write(SCRIPT, opening + source)
 
     # Python ignores these, and Bash could never undo that for its commands.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)

@@ -1,6 +1,8 @@
-"""The variable names that a secret or a connection must never set."""
+"""The script's name, and the variable names that a secret or a connection must never set."""
 
 import re
+
+SCRIPT = "step.sh"  # `$0`, and the name in Bash's messages.
 
 _BY_BASH = """
     BASH BASHOPTS BASHPID CDPATH CHILD_MAX COLUMNS COMPREPLY COPROC DIRSTACK EMACS ENV EPOCHREALTIME

@@ -1,10 +1,11 @@
-"""The step's processes. The launcher adopts orphans, so they are exactly its descendants."""
+"""The step's processes. Whoever watches them adopts orphans, so they are exactly its descendants."""
 
 import contextlib
 import ctypes
 import os
 import signal
 import time
+from collections.abc import Iterable
 
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 4, 36, 38
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -29,15 +30,24 @@ def become(uid: int) -> None:
     _turn_on(_PR_SET_NO_NEW_PRIVS)
 
 
-def descendants() -> list[str]:
+def children_by_parent() -> dict[str, list[str]]:
     children: dict[str, list[str]] = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
             children.setdefault(file.read().rpartition(b")")[2].split()[1].decode(), []).append(pid)
-    found = [str(os.getpid())]
+    return children
+
+
+def trees(roots: Iterable[str], children: dict[str, list[str]]) -> list[str]:
+    """These processes and their descendants, parents first. It takes them out of `children`."""
+    found = list(roots)
     for pid in found:
         found += children.pop(pid, ())
-    return found[1:]
+    return found
+
+
+def descendants() -> list[str]:
+    return trees([str(os.getpid())], children_by_parent())[1:]
 
 
 def reap(step: int) -> tuple[int | None, bool]:

@@ -1,0 +1,110 @@
+"""Finds the line that a running Bash is on, by reading Bash's own variables from outside.
+
+Bash can't be asked: it runs a trap only once its foreground command has ended, and in a signal's trap LINENO
+is always 1. It does export its globals, for loadable builtins. Reading them costs other steps nothing.
+"""
+
+import os
+import re
+import struct
+from typing import Any, BinaryIO
+
+from .. import family, paths
+from .names import SCRIPT
+
+_COMMAND_LINE = f"bash\0{SCRIPT}\0".encode()  # Of the script's shell and its subshells.
+_MAX_READ_BYTES = 8 * 1024 * 1024
+_MAX_SUBSHELLS = 20
+_IN_COMMAND_SUBSTITUTION = 0x04  # A bit of `subshell_environment`.
+
+# The fields that we need of a 64-bit, little-endian ELF file.
+_ELF_MAGIC = b"\x7fELF\x02\x01"
+_ELF_HEADER = struct.Struct("<16xH22xQ12xH2x")  # Its type, where its sections are listed, and their number.
+_ELF_SECTION = struct.Struct("<4xI16xQQI20x")  # Type, offset, size, and the section with its names.
+_ELF_SYMBOL = struct.Struct("<I4xQ8x")  # Name and address.
+_POSITION_INDEPENDENT, _DYNAMIC_SYMBOLS = 3, 11
+
+
+def _read(file: BinaryIO, offset: int, size: int) -> bytes:
+    return os.pread(file.fileno(), min(size, _MAX_READ_BYTES), offset)
+
+
+def _addresses(pid: int) -> dict[bytes, int]:
+    """Where each exported symbol is in the process, and so in its forks."""
+    with open(f"/proc/{pid}/exe", "rb") as program:
+        header = _read(program, 0, _ELF_HEADER.size + 2)
+        if not header.startswith(_ELF_MAGIC):
+            return {}
+        kind, offset, count = _ELF_HEADER.unpack_from(header)
+        sections = list(_ELF_SECTION.iter_unpack(_read(program, offset, count * _ELF_SECTION.size)))
+        _, offset, size, link = [each for each in sections if each[0] == _DYNAMIC_SYMBOLS][0]  # noqa: RUF015
+        symbols, names = _read(program, offset, size), _read(program, *sections[link][1:3])
+    base = 0
+    if kind == _POSITION_INDEPENDENT:
+        with open(f"/proc/{pid}/maps", "rb") as maps:
+            base = int(maps.readline().partition(b"-")[0], 16)
+    return {names[at : at + 64].partition(b"\0")[0]: base + to for at, to in _ELF_SYMBOL.iter_unpack(symbols)}
+
+
+class _Shell:
+    """What one Bash process is doing."""
+
+    def __init__(self, pid: int, addresses: dict[bytes, int]) -> None:
+        with open(f"/proc/{pid}/mem", "rb") as memory:
+
+            def number(address: int, size: int = 4) -> int:
+                return int.from_bytes(_read(memory, address, size), "little")
+
+            # Unlike `line_number`, this one stays on a pipeline while Bash waits for it.
+            self.line = number(addresses[b"line_number_for_err_trap"])
+            self.is_sourcing = number(addresses[b"sourcelevel"]) > 0
+            environment = number(addresses[b"subshell_environment"])
+            self.is_substitution = bool(environment & _IN_COMMAND_SUBSTITUTION)
+            child = number(addresses[b"last_made_pid"])
+            self.foreground = 0 if child == number(addresses[b"last_asynchronous_pid"]) else child
+            self.function = b""
+            if function := number(addresses[b"this_shell_function"], 8):  # Its first field is its name.
+                self.function = _read(memory, number(function, 8), 200).partition(b"\0")[0]
+
+    def is_in(self, source: bytes) -> bool:
+        """Whether its line counts in this script, rather than in a file that was sourced."""
+        name = re.escape(self.function)
+        definition = rb"(?<![\w-])%b[ \t]*\([ \t]*\)|function[ \t]+%b(?![\w-])" % (name, name)
+        return bool(re.search(definition, source)) if self.function else not self.is_sourcing
+
+
+def _runs_the_script(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/cmdline", "rb") as file:
+            return file.read(100) == _COMMAND_LINE
+    except OSError:
+        return False
+
+
+def _line() -> int:
+    pid = next(filter(_runs_the_script, map(int, family.descendants())), 0)
+    addresses = _addresses(pid)
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    with open(os.open(f"{paths.PRIVATE}/{SCRIPT}", flags), "rb") as file:
+        source = _read(file, 0, _MAX_READ_BYTES)
+    shell = _Shell(pid, addresses)
+    line = shell.line if shell.is_in(source) else 0
+    for _ in range(_MAX_SUBSHELLS):
+        if not _runs_the_script(shell.foreground):
+            break
+        try:
+            outer, shell = shell, _Shell(shell.foreground, addresses)
+        except OSError:  # It has just ended.
+            break
+        # Bash numbers the lines inside `$(...)` anew, but not those of a function that is called there.
+        if shell.is_in(source) and not (shell.is_substitution and shell.function == outer.function):
+            line = shell.line
+    return line if line <= source.count(b"\n") + 1 else 0
+
+
+def find() -> dict[str, Any]:
+    """In an ancestor of the step's processes: its place, or nothing if this Bash can't be read."""
+    try:
+        return {"line": _line()}
+    except (OSError, LookupError, ValueError, OverflowError, struct.error):
+        return {}

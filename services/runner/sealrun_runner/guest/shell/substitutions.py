@@ -1,0 +1,112 @@
+"""Keeps a Bash step alive until its process substitutions have ended, which Bash itself doesn't.
+
+Each substitution starts by adding its pid to a list, through a hook that the compiler put there. The step's
+process stays behind as Bash's parent and adopts them. A script with no substitution has no such parent.
+"""
+
+import contextlib
+import os
+import signal
+import time
+from typing import NoReturn
+
+from .. import family, paths
+
+_LIST = f"{paths.PRIVATE}/substitutions"
+# It keeps `$?`, and its last argument is `$_`.
+SETUP = f'__sr_join() {{ local __sr_status=$?; builtin echo "$1$BASHPID" >>{_LIST}; return $__sr_status; }}\n'
+_WRITING_HOOK = "__sr_join w"
+
+# A `<(...)` has no reader left, and may well be a `tail -f` that never ends.
+_GRACE_SECONDS = 1.0
+# A new process that has neither slept nor used this much CPU time may not have reached its hook yet.
+_STARTING_TICKS = 3
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.001, 0.1
+
+
+def are_in(source: str) -> bool:
+    return ">(" in source or "__sr_join" in source
+
+
+def stay_behind(source: str) -> None:
+    """Fork. The child returns, to become Bash; the parent ends as Bash did, once the work is done."""
+    family.adopt_orphans()
+    # A script's `kill 0` isn't meant for us.
+    unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    if (bash := os.fork()) == 0:
+        signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
+        return
+    while (ended := os.wait())[0] != bash:
+        pass
+    _wait(has_unlisted=source.count(">(") > source.count(_WRITING_HOOK))
+    _end_as(ended[1])
+
+
+def _end_as(status: int) -> NoReturn:
+    code = os.waitstatus_to_exitcode(status)
+    if code < 0:
+        if -code != signal.SIGKILL:
+            signal.signal(-code, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-code])
+        os.kill(os.getpid(), -code)
+    os._exit(code)
+
+
+def _wait(*, has_unlisted: bool) -> None:
+    grace_end, pause = time.monotonic() + _GRACE_SECONDS, _FIRST_PAUSE_SECONDS
+    own_pipes = _pipes("self")
+    while family.reap(0)[1]:
+        children = family.children_by_parent()
+        adopted = children.get(str(os.getpid()), [])
+        starting = set(filter(_may_be_starting, adopted))  # Before the list is read, so that none is missed.
+        listed = _listed()
+        awaited = {pid for pid in adopted if f"w{pid}" in listed}
+        if time.monotonic() < grace_end:
+            awaited |= {pid for pid in adopted if f"r{pid}" in listed}
+            if has_unlisted:  # In text for `eval` or a child Bash, a substitution has no hook.
+                awaited |= {pid for pid in adopted if _target(pid, "0").startswith("pipe:")}
+        if not awaited and not starting:
+            return
+        # A job that holds a substitution's pipe would keep it from ever seeing the end of its input.
+        # Other jobs stay for now, since a substitution may be talking to one.
+        needed = {pipe for pid in family.trees(awaited, children) for pipe in _pipes(pid)} - own_pipes
+        for pid in family.trees(set(adopted) - awaited - starting, children):
+            if needed & _pipes(pid):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(pid), signal.SIGKILL)
+        signal.sigtimedwait([signal.SIGCHLD], pause)
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+def _listed() -> set[str]:
+    try:
+        with open(_LIST, errors="replace") as file:
+            return set(file.read().split())
+    except OSError:
+        return set()
+
+
+def _may_be_starting(pid: str) -> bool:
+    """One that has ended counts too, since it may have left a child that we haven't seen."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+    except OSError:
+        return False
+    state, ticks, threads = fields[0], int(fields[11]) + int(fields[12]), int(fields[17])
+    return (state == b"Z" and threads == 1) or (state in (b"R", b"D") and ticks < _STARTING_TICKS)
+
+
+def _target(pid: str, fd: str) -> str:
+    try:
+        return os.readlink(f"/proc/{pid}/fd/{fd}")
+    except OSError:
+        return ""
+
+
+def _pipes(pid: str) -> set[str]:
+    try:
+        targets = [_target(pid, fd) for fd in os.listdir(f"/proc/{pid}/fd")]
+    except OSError:
+        return set()
+    return {target for target in targets if target.startswith("pipe:")}
