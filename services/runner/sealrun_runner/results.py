@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from sealrun_common.settings import MIB
+from sealrun_common.settings import KIB, MIB
 from sealrun_runner.collector import Collector, result_too_large
 from sealrun_runner.job import Fault, Limits, StepFailed
 from sealrun_runner.jsontext.check import BadJson, TooDeep, check_json, check_json_chunks
@@ -14,6 +14,16 @@ from sealrun_runner.spool import CHUNK_BYTES, Spool, Spools
 
 _MAX_MENDED_BYTES = 16 * MIB
 _STRING_OR_NON_FINITE = re.compile(rb'("[^"\\]*+(?:\\.[^"\\]*+)*+"?)|NaN|-?Infinity')
+_IGNORED_MARKER = Fault(
+    "RESULT_MARKER_IGNORED",
+    "The output ends with __SIM_RESULT__= in the middle of a line. An earlier line gave the result, so this "
+    "was taken for data. To make it the result, print a line end before it.",
+)
+_JSON_OVER_LINES = Fault(
+    "RESULT_NOT_ON_ONE_LINE",
+    "The output seems to end in JSON of several lines, but a script's result is its last line, so it is "
+    "null. Print it on one line, as `jq -c` does, or write it to $STEP_OUT/result.json.",
+)
 
 
 def _check(text: Spool, limits: Limits) -> None:
@@ -32,15 +42,19 @@ def _as_string(text: Spool) -> Iterator[bytes]:
     yield b'%b"' % decoder.decode(b"", True).encode()
 
 
-def _from_line(line: ResultLine, limits: Limits, spools: Spools) -> Spool:
+def _from_line(line: ResultLine, collector: Collector, limits: Limits, spools: Spools) -> Spool:
     if line.text.size > limits.result_bytes:
         raise result_too_large(limits.result_bytes)
+    if line.is_in_doubt:
+        collector.warn(_IGNORED_MARKER)
     try:
         _check(line.text, limits)
     except TooDeep:
         raise
     except BadJson:
         if not isinstance(line, MarkerLine):
+            if line.text.size < KIB and line.text.read().strip() in (b"}", b"]", b"}]", b"]}"):
+                collector.warn(_JSON_OVER_LINES)
             return spools.new(b"null")
         string = spools.new()
         string.write_all(_as_string(line.text))
@@ -71,7 +85,7 @@ def choose_result(collector: Collector, limits: Limits, spools: Spools) -> Spool
         if collector.from_file is not None:
             return _from_file(collector.from_file, collector, limits, spools)
         if collector.from_line is not None and collector.from_line.found:
-            return _from_line(collector.from_line, limits, spools)
+            return _from_line(collector.from_line, collector, limits, spools)
         if not collector.from_channel.size:
             return spools.new(b"null")
         _check(collector.from_channel, limits)
