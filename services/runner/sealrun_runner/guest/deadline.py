@@ -18,7 +18,7 @@ ANSWER_SECONDS = 0.25
 # Programs hardly ever use SIGVTALRM, and it ends a guest that has no handler, so that nobody waits in vain.
 SIGNALS = {
     "isolate": signal.SIGVTALRM,
-    "node": signal.SIGVTALRM,
+    "node": signal.SIGUSR1,  # The one signal on which Node interrupts busy JavaScript.
     "python": signal.SIGVTALRM,
 }
 
