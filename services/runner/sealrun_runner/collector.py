@@ -9,7 +9,7 @@ from sealrun_runner.displays import Displays
 from sealrun_runner.job import Fault, Job, Runtime, StepFailed
 from sealrun_runner.logs import Logs
 from sealrun_runner.masking.masker import Masker
-from sealrun_runner.result_lines import LastLine, MarkerLine, ResultLine
+from sealrun_runner.result_lines import ResultLine, result_reader
 from sealrun_runner.spool import Spool, Spools
 from sealrun_runner.values.writer import RunWriter
 
@@ -28,8 +28,7 @@ class Collector:
         self.from_file: Spool | None = None
         self.from_line: ResultLine | None = None
         if job.runtime is Runtime.SHELL:
-            reader = LastLine if job.dialect == "script" else MarkerLine
-            self.from_line = reader(spools.new(), job.limits.result_bytes)
+            self.from_line = result_reader(job, spools)
         self.channel_holds_bytes = False
         self.displays = Displays(masker, spools, writer, job.limits.output_bytes)
         self.files: list[OutputFile] = []

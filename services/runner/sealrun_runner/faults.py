@@ -10,7 +10,7 @@ from sealrun.runner.v1 import outcome_pb2 as pb
 from sealrun_common.columns import written_column
 from sealrun_common.settings import KIB, MIB
 from sealrun_runner.backends.usage import Shortage
-from sealrun_runner.guest.shell.main import SCRIPT
+from sealrun_runner.guest.shell.names import SCRIPT
 from sealrun_runner.job import Ending, Fault, Job, Runtime, Stop
 from sealrun_runner.masking.masker import Masker
 
@@ -22,8 +22,11 @@ _JAVASCRIPT_FRAME = re.compile(r"(?<=[ (]step\.js:)([0-9]{1,8}):([0-9]{1,8})(?=\
 _MAX_FRAMES = 50  # Each costs a pass over the program's edits.
 _PYTHON_SYNTAX_TYPE = re.compile(r"(SyntaxError|IndentationError|TabError): ")
 _REASON = re.compile(r"[A-Z][A-Z_]{0,62}")
+# The last thing in stderr, or else a fatal complaint, which the output of an EXIT trap may follow.
 _BASH_COMPLAINT = re.compile(
-    rf"^{re.escape(SCRIPT)}: line ([0-9]{{1,8}}): (.*)\n(?:{re.escape(SCRIPT)}: .*\n)?\Z", re.M
+    rf"^{re.escape(SCRIPT)}: line (?P<line>[0-9]{{1,8}}): (?P<text>.*?(?P<fatal>: unbound variable)?)\n"
+    rf"(?(fatal)(?!(?s:.*)^{re.escape(SCRIPT)}: line )|(?:{re.escape(SCRIPT)}: .*\n)?\Z)",
+    re.M,
 )
 # What makes a process exit with another code than 0, which `allow_nonzero_exit` forgives.
 EXIT_REASONS = frozenset({"NONZERO_EXIT", "UNCAUGHT_EXCEPTION", "UNHANDLED_REJECTION"})
@@ -122,8 +125,10 @@ def _exit_fault(ending: Ending, job: Job, stderr_tail: str) -> Fault:
     message = f"The step exited with code {ending.exit_code}."
     line = ending.place.line
     complaint = _BASH_COMPLAINT.search(stderr_tail) if job.runtime is Runtime.SHELL else None
-    if complaint and line in (0, int(complaint[1])):  # Otherwise the script went on after that complaint.
-        message, line = f"{message} Bash said: {complaint[2]}", int(complaint[1])
+    if complaint:
+        said_line, said = int(complaint["line"]), complaint["text"]
+        line = line or said_line
+        message += f" Bash said: {said}" if line == said_line else f" Bash said of line {said_line}: {said}"
     return Fault("NONZERO_EXIT", message, line=line, stack=ending.place.stack)
 
 
