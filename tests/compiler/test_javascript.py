@@ -25,6 +25,11 @@ FRAGMENTS = [
     *("{{K}}", "{{NO}}", "<b.c>", "${", "/*", "import ", "export default ", "import a from 'a'", "function "),
 ]
 MODULES = """
+const __sealrun_call = { at: (line, value) => value, back: (value) => value, exit() {} };
+const __sealrun_work = {
+  enter: () => __sealrun_call, follow: (value) => value, mark() {},
+  own: __sealrun_call.at, thrown: __sealrun_call.at,
+};
 const __sealrun_meta = { url: "file:///step.js" };
 const __sealrun_import = async (name, options) => ({ default: name, a: 1, "x y": 2, options });
 """
@@ -351,7 +356,8 @@ def test_real_files_keep_their_meaning():
         assert response.HasField("program"), (file, response.diagnostics)
         if response.placeholders or response.references:
             continue
-        for line, new in zip(code.split("\n"), response.program.source.split("\n"), strict=True):
+        untracked = re.sub(r" /\*<s\*/.*?/\*s>\*/", "", response.program.source)
+        for line, new in zip(code.split("\n"), untracked.split("\n"), strict=True):
             # A list of imports or exports over several lines leaves them empty.
             is_module_syntax = re.search(r"^#!|\b(import|export|from)\b", line) or new.strip() in ("", ";")
             assert new in (line, line + ";") or is_module_syntax or "__sealrun_load" in new, file

@@ -61,11 +61,6 @@ def test_a_big_result_arrives_whole(run):
     assert run("return 'é🙂'.repeat(1e6)").result == "é🙂" * 10**6
 
 
-def test_a_rounded_input_warns(run):
-    assert run("return params.id", inputs={"id": 2**53 + 1}).warnings == ["INTEGER_ROUNDED"]
-    assert run("return params.id", inputs={"id": str(2**53 + 1)}).warnings == []
-
-
 def test_logs_are_separate_and_kept_on_failure(run):
     ran = run(
         """console.log("%s=%d", "a", 1, { b: [new Map([[1, 2n]])] }, new URLSearchParams("c=1"))

@@ -1,10 +1,12 @@
 """The front end for JavaScript and TypeScript.
 
-Three passes each rewrite the text of the one before, and keep its line numbers: values become
-variables, types go, and a module becomes the body of an async function. tree-sitter says what each
-piece of text is; only V8 (and, for types, sucrase) says whether the code is valid.
+Four passes each rewrite the text of the one before, and keep its line numbers: values become
+variables, types go, a module becomes the body of an async function, and that is made to report its
+unfinished work. tree-sitter says what each piece of text is; only V8 (and, for types, sucrase) says
+whether the code is valid.
 """
 
+import contextlib
 import re
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
@@ -12,6 +14,9 @@ from sealrun.type.v1 import code_pb2
 from sealrun_compiler.javascript import engine, names, typescript
 from sealrun_compiler.javascript.body import make_body
 from sealrun_compiler.javascript.drafts import CodeFault, Draft
+from sealrun_compiler.javascript.routing import needs_node
+from sealrun_compiler.javascript.tracking import track_work
+from sealrun_compiler.javascript.uncalled import find_uncalled
 from sealrun_compiler.javascript.values import Binder
 from sealrun_compiler.unit import Unit
 
@@ -34,7 +39,7 @@ def translate(unit: Unit) -> None:
             draft = typescript.strip_types(draft)
         body = make_body(draft.text, calls_function=is_tool)
         unit.imports = body.imports
-        unit.runtime = pb.RUNTIME_NODE if body.needs_node else pb.RUNTIME_ISOLATE
+        module = draft
         draft = draft.revised(body.changes)
         engine.check_syntax(draft.text)
     except CodeFault as fault:
@@ -42,6 +47,24 @@ def translate(unit: Unit) -> None:
         message = re.sub(r"\w+", lambda word: written.get(word[0], word[0]), fault.message)
         unit.error(fault.reason, message, min(draft.written_offset(fault.offset), len(unit.code.rstrip())))
         return
+    on_node = body.needs_node or needs_node(draft.text, unit.inputs if is_tool else ())
+    unit.runtime = pb.RUNTIME_NODE if on_node else pb.RUNTIME_ISOLATE
+    if not body.is_called and (uncalled := find_uncalled(module.text)):
+        message, offset = uncalled
+        unit.warn("NEVER_CALLED", message, module.written_offset(offset))
     unit.reaches_all_secrets = names.reaches_secrets(draft.text)
+    draft = _tracked(draft)
     unit.transpiled = draft.text + binder.helpers()
     unit.transpiled_edits = draft.edits()
+
+
+def _tracked(draft: Draft) -> Draft:
+    """Valid code is never refused for our own additions, even where tree-sitter has misread it."""
+    for nests_bodies in (False, True):
+        tracked = draft.revised(track_work(draft.text, nests_bodies=nests_bodies))
+        if tracked is draft:
+            break
+        with contextlib.suppress(CodeFault):
+            engine.check_syntax(tracked.text)
+            return tracked
+    return draft

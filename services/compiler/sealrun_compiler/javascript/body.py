@@ -21,6 +21,7 @@ class Body:
     changes: list[Change] = field(default_factory=list)
     imports: set[str] = field(default_factory=set)
     needs_node: bool = False
+    is_called: bool = False  # Whether the code is one function, which is called with the inputs.
 
 
 def make_body(text: str, *, calls_function: bool) -> Body:
@@ -64,6 +65,7 @@ class _Rewriter:
         if top is not None and any(hoisted):
             self._body.changes.append((top, top, ";" + "".join(hoisted)))
         is_called = calls_function and len(others) == 1 and self._call(others[0])
+        self._body.is_called = is_called
         for statement in others:
             if statement.type == "export_statement":
                 self._export(statement, is_called)

@@ -98,7 +98,11 @@ class Draft:
             if written_column > expected:  # Text was removed here.
                 edits.append(_edit(line, column, 0, expected, written_column - expected))
                 shift, expected = written_column - column, written_column
-            if written_last - written_start != end - 1 - start or written_column < expected:
+            # One new character spans as much as an old one, but what follows it is in the same place.
+            is_new = (
+                written_last - written_start != end - 1 - start or self.written_offset(end) == written_start
+            )
+            if is_new or written_column < expected:
                 length = end - start - (self.text[end - 1] == "\n")
                 edits.append(_edit(line, column, length, expected, 0))
                 shift -= length

@@ -2,6 +2,7 @@
 
 import bisect
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from sealrun_compiler.javascript.tree import COMMENTS, FUNCTION_VALUES, Place, Tree, literal_around
@@ -30,6 +31,7 @@ def _any_spelling(word: str) -> str:
 _WAYS_TO_SECRETS = re.compile(
     rf"(?<![\w$])(?:{_any_spelling('environmentVariables')}|{_any_spelling('eval')})(?![\w$])"
 )
+_VARIABLES = ("identifier", "shorthand_property_identifier", "shorthand_property_identifier_pattern")
 _REQUIRE = re.compile(r"(?<![\w$])require(?![\w$])")
 
 
@@ -79,22 +81,29 @@ def _scope_of(name: Place, text: str) -> Place | None:
     return None if owner.type == "assignment_expression" else owner.block
 
 
+def free_uses(tree: Tree, text: str, names: re.Pattern[str]) -> Iterator[Place]:
+    """Each use of a variable with such a name that the code doesn't itself declare."""
+    uses: dict[str, list[Place]] = defaultdict(list)
+    shadowed: dict[str, list[Place]] = defaultdict(list)
+    for match in names.finditer(text):
+        place = tree.at(match.start())
+        if place.type not in _VARIABLES or place.end != match.end():
+            continue
+        if not is_declared(place):
+            uses[match[0]].append(place)
+        elif scope := _scope_of(place, text):
+            shadowed[match[0]].append(scope)
+    for name, places in uses.items():
+        starts = sorted(scope.start for scope in shadowed[name])
+        ends = sorted(scope.end for scope in shadowed[name])
+        for place in places:
+            if bisect.bisect_right(starts, place.start) == bisect.bisect_right(ends, place.start):
+                yield place
+
+
 def require_calls(tree: Tree, text: str) -> Iterator[Place]:
     """Each call of the guest's `require` or `require.resolve`, as against one that the code declares."""
-    calls: list[Place] = []
-    shadowed: list[tuple[int, int]] = []
-    for match in _REQUIRE.finditer(text):
-        place = tree.at(match.start())
-        if place.type not in ("identifier", "shorthand_property_identifier_pattern"):
-            continue
-        if is_declared(place):
-            if scope := _scope_of(place, text):
-                shadowed.append((scope.start, scope.end))
-            continue
+    for place in free_uses(tree, text, _REQUIRE):
         callee = place.parent if text.startswith(".resolve(", place.end) else place
         if callee.parent.type == "call_expression" and callee.fills("function"):
-            calls.append(callee.parent)
-    starts, ends = sorted(each[0] for each in shadowed), sorted(each[1] for each in shadowed)
-    for call in calls:
-        if bisect.bisect_right(starts, call.start) == bisect.bisect_right(ends, call.start):
-            yield call
+            yield callee.parent

@@ -17,6 +17,7 @@ from sealrun_compiler.unit import Unit
 
 _WORD = re.compile(r"[\w$\\]")
 _MEMBERS = ("method_definition", "field_definition", "public_field_definition")
+_LINKS = ("member_expression", "subscript_expression", "call_expression")
 _ASSIGNMENTS = ("assignment_expression", "augmented_assignment_expression")
 _TYPES = ("literal_type", "property_signature", "method_signature", "type_query", "nested_type_identifier")
 _MODULE_PARTS = ("import_statement", "export_statement", "import_require_clause")
@@ -38,6 +39,13 @@ def _is_key(place: Place) -> bool:
     if place.parent.type in _MEMBERS:
         return place.fills("name", "property")
     return place.parent.type in ("pair", "pair_pattern") and place.fills("key")
+
+
+def _is_constructed(place: Place) -> bool:
+    """Whether this starts what follows a `new`, where the first call's arguments are the constructor's."""
+    while place.index == 0 and place.parent.type in _LINKS:
+        place = place.parent
+    return place.parent.type == "new_expression" and place.fills("constructor")
 
 
 def _forbidden(place: Place) -> str | None:
@@ -134,7 +142,7 @@ class Binder:
 
     def _in_literal(self, mark: Mark, literal: Place) -> str | None:
         """The variable for a mark in a literal's text, unless the mark stays as it is."""
-        if isinstance(mark, Reference) and not mark.path:
+        if isinstance(mark, Reference) and mark.is_text_in_strings:
             return None
         if literal.type == "regex" and self._start(mark) < mark.start:
             return None
@@ -151,12 +159,17 @@ class Binder:
 
     def _string(self, literal: Place, uses: list[tuple[Mark, str]]) -> None:
         quote, is_key = self._text[literal.start], _is_key(literal)
+        closing = ")"
         if is_key:
             self._changes.append((literal.start, literal.start, self._open_key(literal)))
+            closing = ")]"
+        elif _is_constructed(literal):
+            self._changes.append((literal.start, literal.start, "("))
+            closing = "))"
         for index, (mark, name) in enumerate(uses):
             joint = "," if index else ".concat("
             self._changes.append((self._start(mark), mark.end, f"{quote}{joint}{name},{quote}"))
-        self._changes.append((literal.end - 1, literal.end, quote + (")]" if is_key else ")")))
+        self._changes.append((literal.end - 1, literal.end, quote + closing))
 
     def _regex(self, literal: Place, uses: list[tuple[Mark, str]]) -> None:
         pattern, flags = literal.field("pattern"), literal.field("flags")
@@ -168,9 +181,15 @@ class Binder:
         pieces.append(json.dumps(self._text[done : pattern.end]))
         letters = json.dumps(self._text[flags.start : flags.end] if flags else "")
         built = f'/(?:)/.constructor("".concat({",".join(pieces)}),{letters})'
+        if _is_constructed(literal):
+            built = f"({built})"
         self._changes.append((literal.start, literal.end, built))
 
     def _tagged(self, literal: Place, uses: list[tuple[Mark, str]]) -> None:
+        if _is_constructed(literal.parent):
+            # The call that takes the template's place would give its arguments to `new`.
+            self._changes.append((literal.parent.start, literal.parent.start, "("))
+            self._changes.append((literal.end, literal.end, ")"))
         self._changes.append((literal.start, literal.start + 1, f"(...{self._unit.prefix}tag`"))
         self._changes += [(mark.start, mark.end, name) for mark, name in uses]
         self._changes.append((literal.end - 1, literal.end, "`)"))

@@ -9,6 +9,8 @@ from typing import NoReturn
 from .. import wire
 
 _START = os.path.join(os.path.dirname(__file__), "node", "start.js")
+# The deadline's signal starts the inspector (see `node/main.js`): on any free port, and printing nothing.
+_QUIET_INSPECTOR = ("--inspect-port=127.0.0.1:0", "--inspect-publish-uid=http")
 
 _cache, _packages = -1, list[str]()
 
@@ -16,7 +18,7 @@ _cache, _packages = -1, list[str]()
 def _command(memory_bytes: int, channel: object, cache: int) -> list[str]:
     # Told of the limit, V8 collects garbage before it gets there.
     heap = f"--max-old-space-size={max(16, memory_bytes >> 20)}"
-    return ["node", heap, "--no-warnings", _START, str(channel), str(cache), *_packages]
+    return ["node", heap, "--no-warnings", *_QUIET_INSPECTOR, _START, str(channel), str(cache), *_packages]
 
 
 def warm(packages: Sequence[str], memory_bytes: int) -> None:

@@ -73,6 +73,7 @@ class Serialized(ctypes.Structure):
 FunctionCallback = CFUNCTYPE(None, P)
 RejectionCallback = CFUNCTYPE(None, Rejection)
 OutOfMemoryCallback = CFUNCTYPE(None, P, P)
+InterruptCallback = CFUNCTYPE(None, P, P)
 Allocate = CFUNCTYPE(P, P, c_size_t)
 Free = CFUNCTYPE(None, P, P, c_size_t)
 
@@ -117,6 +118,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
         "_ZN2v87Isolate24SetPromiseRejectCallbackEPFvNS_20PromiseRejectMessageEE",
         *(None, P, RejectionCallback),
     ),
+    "interrupt": ("_ZN2v87Isolate16RequestInterruptEPFvPS0_PvES2_", None, P, InterruptCallback, P),
     "microtask_policy": ("_ZN2v87Isolate19SetMicrotasksPolicyENS_16MicrotasksPolicyE", None, P, c_int),
     "run_microtasks": ("_ZN2v87Isolate26PerformMicrotaskCheckpointEv", None, P),
     "time_zone_changed": (

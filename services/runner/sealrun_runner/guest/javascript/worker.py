@@ -1,27 +1,32 @@
 """A jailed process that runs one step after another, each in a fresh isolate that it made ahead of time.
 
-It has no time limit of its own: the runner kills it. DONE is `{cpu_seconds, out_of_memory?}`.
+It has no time limit of its own: the runner asks where the code is, and kills it.
+DONE is `{cpu_seconds, out_of_memory?}`.
 """
 
+import ctypes
 import functools
 import importlib.util
 import json
 import os
+import sys
 import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn
 
-from .. import wire
+from .. import deadline, wire
 from . import v8
-from .engine import RUN, Context, Factory, follow_time_zone
+from .engine import ON_REJECTION, RUN, Context, Factory, follow_time_zone
 from .host import Host, Inbox
 from .v8 import api
 
 # In the snapshot, which every isolate unpacks. Other files are loaded when a step first needs them.
 PRELOADED = [
     "shared/builtins.js",
+    "shared/json.js",
+    "shared/work.js",
     "shared/errors.js",
     "shared/inputs.js",
     "shared/result.js",
@@ -42,6 +47,8 @@ _SAMPLE = {
     "result_bytes": 100,
     "json_depth": 9,
 }
+
+_SignalHandler = ctypes.CFUNCTYPE(None, ctypes.c_int)
 
 _factory: Factory | None = None
 
@@ -85,10 +92,14 @@ class Worker:
         self._on_call = v8.FunctionCallback(self._guarded(lambda _: self._host.serve()))
         self._on_rejection = v8.RejectionCallback(self._guarded(lambda event: self._host.note(event)))
         self._on_out_of_memory = v8.OutOfMemoryCallback(lambda *_: self._die_of_memory())
+        self._on_signal = _SignalHandler(self._at_deadline)
+        self._on_interrupt = v8.InterruptCallback(lambda *_: self._report_whereabouts())
 
     def serve(self) -> NoReturn:
         self._prepare()
         self._set_time_zone("UTC")
+        # A handler of Python's own would wait for V8 to return, which a busy loop never does.
+        ctypes.CDLL(None).signal(deadline.SIGNALS["isolate"], self._on_signal)
         while True:
             was_idle = not self._inbox.wait(_IDLE_SECONDS)
             self._run(wire.read_job(self._inbox.stream))
@@ -128,6 +139,18 @@ class Worker:
     def _finish(self, **more: bool) -> None:
         done = {"cpu_seconds": time.process_time() - self._cpu_at_start, **more}
         self._host.flush(wire.frame(wire.DONE, json.dumps(done).encode()))
+
+    def _at_deadline(self, _signal: int) -> None:
+        """JavaScript may be called while the step waits. If it is busy, V8 must first reach a safe point."""
+        if sys._getframe(1).f_code is Inbox.wait.__code__:
+            self._report_whereabouts()
+        api.interrupt(self._context.isolate, self._on_interrupt, None)
+
+    def _report_whereabouts(self) -> NoReturn:
+        try:
+            self._context.call(self._context.take(ON_REJECTION))
+        finally:
+            os._exit(1)
 
     def _die_of_memory(self) -> NoReturn:
         try:

@@ -2,6 +2,7 @@
 const builtins = require("../shared/builtins.js");
 const { createConsole } = require("../shared/console.js");
 const errors = require("../shared/errors.js");
+const json = require("../shared/json.js");
 const { Step } = require("../shared/step.js");
 const globals = require("./globals.js");
 const host = require("./host.js");
@@ -19,6 +20,7 @@ const platform = {
 let secrets;
 
 errors.install();
+json.install();
 globals.install({
   ...loop.timers,
   console: createConsole(
@@ -33,7 +35,8 @@ host.open({
     platform.toBase64 = builtins.unbind(Uint8Array.prototype.toBase64);
     Error.stackTraceLimit = errors.TRACE_LENGTH;
   },
-  onRejection: loop.onRejection,
+  // The worker calls this with a promise, or with no argument when the step has run out of time.
+  onRejection: (...values) => (values.length ? builtins.apply(loop.onRejection, undefined, values) : loop.onDeadline()),
   run() {
     const header = builtins.parse(host.nextText());
     secrets = { ...header.secrets };

@@ -6,10 +6,12 @@ const { Script } = require("node:vm");
 const builtins = require("../shared/builtins.js");
 const { createConsole } = require("../shared/console.js");
 const errors = require("../shared/errors.js");
+const json = require("../shared/json.js");
 const { createSim, errorFrom } = require("../shared/sim.js");
 const { Step } = require("../shared/step.js");
 const channel = require("./channel.js");
 const charsets = require("./charsets.js");
+const ending = require("./ending.js");
 const { createLoaders } = require("./modules.js");
 const { print } = require("./output.js");
 
@@ -17,11 +19,15 @@ const FOLDER = process.cwd();
 const FILE = `${FOLDER}/${errors.STEP_FILE}`;
 const RESULT_FILE = `${process.env.STEP_OUT}/result.json`;
 const { exit } = process;
-const { setImmediate, setTimeout } = globalThis;
+
+// Whether the step listens for this event of the process, besides our own one listener.
+const isHandled = (event) => process.listenerCount(event) > 1;
 
 const platform = {
   send: channel.send,
   toBase64: (bytes) => Buffer.from(bytes).toString("base64"),
+  watchRaces: ending.traceOrigins,
+  handles: (error) => isHandled("uncaughtException") && process.emit("uncaughtException", error, "uncaughtException"),
   compile(source) {
     try {
       return { value: new Script(source, { filename: errors.STEP_FILE, lineOffset: -1 }).runInThisContext() };
@@ -41,18 +47,51 @@ async function ask(method, values) {
   return Buffer.concat(parts).toString();
 }
 
+function listenToProcess(step) {
+  function fail(reason, error) {
+    step.throw(reason, error);
+    exit(1);
+  }
+  process.on("uncaughtException", (error) => isHandled("uncaughtException") || fail("UNCAUGHT_EXCEPTION", error));
+  process.on("unhandledRejection", (reason) => {
+    if (isHandled("unhandledRejection")) return;
+    if (isHandled("uncaughtException")) process.emit("uncaughtException", reason, "unhandledRejection");
+    else fail("UNHANDLED_REJECTION", reason);
+  });
+
+  let ranDry = false;
+  process.on("beforeExit", () => {
+    if (ending.takeBackNeeded()) return;
+    ranDry = true;
+    // The step's own listeners may yet start more work; if they don't, Node exits by itself.
+    if (!isHandled("beforeExit")) exit();
+  });
+  // Here, so that a value that was returned also outlives a later `process.exit()`.
+  process.on("exit", () => {
+    if (ranDry) step.reportStuck();
+    // The file wins, even over a value that can't be JSON.
+    if (step.returned && !(existsSync(RESULT_FILE) && lstatSync(RESULT_FILE).isFile())) step.sendResult();
+    if (step.failed) process.exitCode = 1;
+  });
+
+  // At the deadline the runner sends SIGUSR1. Node then interrupts even a busy loop to start its inspector, and
+  // announces that with this event, on top of the stack that it interrupted. No other signal gets that far.
+  process.on("internalMessage", (message) => {
+    if (message?.cmd !== "NODE_DEBUG_ENABLED" || process.moduleLoadList.includes("NativeModule inspector")) return;
+    step.reportWhereabouts();
+    process.kill(process.pid, "SIGKILL");
+  });
+}
+
 function run(header, preloaded) {
   Object.assign(process.env, header.environment);
   const step = new Step(header, platform);
   const secrets = { ...header.secrets };
   const { require, load } = createLoaders(FILE, header.node_paths, preloaded);
   Object.assign(console, createConsole(print, () => secrets));
-  globalThis.sim = createSim(ask, step.warn);
+  globalThis.sim = createSim(ask);
 
-  const end = () => (step.failed ? exit(1) : exit());
-  process.on("uncaughtException", (error) => (step.throw("UNCAUGHT_EXCEPTION", error), end()));
-  process.on("unhandledRejection", (reason) => (step.throw("UNHANDLED_REJECTION", reason), end()));
-  process.on("beforeExit", () => (step.failAsStuck(), end()));
+  listenToProcess(step);
 
   const module = { exports: {}, filename: FILE };
   require.main = module;
@@ -65,13 +104,7 @@ function run(header, preloaded) {
     __sealrun_import: load,
     __sealrun_meta: { url: `file://${FILE}`, filename: FILE, dirname: FOLDER, main: true },
   };
-  function finish() {
-    // The file wins, even over a value that can't be JSON.
-    if (!(existsSync(RESULT_FILE) && lstatSync(RESULT_FILE).isFile())) step.sendResult();
-    end();
-  }
-  // Rejections that nobody handles are reported before the next turn of the loop.
-  step.start(channel.nextText, names).then(() => setImmediate(finish));
+  step.start(channel.nextText, names).then(() => (step.failed ? exit(1) : ending.windDown(step)));
 }
 
 // Sends DONE of `wire.py`, after the step's own exit handlers.
@@ -98,13 +131,7 @@ function serve(preloaded) {
   // A module loader of ours has the step's file name, in whichever folder it loads from.
   const isLoader = (file) => file.endsWith(`/${errors.STEP_FILE}`) && !file.includes("/node_modules/");
   errors.install((file) => !isLoader(file) && (file.includes("/node_modules/") || file.includes(`${FOLDER}/`)));
-  // Node's own timer doesn't count as pending, so a step that waits for the signal would seem stuck.
-  const { timeout } = AbortSignal;
-  AbortSignal.timeout = (delay) => {
-    const signal = timeout(delay);
-    setTimeout(() => signal, delay);
-    return signal;
-  };
+  json.install();
   Error.stackTraceLimit = errors.TRACE_LENGTH;
   charsets.install();
   announceEnd();

@@ -6,6 +6,7 @@ const Module = require("node:module");
 const { join } = require("node:path");
 const { isModuleNamespaceObject } = require("node:util").types;
 const errors = require("../shared/errors.js");
+const { watchSockets } = require("./sockets.js");
 
 const PINNED = /^((?:@[^/@]+\/)?[^/@.][^/@]*)@[^/]+/;
 const PACKAGE = /^(?:@[^/]+\/)?[^/.][^/]*/;
@@ -45,7 +46,12 @@ function callable(exports) {
 // `preloaded` has the exports of CommonJS packages of the image that are loaded already.
 function createLoaders(file, folders, preloaded) {
   const ownRequire = Module.createRequire(file);
-  const require = Object.assign((specifier) => callable(ownRequire(unpinned(specifier))), ownRequire);
+  function require(specifier) {
+    const loaded = callable(ownRequire(unpinned(specifier)));
+    watchSockets();
+    return loaded;
+  }
+  Object.assign(require, ownRequire);
 
   async function load(specifier, options, names = []) {
     const origin = new Error();
@@ -67,6 +73,7 @@ function createLoaders(file, folders, preloaded) {
         if (!(wanted in Object(loaded.default))) throw new SyntaxError(`'${specifier}' has no export named '${wanted}'`);
         loaded = { ...loaded, [wanted]: loaded.default[wanted] };
       }
+      watchSockets();
       return loaded;
     } catch (error) {
       throw errors.blame(error, origin);

@@ -1,7 +1,9 @@
 // Stack traces that show only the step's own frames, and the report of what a step threw.
 "use strict";
 
-const { Error, indexOf, isPrototypeOf, slice, stringify, weakGet, weakSet } = require("./builtins.js");
+const { Error, indexOf, isPrototypeOf, slice, weakGet, weakSet } = require("./builtins.js");
+const { stringifyExactly } = require("./json.js");
+const work = require("./work.js");
 
 const STEP_FILE = "step.js";
 const TRACE_LENGTH = 50; // Enough to reach the step's frame from deep in a package.
@@ -10,7 +12,7 @@ const ErrorPrototype = Error.prototype;
 const positions = new WeakMap();
 const origins = new WeakMap();
 
-// The step that runs here: its source and values.
+// The step that runs here: its source and values, and for hints, `inputNames` and the `texts` that it was given.
 let program = { source: "", values: [] };
 let showsFile = () => false;
 
@@ -25,6 +27,7 @@ function asWritten(text) {
   if (indexOf(text, "__s") < 0) return text;
   const values = [...program.values].sort((a, b) => b.identifier.length - a.identifier.length);
   for (const { identifier, written } of values) text = replaceAll(text, identifier, written);
+  text = text.replace(/__sealrun_(?:work|call)\.\w+\(\.\.\.\)/g, "(intermediate value)");
   return replaceAll(replaceAll(text, "__sealrun_import", "import"), "__sealrun_meta", "import.meta");
 }
 
@@ -111,7 +114,7 @@ function inCodePoints({ line, column }) {
 
 function showThrown(value) {
   try {
-    const text = stringify(value, (_, item) => (typeof item === "bigint" ? `${item}` : item));
+    const text = stringifyExactly(value);
     if (text !== undefined && (text !== "null" || value === null)) return text;
   } catch {
     // A cycle, most likely.
@@ -130,6 +133,7 @@ function describe(reason, thrown, position) {
   const fault = { __proto__: null, reason, type: "", message: "The step threw a value that can't be shown." };
   try {
     if (!isError(thrown)) {
+      fault.line = work.lineOfThrown(thrown);
       fault.message = cut(showThrown(thrown));
       return fault;
     }
@@ -148,10 +152,25 @@ function describe(reason, thrown, position) {
     if (fault.message === "fetch failed" && causes[0]?.message) fault.message = cut(`fetch failed: ${causes[0].message}`);
     fault.stack = cut(stack);
     if (position) ({ line: fault.line, column: fault.column } = inCodePoints(position));
+    else fault.line = work.lineOfThrown(thrown);
+    if (name === "ReferenceError" || name === "SyntaxError") {
+      const hint = require("./hints.js").hintFor(name, fault.message, program);
+      if (hint) fault.message += `. ${hint}`;
+    }
   } catch {
     // A getter of the step's has thrown. What was found so far stands.
   }
   return fault;
+}
+
+// The fields of the ERROR frame that answers the deadline: where the code is running, or else waiting.
+function whereabouts(waitingLine) {
+  install(); // The step may have changed how traces are made.
+  Error.stackTraceLimit = TRACE_LENGTH;
+  const { position, frames } = traceOf(new Error());
+  const fault = { __proto__: null, reason: "TIMED_OUT", message: "" };
+  if (position) return Object.assign(fault, inCodePoints(position), { stack: `Timed out${frames}` });
+  return Object.assign(fault, { line: waitingLine });
 }
 
 module.exports = {
@@ -162,7 +181,8 @@ module.exports = {
   framesOf: (error) => traceOf(error).frames,
   install,
   isError,
-  setProgram(header) {
-    program = header;
+  setProgram(fields) {
+    program = fields;
   },
+  whereabouts,
 };

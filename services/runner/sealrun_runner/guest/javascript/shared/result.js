@@ -4,6 +4,7 @@
 const builtins = require("./builtins.js");
 const { accepts, getPrototypeOf, hasOwn, indexOf, isArray, keys, slice, stringify, toWellFormed } = builtins;
 const { ArrayPrototype, ObjectPrototype, Uint8Array } = builtins;
+const { isError } = require("./errors.js");
 
 const PIECE = 256 * 1024; // Characters that are sent at once, so a big result is never whole in memory.
 const LARGEST_PLAIN = 1024 * 1024;
@@ -39,6 +40,36 @@ function measurePlain(value, depth, room) {
 function holdsBytes(view) {
   const name = builtins.typedName(view);
   return name === undefined || name === "Uint8Array" || name === "Uint8ClampedArray";
+}
+
+// The views of a collection, such as `map.keys()`.
+const isCollectionView = (tag) => tag === "[object Map Iterator]" || tag === "[object Set Iterator]" || tag === "[object Array Iterator]";
+
+// Whether the value has a `toJSON` that says more than our rules do. Those of Date and Buffer don't, and one that
+// was put on every object or array is a patch that the author of the result may not know of.
+function hasOwnToJSON(value) {
+  const { toJSON } = value;
+  if (typeof toJSON !== "function" || toJSON === builtins.dateToJSON) return false;
+  if (hasOwn(value, "toJSON")) return true;
+  if (builtins.isView(value) && isBufferMethod(value, toJSON)) return false;
+  return toJSON !== ObjectPrototype.toJSON && toJSON !== ArrayPrototype.toJSON;
+}
+
+// Asking the global `Buffer` would load it, in the isolate, for a step that has none.
+function isBufferMethod(view, toJSON) {
+  for (let prototype = getPrototypeOf(view); prototype; prototype = getPrototypeOf(prototype)) {
+    if (hasOwn(prototype, "toJSON") && prototype.toJSON === toJSON) return hasOwn(prototype, "readUInt8");
+  }
+  return false;
+}
+
+// The stack is left out: it is for logs, and differs between the runtimes.
+function fieldsOf(error) {
+  const fields = { __proto__: null, name: error.name, message: error.message };
+  for (const name of [...keys(error), "cause", "errors"]) {
+    if (name !== "stack" && hasOwn(error, name)) fields[name] = error[name];
+  }
+  return fields;
 }
 
 function bytesOf(value) {
@@ -80,7 +111,8 @@ class Writer {
   #warned = false;
   #options;
 
-  // options: { maxBytes, maxDepth, emit(text), warn(fault), toBase64(bytes) }
+  // options: { maxBytes, maxDepth, emit(text), warn(fault), toBase64(bytes), onBytes(), blobs }
+  // `onBytes` is called if the whole result is bytes. `blobs`, if any, maps each Blob to its content.
   constructor(options) {
     this.#options = options;
   }
@@ -109,8 +141,9 @@ class Writer {
       case "number":
         return value - value === 0 ? this.#put(`${value}`) : this.#notFinite(`${value}`, place);
       case "boolean":
-      case "bigint":
         return this.#put(`${value}`);
+      case "bigint":
+        return !converted && hasOwnToJSON(value) ? this.#converted(value, place) : this.#put(`${value}`);
       case "undefined":
         return this.#put("null");
       case "object":
@@ -118,6 +151,10 @@ class Writer {
       default:
         return refuse(`is a ${typeof value}`, place);
     }
+  }
+
+  #converted(value, place) {
+    this.#value(builtins.apply(value.toJSON, value, [`${place.key}`]), place, true);
   }
 
   #string(text) {
@@ -144,58 +181,69 @@ class Writer {
       const text = stringify(value);
       if (indexOf(text, "\\ud") < 0) return this.#put(text); // Else it may hold half of a pair.
     }
+    if (!converted && hasOwnToJSON(value)) return this.#converted(value, place);
     const isNumbers = builtins.isView(value) && !holdsBytes(value);
-    if (builtins.isView(value) && !isNumbers) return this.#bytes(value);
+    if (builtins.isView(value) && !isNumbers) return this.#bytes(value, place);
     const tag = builtins.tagOf(value);
     if (tag === "[object Date]" && accepts(builtins.getTime, value)) {
       const time = builtins.getTime(value);
       if (time !== time) return this.#notFinite("an invalid date", place);
       return this.#put(`"${builtins.toISOString(value)}"`);
     }
-    const { toJSON } = value;
-    const isPatch = toJSON === ObjectPrototype.toJSON || toJSON === ArrayPrototype.toJSON;
-    if (typeof toJSON === "function" && !converted && (!isPatch || hasOwn(value, "toJSON"))) {
-      return this.#value(builtins.apply(toJSON, value, [`${place.key}`]), place, true);
-    }
     if (isArray(value) || isNumbers) {
       return this.#container(value, place, "[]", (add) => {
         for (let i = 0, count = value.length; i < count; i++) add(i, value[i]);
       });
     }
-    const prototype = getPrototypeOf(value);
-    if (tag === "[object Object]" || prototype === ObjectPrototype) {
-      return this.#container(value, place, "{}", (add) => {
-        const names = keys(value);
-        for (let i = 0; i < names.length; i++) add(names[i], value[names[i]]);
-      });
+    if (isError(value)) return this.#fields(value, fieldsOf(value), place);
+    if (tag === "[object Object]" || getPrototypeOf(value) === ObjectPrototype) {
+      if (JSON.isRawJSON?.(value)) return this.#put(value.rawJSON);
+      return this.#fields(value, value, place);
     }
-    return this.#special(value, place);
+    return this.#special(value, tag, place);
   }
 
-  #special(value, place) {
+  #fields(value, fields, place) {
+    this.#container(value, place, "{}", (add) => {
+      const names = keys(fields);
+      for (let i = 0; i < names.length; i++) add(names[i], fields[names[i]]);
+    });
+  }
+
+  #map(value, place) {
+    const names = new builtins.Map();
+    this.#container(value, place, "{}", (add) =>
+      builtins.mapForEach(value, (item, key) => {
+        const type = key === null ? "null" : typeof key;
+        const isDate = type === "object" && accepts(builtins.toISOString, key);
+        if (!isDate && (type === "object" || type === "function" || type === "symbol")) {
+          refuse(`is a Map with a key of type ${typeOf(key)}`, place);
+        }
+        const name = isDate ? builtins.toISOString(key) : toWellFormed(`${key}`);
+        if (builtins.mapGet(names, name)) refuse(`is a Map with two keys that both become ${stringify(name)}`, place);
+        builtins.mapSet(names, name, true);
+        add(name, item);
+      }),
+    );
+  }
+
+  #special(value, tag, place) {
     if (accepts(builtins.setSize, value)) {
       let index = 0;
       return this.#container(value, place, "[]", (add) => builtins.setForEach(value, (item) => add(index++, item)));
     }
-    if (accepts(builtins.mapSize, value)) {
-      return this.#container(value, place, "{}", (add) =>
-        builtins.mapForEach(value, (item, key) => {
-          const type = key === null ? "null" : typeof key;
-          if (type === "object" || type === "function" || type === "symbol") {
-            refuse(`is a Map with a key of type ${typeOf(key)}`, place);
-          }
-          add(`${key}`, item);
-        }),
-      );
-    }
-    if (accepts(builtins.bufferLength, value)) return this.#bytes(value);
+    if (accepts(builtins.mapSize, value)) return this.#map(value, place);
+    if (accepts(builtins.bufferLength, value) || tag === "[object SharedArrayBuffer]") return this.#bytes(value, place);
+    if (this.#options.blobs?.has(value)) return this.#bytes(this.#options.blobs.get(value), place);
+    if (isCollectionView(tag)) return this.#value([...value], place);
     for (let i = 0; i < builtins.unboxers.length; i++) {
       if (accepts(builtins.unboxers[i], value)) return this.#value(builtins.unboxers[i](value), place);
     }
-    return refuse(`is of type ${typeOf(value)}`, place);
+    return refuse(`is of type ${typeOf(value)}${tag === "[object Promise]" ? ", which the code must await" : ""}`, place);
   }
 
-  #bytes(value) {
+  #bytes(value, place) {
+    if (!place.parent) this.#options.onBytes();
     const bytes = bytesOf(value);
     const { typedParts } = builtins;
     const size = typedParts[2](bytes);

@@ -2,9 +2,9 @@
 "use strict";
 
 const errors = require("./errors.js");
-const { parseChecked } = require("./inputs.js");
+const { parseExactly } = require("./json.js");
 
-function createSim(ask, warn) {
+function createSim(ask) {
   function request(method, values) {
     const origin = new Error();
     return ask(method, values).catch((error) => Promise.reject(errors.blame(error, origin)));
@@ -20,7 +20,7 @@ function createSim(ask, warn) {
   // A stored value that the code refers to is already there, so anything but a handle is given back.
   async function read(value) {
     if (typeof value?.id !== "string" || !value.id.startsWith("sealrun://")) return value;
-    return parseChecked(await request("values.read", named(value)), "the value", 0, warn);
+    return parseExactly(await request("values.read", named(value)));
   }
 
   async function readArray(value) {

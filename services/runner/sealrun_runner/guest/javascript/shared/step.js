@@ -2,19 +2,34 @@
 //   send(kind, text)   writes a frame
 //   compile(source)    gives { value }, or { error, line, column }; the source's first line is line 0
 //   toBase64(bytes)
+//   watchRaces()       optional: the step has a race, so the runtime must know what starts what
+//   handles(error)     optional: offers what the body threw to the step's own handlers; true if it has any
 "use strict";
 
-const { apply, keys, stringify } = require("./builtins.js");
+const { apply, defineProperty, functionText, indexOf, keys, stringify } = require("./builtins.js");
 const errors = require("./errors.js");
 const { bind } = require("./inputs.js");
 const { Refusal, Writer } = require("./result.js");
+const work = require("./work.js");
 
 const LARGEST_RECORD = 1024 * 1024 / 3; // Characters that are sure to fit in a frame.
+
+const MENTIONS_BLOBS = /blob|File|formData/i;
+
+// Code may send a function's text elsewhere to run, as to a worker or a browser's page. It must get the text
+// without what the compiler put in, all of which stands between two comments.
+const asWritten = {
+  toString() {
+    const text = functionText(this);
+    return indexOf(text, "/*<s*/") < 0 ? text : text.replace(/ \/\*<s\*\/.*?\/\*s>\*\//g, "");
+  },
+};
 
 class Step {
   #header;
   #platform;
   #value;
+  #blobs;
   // Whether the main function has returned.
   returned = false;
   // Whether the result or an error has been sent.
@@ -24,7 +39,6 @@ class Step {
   constructor(header, platform) {
     this.#header = header;
     this.#platform = platform;
-    errors.setProgram(header);
   }
 
   warn = (fault) => this.#platform.send("W", stringify(fault));
@@ -32,7 +46,8 @@ class Step {
   // Calls the step's function. Resolves once that has returned or failed.
   async start(nextText, ownNames) {
     try {
-      const scope = bind(this.#header, nextText, this.warn, { __proto__: null, ...ownNames });
+      const scope = bind(this.#header, nextText, { __proto__: null, ...ownNames });
+      this.#prepare(scope);
       const names = keys(scope);
       // Only names, each a checked identifier, are put into the source.
       const source = `(function([${names.join()}]){return async function(){\n${this.#header.source}\n}})`;
@@ -40,10 +55,42 @@ class Step {
       if ("error" in compiled) return this.throw("SYNTAX_ERROR", compiled.error, compiled);
       const main = compiled.value(names.map((name) => scope[name]));
       this.#value = await apply(main, undefined, []);
+      // A Blob gives its bytes only in time, which the writer doesn't have.
+      if (typeof this.#value === "object" && MENTIONS_BLOBS.test(this.#header.source)) {
+        this.#blobs = await require("./blobs.js").readBlobs(this.#value);
+      }
       this.returned = true;
     } catch (error) {
-      this.throw("UNCAUGHT_EXCEPTION", error);
+      if (this.#platform.handles?.(error)) this.returned = true;
+      else this.throw("UNCAUGHT_EXCEPTION", error);
     }
+  }
+
+  #prepare(scope) {
+    const { source, values } = this.#header;
+    const texts = [scope.params];
+    for (let i = 0; i < values.length; i++) texts[i + 1] = scope[values[i].identifier];
+    errors.setProgram({ source, values, texts, inputNames: keys(scope.params) });
+    if (indexOf(source, "/*<s*/") < 0) return;
+    scope.__sealrun_work = work.hooks;
+    scope.__sealrun_call = work.body;
+    defineProperty(Function.prototype, "toString", { __proto__: null, value: asWritten.toString });
+    if (indexOf(source, "__sealrun_work.own(") < 0) return;
+    require("./races.js").install();
+    this.#platform.watchRaces?.();
+  }
+
+  get hasValue() {
+    return this.#value !== undefined;
+  }
+
+  // The step has run out of time.
+  reportWhereabouts() {
+    this.#platform.send("X", stringify(errors.whereabouts(this.#waitingLine)));
+  }
+
+  get #waitingLine() {
+    return work.waitingLine() || (this.returned ? 0 : work.body.line);
   }
 
   sendResult() {
@@ -55,6 +102,8 @@ class Step {
         emit: (text) => this.#platform.send("R", text),
         warn: this.warn,
         toBase64: this.#platform.toBase64,
+        onBytes: () => this.#platform.send("Y", ""),
+        blobs: this.#blobs,
       }).write(this.#value);
       this.ended = true;
     } catch (error) {
@@ -70,9 +119,14 @@ class Step {
     this.fail(fault);
   }
 
-  failAsStuck() {
-    const message = "The step awaits a promise that can never settle: no timer or request is pending.";
-    this.fail({ __proto__: null, reason: "UNSETTLED_PROMISE", message });
+  // Nothing is left that could wake the code. As in Node, that fails only a body that is itself still waiting.
+  reportStuck() {
+    const line = this.#waitingLine;
+    const who = this.returned ? "An async function never finished: it" : "The step";
+    const message = `${who} awaits a promise that can never settle, as no timer or request is pending.`;
+    const fault = { __proto__: null, reason: "UNSETTLED_PROMISE", message, line };
+    if (!this.returned) this.fail(fault);
+    else if (line) this.warn(fault);
   }
 
   fail(fault) {

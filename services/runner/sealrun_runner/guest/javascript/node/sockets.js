@@ -1,0 +1,66 @@
+// Tells a socket that awaits a reply from one that is idle.
+"use strict";
+
+const { Task } = require("../shared/work.js");
+
+// Nothing in a raw socket says whether a reply will come, or is whole. So once a value is returned, a peer gets this
+// long to start its reply; and a reply that began after the body's end is whole after this much silence.
+const REPLY_PATIENCE_MS = 10_000;
+const PAUSE_IN_REPLY_MS = 200;
+
+// For each socket that has connected or written: { task, bytesRead, lastHeard, since, hasWritten }.
+const exchanges = new WeakMap();
+let isWatching = false;
+let modulesSeen = 0;
+
+// Loading `net` takes too long to do for every step, so this is called whenever the step has loaded something.
+function watchSockets() {
+  if (isWatching) return;
+  isWatching = process.moduleLoadList.includes("NativeModule net", modulesSeen);
+  modulesSeen = process.moduleLoadList.length;
+  if (!isWatching) return;
+  const { prototype } = require("node:net").Socket;
+  for (const [name, hasWritten] of [["connect", false], ["_writeGeneric", true]]) {
+    const original = prototype[name];
+    prototype[name] = function (...values) {
+      const task = new Task();
+      task.isIncidental = true;
+      const isClient = !hasWritten || exchanges.has(this);
+      if (isClient) exchanges.set(this, { task, bytesRead: this.bytesRead, lastHeard: 0, since: 0, hasWritten });
+      return Reflect.apply(original, this, values);
+    };
+  }
+}
+
+const isRead = (stream) => stream.readableFlowing || stream.listenerCount("readable") > 0;
+
+function awaitsReply(socket, exchange, hasValue) {
+  const now = performance.now();
+  if (socket.bytesRead > exchange.bytesRead) {
+    // `since` is set only if the socket was seen waiting.
+    if (exchange.since) exchange.lastHeard = now;
+    exchange.bytesRead = socket.bytesRead;
+    exchange.hasWritten = false;
+  }
+  if (!exchange.hasWritten) return exchange.lastHeard > 0 && now - exchange.lastHeard < PAUSE_IN_REPLY_MS;
+  exchange.since ||= now;
+  return !hasValue || now - exchange.since < REPLY_PATIENCE_MS;
+}
+
+// undici keeps its own parser on a socket. `fetch` is tracked by its promises instead.
+const isFetching = (socket) => Object.getOwnPropertySymbols(socket).some((key) => key.description === "client");
+
+function isBusy(socket, hasValue) {
+  const exchange = exchanges.get(socket);
+  if (exchange?.task.isLost) return false;
+  if (socket.connecting || socket.secureConnecting || socket.writableLength > 0) return true;
+  if (socket.server) return false;
+  const request = socket._httpMessage;
+  if (request) return !request.res || (!request.res.complete && isRead(request.res));
+  // A pipe that never connected is the output of a child process, or the step's own.
+  if (!exchange) return !hasValue && socket._handle?.constructor.name === "Pipe";
+  if (isFetching(socket) && socket.bytesRead > exchange.bytesRead) return false;
+  return isRead(socket) && awaitsReply(socket, exchange, hasValue);
+}
+
+module.exports = { isBusy, watchSockets };

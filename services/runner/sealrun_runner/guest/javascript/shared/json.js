@@ -1,0 +1,97 @@
+// JSON whose integers keep their digits: inputs are read with BigInt where they need it, and BigInt is written.
+"use strict";
+
+const { apply, defineProperty, indexOf, parse, stringify } = require("./builtins.js");
+
+const BigIntPrototype = BigInt.prototype;
+
+// Node 20 can neither see a number's source nor write raw JSON, so the digits travel in a string with this prefix.
+const newTag = () => `bigint${Math.random()}${Math.random()}:`.replaceAll(".", "");
+
+function endOfString(json, quote) {
+  for (;;) {
+    quote = json.indexOf('"', quote + 1);
+    if (quote < 0) return json.length;
+    let escapes = 0;
+    while (json[quote - 1 - escapes] === "\\") escapes++;
+    if (escapes % 2 === 0) return quote + 1;
+  }
+}
+
+// The start and end of each integer whose digits a JavaScript number would change.
+function longIntegers(json) {
+  const found = [];
+  if (json.length < 16 || !/\d\d\d\d\d\d\d\d\d/.test(json)) return found; // Spelt out, V8 skips ahead.
+  const digits = /\d{16,}/g;
+  let outside = 0; // An offset that is known to be outside any string.
+  let quote = json.indexOf('"');
+  for (let match; (match = digits.exec(json)); ) {
+    const start = match.index;
+    if (/[.eE]/.test(json.charAt(digits.lastIndex)) || /[.eE][+-]?$/.test(json.slice(Math.max(0, start - 2), start))) continue;
+    if (`${Number(match[0])}` === match[0]) continue;
+    for (; quote >= 0 && quote < start; quote = json.indexOf('"', outside)) outside = endOfString(json, quote);
+    if (outside > start) digits.lastIndex = outside;
+    else found.push([json[start - 1] === "-" ? start - 1 : start, digits.lastIndex]);
+  }
+  return found;
+}
+
+function parseExactly(json) {
+  const integers = longIntegers(json);
+  if (integers.length === 0) return parse(json);
+  const tag = newTag();
+  let tagged = "";
+  let done = 0;
+  for (const [start, end] of integers) {
+    tagged += `${json.slice(done, start)}"${tag}${json.slice(start, end)}"`;
+    done = end;
+  }
+  const revive = (_, value) => (typeof value === "string" && value.startsWith(tag) ? BigInt(value.slice(tag.length)) : value);
+  return parse(tagged + json.slice(done), revive);
+}
+
+const untagged = (text, tag) => text?.replace(new RegExp(`"${tag}(-?\\d+)"`, "g"), "$1");
+
+// The code's replacer sees each BigInt first, as many turn it into a string.
+function stringifyWithReplacer(value, replacer, space) {
+  let tag;
+  function replace(key, item) {
+    const replaced = apply(replacer, this, [key, item]);
+    return typeof replaced === "bigint" ? `${(tag ??= newTag())}${replaced}` : replaced;
+  }
+  const text = stringify(value, replace, space);
+  return tag ? untagged(text, tag) : text;
+}
+
+function stringifyWithBigInts(value, names, space) {
+  const tag = newTag();
+  function toJSON() {
+    return `${tag}${this}`;
+  }
+  defineProperty(BigIntPrototype, "toJSON", { __proto__: null, value: toJSON, configurable: true });
+  try {
+    // A `toJSON` of the code's may return a BigInt, which only a replacer sees.
+    return untagged(Array.isArray(names) ? stringify(value, names, space) : stringifyWithReplacer(value, (_, item) => item, space), tag);
+  } finally {
+    delete BigIntPrototype.toJSON;
+  }
+}
+
+const exact = {
+  stringify(value, replacer, space) {
+    if (typeof replacer === "function") return stringifyWithReplacer(value, replacer, space);
+    try {
+      return stringify(value, replacer, space);
+    } catch (error) {
+      const isBigInt = error instanceof TypeError && indexOf(error.message, "serialize a BigInt") >= 0;
+      if (!isBigInt || "toJSON" in BigIntPrototype) throw error;
+      return stringifyWithBigInts(value, replacer, space);
+    }
+  },
+};
+
+function install() {
+  defineProperty(JSON, "stringify", { __proto__: null, value: exact.stringify });
+}
+
+module.exports = { install, parseExactly, stringifyExactly: exact.stringify };
