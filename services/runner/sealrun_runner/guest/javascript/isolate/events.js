@@ -58,7 +58,7 @@ class AbortSignal extends EventTarget {
     if (milliseconds !== milliseconds >>> 0) throw new RangeError('The value of "delay" is out of range.');
     const signal = new AbortSignal(INTERNAL);
     const expire = () => abort(signal, new web.DOMException("The operation was aborted due to timeout", "TimeoutError"));
-    loop.timers.setTimeout(expire, milliseconds);
+    loop.lingeringTimeout(expire, milliseconds);
     return signal;
   }
 
