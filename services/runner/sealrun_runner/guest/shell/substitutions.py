@@ -6,6 +6,7 @@ process stays behind as Bash's parent and adopts them. A script with no substitu
 
 import contextlib
 import os
+import re
 import signal
 import time
 from typing import NoReturn
@@ -16,6 +17,9 @@ _LIST = f"{paths.PRIVATE}/substitutions"
 # It keeps `$?`, and its last argument is `$_`.
 SETUP = f'__sr_join() {{ local __sr_status=$?; builtin echo "$1$BASHPID" >>{_LIST}; return $__sr_status; }}\n'
 _WRITING_HOOK = "__sr_join w"
+_RUNS_SCRIPT = re.compile(
+    r"\.sh\b|(?:^|[\s;&|(])(?:source|bash)[ \t]|(?:^|[;&|])[ \t]{0,40}\.[ \t]", re.MULTILINE
+)
 
 # A `<(...)` has no reader left, and may well be a `tail -f` that never ends.
 _GRACE_SECONDS = 1.0
@@ -25,7 +29,12 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.001, 0.1
 
 
 def are_in(source: str) -> bool:
-    return ">(" in source or "__sr_join" in source
+    return "__sr_join" in source or _may_have_unlisted(source)
+
+
+def _may_have_unlisted(source: str) -> bool:
+    """The compiler sees no substitution in text for `eval`, or in another script that this one runs."""
+    return source.count(">(") > source.count(_WRITING_HOOK) or bool(_RUNS_SCRIPT.search(source))
 
 
 def stay_behind(source: str) -> None:
@@ -38,7 +47,7 @@ def stay_behind(source: str) -> None:
         return
     while (ended := os.wait())[0] != bash:
         pass
-    _wait(has_unlisted=source.count(">(") > source.count(_WRITING_HOOK))
+    _wait(has_unlisted=_may_have_unlisted(source))
     _end_as(ended[1])
 
 
@@ -63,7 +72,7 @@ def _wait(*, has_unlisted: bool) -> None:
         awaited = {pid for pid in adopted if f"w{pid}" in listed}
         if time.monotonic() < grace_end:
             awaited |= {pid for pid in adopted if f"r{pid}" in listed}
-            if has_unlisted:  # In text for `eval` or a child Bash, a substitution has no hook.
+            if has_unlisted:  # Without its hook, only its input tells a substitution from most jobs.
                 awaited |= {pid for pid in adopted if _target(pid, "0").startswith("pipe:")}
         if not awaited and not starting:
             return
