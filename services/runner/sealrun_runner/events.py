@@ -92,3 +92,5 @@ async def stream_events(
             await asyncio.wait([task])  # A second cancellation of ours doesn't reach its clean-up.
         if not task.cancelled():
             task.exception()  # Marks it as seen, for a reader that left early.
+        # The task's error refers to this frame. That cycle would keep the request until the next collection.
+        del task

@@ -119,6 +119,8 @@ class Admission:
                 raise _overloaded(
                     f"This runner already holds {held:,} bytes of requests; the step didn't start."
                 )
+            if tenant in self._queued_bytes.by_tenant:  # It would wait too, so spare decoding it first.
+                self._check_queue_room(tenant, size)
             self._places.add(tenant, 1)
             self._held_bytes.add(tenant, size)
         try:
@@ -163,12 +165,15 @@ class Admission:
             self._leave(ticket)
             self._grant_slots()
 
+    def _check_queue_room(self, tenant: str, size: int) -> None:
+        if size and not self._queued_bytes.has_room(tenant, size):
+            waiting = self._queued_bytes.total
+            raise _overloaded(f"{waiting:,} bytes of requests already wait here; the step didn't start.")
+
     async def _wait(self, ticket: _Ticket) -> None:
         size = _counted_bytes(ticket.demand.request_bytes if ticket.demand else 0)
         with self._ledger.locked():
-            if size and not self._queued_bytes.has_room(ticket.tenant, size):
-                waiting = self._queued_bytes.total
-                raise _overloaded(f"{waiting:,} bytes of requests already wait here; the step didn't start.")
+            self._check_queue_room(ticket.tenant, size)
             self._queued_bytes.add(ticket.tenant, size)
         ticket.answer = answer = asyncio.get_running_loop().create_future()
         timer = self._clock.call_later(self._max_wait, lambda: _answer(ticket, False))
