@@ -57,6 +57,14 @@ def test_unread_steps_give_up_their_slots_when_their_time_is_up(small):
         assert Ran.of([*first, *stream]).status == "timed_out"
 
 
+def test_an_unread_step_gives_up_its_turn_under_its_tenants_cap_too(server):
+    capped = server.new_tenant(max_concurrent_steps=1)
+    stream = capped.stream("exec yes", "shell", limits={"timeout": {"nanos": 300_000_000}})
+    first = until_output(stream)
+    assert capped.run("return 1").result == 1
+    assert Ran.of([*first, *stream]).status == "timed_out"
+
+
 def test_a_session_over_its_disk_limit_can_delete_but_not_add(server):
     with server.session() as session:
 

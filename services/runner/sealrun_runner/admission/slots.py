@@ -38,6 +38,7 @@ class _Ticket:
     cap: int
     demand: Demand | None
     number: int  # In order of arrival.
+    when_over: Callable[[], None] | None
     answer: asyncio.Future[bool] | None = None  # While it waits. False: it has waited too long.
     has_slot: bool = False
     account: Account | None = None
@@ -146,14 +147,21 @@ class Admission:
             self._empty.set()
 
     @contextlib.asynccontextmanager
-    async def run_slot(self, tenant: str, cap: int = 0, demand: Demand | None = None) -> AsyncIterator[None]:
+    async def run_slot(
+        self,
+        tenant: str,
+        cap: int = 0,
+        demand: Demand | None = None,
+        when_over: Callable[[], None] | None = None,
+    ) -> AsyncIterator[None]:
         """Wait until there is room to run. The tenant has at most `cap` slots, if that is set.
 
         The slot is given back early if the step's processes end while its output is still unread.
+        `when_over` is then called, to give back whatever else the step held in order to run.
         """
         if self.resources and demand:
             self.resources.check_possible(demand)
-        ticket = _Ticket(tenant, cap, demand, next(self._numbers))
+        ticket = _Ticket(tenant, cap, demand, next(self._numbers), when_over)
         try:
             self._lanes.setdefault(ticket.lane, deque()).append(ticket)
             self._grant_slots()
@@ -252,7 +260,9 @@ class Admission:
         assert self.resources
         try:
             for account in self.resources.sample(self._clock.time()):
-                self._leave(self._tickets[account])
+                self._leave(ticket := self._tickets[account])
+                if ticket.when_over is not None:
+                    ticket.when_over()
             self._grant_slots()
         finally:
             self._is_ticking = False
@@ -266,8 +276,6 @@ class Admission:
                 if self.held or self._forwarded:
                     await self._empty.wait()
         return not (self.held or self._forwarded)
-
-    place, turn, passing = admit, run_slot, forwarding
 
 
 def _answer(ticket: _Ticket, may_run: bool) -> None:
