@@ -1,6 +1,7 @@
 """A tenant's switches, caps and monthly allowance, which hold for the whole installation."""
 
 import time
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 
 from sealrun.secrets.v1.access_pb2 import TenantSettings
@@ -30,11 +31,13 @@ class Allowances:
         if per_minute := settings.max_steps_per_minute or self._settings.max_steps_per_minute:
             await self._caps.rates.spend(tenant, per_minute)
 
-    def step_slot(self, tenant: str, settings: TenantSettings) -> AbstractAsyncContextManager[None]:
+    def step_slot(
+        self, tenant: str, settings: TenantSettings
+    ) -> AbstractAsyncContextManager[Callable[[], None] | None]:
         """Wait until the tenant is under its cap on steps that run at once."""
         return self._caps.slots.hold(tenant, settings.max_concurrent_steps or self._settings.max_tenant_steps)
 
-    def tool_slot(self, tenant: str, tool: str, max_concurrency: int) -> AbstractAsyncContextManager[None]:
+    def tool_slot(self, tenant: str, tool: str, max_concurrency: int) -> AbstractAsyncContextManager[object]:
         return self._caps.slots.hold(f"{tenant}/{tool}", max_concurrency)
 
     async def _seconds_used(self, tenant: str) -> float:

@@ -335,8 +335,8 @@ class _Attempt:
     async def _run_job(self, backend: Backend, job: Job, collector: Collector) -> Ending:
         demand = demand_of(self._step, job, is_local=backend is self._with.backends.local)
         async with (
-            self._with.allowances.step_slot(job.tenant, self._tenant),
-            self._with.admission.run_slot(job.tenant, demand=demand),
+            self._with.allowances.step_slot(job.tenant, self._tenant) as give_back,
+            self._with.admission.run_slot(job.tenant, demand=demand, when_over=give_back),
         ):
             if self._code_began is not None:
                 await self._code_began()

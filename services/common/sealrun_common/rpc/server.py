@@ -62,6 +62,7 @@ def _method_handler(
                 return await serve(request, await authorize(context, metadata, span), context)
             except Exception as error:
                 status = to_status(explained(error, span))
+        del request  # gRPC keeps the abort's traceback in a cycle, and with it this frame.
         return await context.abort(*status)
 
     async def reply_stream(request: Any, context: Context) -> None:
@@ -79,6 +80,7 @@ def _method_handler(
                 return
             except Exception as error:
                 status = to_status(explained(error, span))
+        del request  # As in `reply_once`.
         await context.abort(*status)
 
     sides = [

@@ -58,12 +58,15 @@ class Slots:
         self._is_due = asyncio.Event()
         self.waiting = 0
 
-    def hold(self, key: str, size: int) -> contextlib.AbstractAsyncContextManager[None]:
-        """Hold one of the `size` slots that the installation has for `key`. A size of 0 is no cap."""
+    def hold(self, key: str, size: int) -> contextlib.AbstractAsyncContextManager[Callable[[], None] | None]:
+        """Hold one of the `size` slots that the installation has for `key`. A size of 0 is no cap.
+
+        Under a cap, it yields a function that gives the slot back early.
+        """
         return self._hold(key, size) if size else contextlib.nullcontext()
 
     @contextlib.asynccontextmanager
-    async def _hold(self, key: str, size: int) -> AsyncIterator[None]:
+    async def _hold(self, key: str, size: int) -> AsyncIterator[Callable[[], None]]:
         cap = self._caps.setdefault(key, _Cap(size, self._clock()))
         if size < cap.size:  # What was this runner's part may now be too much.
             cap.usable = 0
@@ -72,10 +75,9 @@ class Slots:
             cap.in_use += 1
         else:
             await self._wait(cap)
-        try:
-            yield
-        finally:
-            self._release(cap)
+        with contextlib.ExitStack() as held:
+            held.callback(self._release, cap)
+            yield held.close
 
     def _has_room(self, cap: _Cap) -> bool:
         return cap.in_use < min(cap.usable, cap.size) and self._clock() < cap.trusted_until
