@@ -36,19 +36,33 @@ const external = (filter, path) => ({
   setup: (bundler) => bundler.onResolve({ filter }, (found) => ({ path: path ?? found.path, external: true })),
 });
 
-// fetch-blob begins by awaiting Node's streams if there are none, which a script can't do.
-const withoutStreamsImport = {
-  name: "fetch-blob",
+// Changes a package's file where nothing can be done from outside. An upgrade that moves the text stops the build.
+const patch = (filter, changes) => ({
+  name: "patch",
   setup(bundler) {
-    bundler.onLoad({ filter: /fetch-blob\/index\.js$/ }, async ({ path }) => {
-      const source = await readFile(path, "utf8");
-      return { contents: source.replace("if (!globalThis.ReadableStream)", "if (false)") };
+    bundler.onLoad({ filter }, async ({ path }) => {
+      let contents = await readFile(path, "utf8");
+      for (const [before, after] of changes) {
+        if (!contents.includes(before)) throw new Error(`${path} no longer has the text ${before}`);
+        contents = contents.replace(before, after);
+      }
+      return { contents };
     });
   },
-};
+});
 
 const GUEST_BUNDLES = {
-  blob: { ...USES_WEB, plugins: [withoutStreamsImport] },
+  blob: {
+    ...USES_WEB,
+    plugins: [
+      patch(/fetch-blob\/index\.js$/, [
+        // It would await Node's streams at the top level, which a script can't do.
+        ["if (!globalThis.ReadableStream)", "if (false)"],
+        // A reader with a buffer of its own must be told of the end too.
+        ["ctrl.close()", "(ctrl.close(), ctrl.byobRequest?.respond(0))"],
+      ]),
+    ],
+  },
   buffer: {},
   charsets: {},
   // Node loads this one too. It is shown a global object without the classes that it supplies.
@@ -58,8 +72,12 @@ const GUEST_BUNDLES = {
     platform: "neutral",
     plugins: [external(/multi-byte\.encodings\.json$/, "./charsets.js")],
   },
-  // With an empty `window`, the package doesn't look for the classes that it supplies.
-  events: { define: { window: "{}" } },
+  events: {
+    // With an empty `window`, the package doesn't look for the classes that it supplies.
+    define: { window: "{}" },
+    // An event keeps its target, for code that looks at it after an `await`.
+    plugins: [patch(/event-target-shim\/index\.m?js$/, [["eventData.target = null;", ""]])],
+  },
   exception: { plugins: [shim(/\/global-this$/, "core-js-global.js")] },
   idna: {},
   inspect: {},
@@ -72,11 +90,17 @@ const GUEST_BUNDLES = {
       shim(/^node:(buffer|crypto|stream|util|util\/types)$/, "node.js"),
       shim(/^node:|^\.\/errors$/, "empty.js"),
       shim(/^\.\/tree$/, "header-names.js"),
+      // It tells that a stream was closed already by the words of Node's error.
+      patch(/undici\/lib\/web\/fetch\/util\.js$/, [
+        ["Controller is already closed", "has already been closed"],
+        ["ReadableStream is already closed", "cannot be closed"],
+      ]),
     ],
   },
+  // whatwg-url is held at the last version that writes URLs as Node 20 does. Later ones escape `^` in a path.
   url: {
     ...USES_WEB,
-    plugins: [external(/^@exodus\/bytes\//, "./encoding.js"), external(/^\.\/idna\.js$/), shim(/^tr46$/, "tr46.js")],
+    plugins: [external(/^\.\/idna\.js$/), shim(/^tr46$/, "tr46.js")],
   },
   zlib: USES_WEB,
 };

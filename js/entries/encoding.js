@@ -1,2 +1,1 @@
 export { TextDecoder, TextDecoderStream, TextEncoder, TextEncoderStream } from "@exodus/bytes/encoding.js";
-export { percentEncodeAfterEncoding } from "@exodus/bytes/whatwg.js";

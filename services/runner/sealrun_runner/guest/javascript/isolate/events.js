@@ -33,13 +33,20 @@ let abort;
 class AbortSignal extends EventTarget {
   #aborted = false;
   #reason;
+  #sources = [this]; // For one from `AbortSignal.any`, the original signals that it follows.
+  #followers = new Set();
 
   static {
     abort = (signal, reason = new web.DOMException("This operation was aborted", "AbortError")) => {
       if (signal.#aborted) return signal;
-      signal.#aborted = true;
-      signal.#reason = reason;
-      signal.dispatchEvent(new Event("abort"));
+      // All are aborted before any listener runs.
+      const signals = [signal, ...signal.#followers];
+      for (const each of signals) {
+        each.#aborted = true;
+        each.#reason = reason;
+        for (const source of each.#sources) source.#followers.delete(each);
+      }
+      for (const each of signals) each.dispatchEvent(new Event("abort"));
       return signal;
     };
   }
@@ -64,10 +71,12 @@ class AbortSignal extends EventTarget {
 
   static any(signals) {
     const signal = new AbortSignal(INTERNAL);
-    for (const source of signals) {
-      if (source.aborted) return abort(signal, source.reason);
-      source.addEventListener("abort", () => abort(signal, source.reason), { signal });
-    }
+    const given = [...signals];
+    if (!given.every((each) => each instanceof AbortSignal)) throw new TypeError("Each of the signals must be an AbortSignal.");
+    const aborted = given.find((each) => each.#aborted);
+    if (aborted) return abort(signal, aborted.#reason);
+    signal.#sources = given.flatMap((each) => each.#sources);
+    for (const source of signal.#sources) source.#followers.add(signal);
     return signal;
   }
 

@@ -3,6 +3,7 @@
 // The commonest step of all fetches some JSON, and thousands may do so at once. So a plain request is sent
 // without loading a URL parser, streams or undici's classes, which is several times the work of the rest.
 const errors = require("../shared/errors.js");
+const loop = require("./loop.js");
 const { Transfer } = require("./transfer.js");
 
 // A URL that no parser would change.
@@ -30,20 +31,22 @@ function plainRequest(url, init = {}) {
   return { url, method, redirect: "follow", headers, body, signal };
 }
 
-async function send(request) {
+async function send(request, origin) {
   request.signal?.throwIfAborted();
-  const transfer = new Transfer(request.signal);
+  const transfer = new Transfer(request.signal, origin);
   const head = await transfer.start(request);
   return require("./response.js").createResponse(head, transfer);
 }
 
 async function fetch(input, init = undefined) {
-  const origin = new Error();
+  const place = new Error();
+  const origin = loop.origin();
   try {
-    const request = plainRequest(input, init);
-    return await (request ? send(request) : require("./request.js").fetchAny(input, init, send));
+    const plain = plainRequest(input, init);
+    if (plain) return await send(plain, origin);
+    return await require("./request.js").fetchAny(input, init, (request) => send(request, origin));
   } catch (error) {
-    throw errors.blame(error, origin);
+    throw errors.blame(error, place);
   }
 }
 

@@ -1,16 +1,18 @@
 // What `fetch` gives. It answers the commonest questions itself, and turns into undici's `Response` at any other.
 const errors = require("../shared/errors.js");
 const { concatenate, decode } = require("./bytes.js");
+const loop = require("./loop.js");
 
 const undici = () => require("./undici.js");
 
 async function readAll(transfer) {
-  const origin = new Error();
+  const place = new Error();
+  const origin = loop.origin();
   const chunks = [];
   try {
-    for (let chunk; (chunk = await transfer.read()); ) chunks.push(chunk);
+    for (let chunk; (chunk = await transfer.read(origin)); ) chunks.push(chunk);
   } catch (error) {
-    throw errors.blame(error, origin);
+    throw errors.blame(error, place);
   }
   return chunks.length === 1 ? chunks[0] : concatenate(chunks);
 }

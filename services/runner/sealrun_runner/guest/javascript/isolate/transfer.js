@@ -19,6 +19,7 @@ function failure(message, { name, message: detail }) {
 class Transfer {
   #id = ++lastId;
   #signal;
+  #origin; // The step's code that the calls are made for.
   #call; // The one that awaits the head or more of the body.
   #chunks = [];
   #unreadBytes = 0;
@@ -29,7 +30,8 @@ class Transfer {
   // Called with the reason if the transfer fails or is aborted.
   onFailure;
 
-  constructor(signal) {
+  constructor(signal, origin) {
+    this.#origin = origin;
     this.#signal = signal;
     signal?.addEventListener("abort", this.#onAbort);
   }
@@ -37,7 +39,7 @@ class Transfer {
   // Gives the response's head. The request's `body` is text or an ArrayBuffer; a `stream` is sent as it comes.
   async start({ url, method, redirect, headers, body, stream }) {
     const values = { action: "start", id: this.#id, url, method, redirect, headers, streams_body: Boolean(stream) };
-    this.#call = loop.call("fetch", values, { body });
+    this.#call = loop.call("fetch", values, { body, origin: this.#origin });
     this.#isOpen = true;
     let head;
     this.#call.answer.then((answer) => {
@@ -55,11 +57,12 @@ class Transfer {
     if (bytes.length) this.#chunks.push(bytes);
   }
 
-  // The next chunk of the body, or undefined at its end.
-  async read() {
+  // The next chunk of the body, or undefined at its end. With an `origin`, from `loop.origin()`, it holds the step.
+  async read(origin) {
+    this.#origin = origin ?? this.#origin;
     while (!this.#chunks.length && this.#isOpen) {
       this.#askForMore();
-      this.#call.ref?.();
+      if (origin) this.#call.ref(origin);
       await this.#change();
     }
     if (this.#failure) throw this.#failure.reason;
@@ -74,7 +77,7 @@ class Transfer {
     this.#signal?.removeEventListener("abort", this.#onAbort);
     this.#chunks = [];
     this.#call?.abort();
-    if (this.#isOpen) loop.call("fetch", { action: "cancel", id: this.#id }).unref?.();
+    if (this.#isOpen) loop.call("fetch", { action: "cancel", id: this.#id }).unref();
     this.#close();
     this.#wake?.();
   }
@@ -125,9 +128,9 @@ class Transfer {
 
   #askForMore() {
     if (this.#call) return;
-    this.#call = loop.call("fetch", { action: "read", id: this.#id });
+    this.#call = loop.call("fetch", { action: "read", id: this.#id }, { origin: this.#origin });
     // Until the step awaits these bytes, they are no reason for it to go on.
-    this.#call.unref?.();
+    this.#call.unref();
     this.#call.answer.then((answer) => this.#receive(answer, "terminated"));
   }
 
@@ -138,7 +141,8 @@ class Transfer {
         const chunk = await reader.read();
         ({ done } = chunk);
         const bytes = done ? new Uint8Array() : typeof chunk.value === "string" ? encode(chunk.value) : viewOf(chunk.value);
-        const { result } = await loop.call("fetch", { action: "write", id: this.#id, done }, { body: bufferOf(bytes) }).answer;
+        const options = { body: bufferOf(bytes), origin: this.#origin };
+        const { result } = await loop.call("fetch", { action: "write", id: this.#id, done }, options).answer;
         // The server has answered already, or the request has failed.
         if (!result?.wanted) return await reader.cancel(this.#failure?.reason).catch(() => {});
       }

@@ -29,6 +29,7 @@ function streamOf(transfer) {
       transfer.onFailure = (reason) => controller.error(reason);
     },
     async pull(controller) {
+      // A pipe reads ahead of the code, so this holds no step. The code that awaits the stream does.
       const chunk = await transfer.read();
       if (chunk) return controller.enqueue(chunk);
       controller.close();
