@@ -2,6 +2,11 @@
 const streams = require("../vendor/streams.js");
 const { showAs, showFields } = require("./inspection.js");
 
+const { from } = streams.ReadableStream;
+
+// Node takes a string for its characters.
+streams.ReadableStream.from = { from: (source) => from(typeof source === "string" ? [...source] : source) }.from;
+
 showAs(streams.ReadableStream, (stream, show) => {
   const supportsBYOB = stream._readableStreamController instanceof streams.ReadableByteStreamController;
   return `ReadableStream ${show({ locked: stream.locked, state: stream._state, supportsBYOB })}`;
