@@ -99,6 +99,22 @@ SNIPPETS = [
         return new Response(stream).text().catch((error) => error.code)""",
         "Z_DATA_ERROR",
     ),
+    (
+        """const { readable, writable } = new CompressionStream("gzip"), writer = writable.getWriter();
+        writer.write(Uint8Array.of(97).buffer); writer.close();
+        return new Response(readable.pipeThrough(new DecompressionStream("gzip"))).text()""",
+        "a",
+    ),
+    (
+        'await ReadableStream.from([5]).pipeThrough(new CompressionStream("gzip")).getReader().read()',
+        "TypeError",
+    ),
+    ('await new Response("x").body.cancel(); return new URL("http://a.test/^GSPC").pathname', "/^GSPC"),
+    (
+        """const reader = new Blob([]).stream().getReader({ mode: "byob" });
+        return (await reader.read(new Uint8Array(1))).done""",
+        True,
+    ),
     ("crypto.getRandomValues(new Float32Array(1))", "TypeMismatchError"),
     ('await crypto.subtle.digest("MD5", new Uint8Array())', "NotSupportedError"),
     (

@@ -1,8 +1,18 @@
 // web-streams-polyfill's classes, shown without their inner workings.
+const work = require("../shared/work.js");
 const streams = require("../vendor/streams.js");
 const { showAs, showFields } = require("./inspection.js");
 
 const { from } = streams.ReadableStream;
+const { pipeTo } = streams.ReadableStream.prototype;
+
+// A pipe holds the step even if nothing awaits it, as it does on Node.
+streams.ReadableStream.prototype.pipeTo = {
+  pipeTo(destination, options = undefined) {
+    const task = work.startRequest();
+    return pipeTo.call(this, destination, options).finally(() => task.leave());
+  },
+}.pipeTo;
 
 // Node takes a string for its characters.
 streams.ReadableStream.from = { from: (source) => from(typeof source === "string" ? [...source] : source) }.from;

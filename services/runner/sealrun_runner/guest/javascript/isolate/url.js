@@ -4,7 +4,7 @@ const { showAs, showFields } = require("./inspection.js");
 
 const { URLSearchParams } = standard;
 
-// A subclass wouldn't do, since `URL.parse` makes instances of the package's own class.
+// A subclass wouldn't do, since a step can see what its classes extend.
 const URL = new Proxy(standard.URL, {
   construct(Class, values, target) {
     try {
@@ -17,6 +17,11 @@ const URL = new Proxy(standard.URL, {
   },
 });
 URL.prototype.constructor = URL;
+
+// The package's own gives its inner object instead of a URL.
+URL.parse = function parse(url, base = undefined) {
+  return URL.canParse(url, base) ? new URL(url, base) : null;
+};
 
 showFields(URL, [
   ...["href", "origin", "protocol", "username", "password", "host", "hostname", "port"],
