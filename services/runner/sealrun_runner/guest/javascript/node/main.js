@@ -11,6 +11,7 @@ const { createSim, errorFrom } = require("../shared/sim.js");
 const { Step } = require("../shared/step.js");
 const channel = require("./channel.js");
 const charsets = require("./charsets.js");
+const compression = require("./compression.js");
 const ending = require("./ending.js");
 const { createLoaders } = require("./modules.js");
 const { print } = require("./output.js");
@@ -134,6 +135,7 @@ function serve(preloaded) {
   json.install();
   Error.stackTraceLimit = errors.TRACE_LENGTH;
   charsets.install();
+  compression.install();
   announceEnd();
   process.argv.splice(1, Infinity, FILE);
   process.execArgv.length = 0;
