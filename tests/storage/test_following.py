@@ -67,6 +67,13 @@ def test_it_follows_a_chain_that_hides_it_on_the_way(tenant):
     assert (ran.result, ran.outcome.secrets_in_result) == (f"{FIRST}\n{SECOND}\n", ["KEY"])
 
 
+def test_a_plain_result_is_masked_by_name_after_a_rotation(tenant):
+    ran = tenant.run("return {{KEY}}")
+    tenant.call("PutSecret", name="KEY", value=SECOND)
+    given = {"inputs": {"v": ran.result}, "mask_secrets": ran.outcome.secrets_in_result}
+    assert tenant.run("console.log(params.v, {{KEY}})", **given).stdout == "{{KEY}} {{KEY}}\n"
+
+
 def test_it_goes_through_a_session_with_a_connections_values(tenant):
     tenant.call("PutConnection", name="db", values={"password": SECOND})
     given = tenant.run("return {{KEY}}", output_path="a.txt").outcome.result

@@ -141,7 +141,7 @@ class Vault:
                 found.warnings.append(_too_short(f"The secret {each.name}"))
         found.held = [
             HeldSecret(each.name, each.version, Secret(each.value), sealed=bool(each.allowed_hosts))
-            for each in (*bound.secrets, *bound.masked)
+            for each in (*bound.secrets, *bound.masked, *bound.earlier)
         ]
         if message.connections:
             _add_connections(found, message.connections, bound, message.code)

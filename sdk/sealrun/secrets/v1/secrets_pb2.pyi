@@ -498,6 +498,7 @@ class BindResponse(_message.Message):
     SECRETS_FIELD_NUMBER: _builtins.int
     MASKED_FIELD_NUMBER: _builtins.int
     CONNECTIONS_FIELD_NUMBER: _builtins.int
+    EARLIER_FIELD_NUMBER: _builtins.int
     SIMILAR_NAMES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def secrets(self) -> _containers.RepeatedCompositeFieldContainer[Global___BoundSecret]:
@@ -512,6 +513,10 @@ class BindResponse(_message.Message):
         """One for each of `connections`."""
 
     @_builtins.property
+    def earlier(self) -> _containers.RepeatedCompositeFieldContainer[Global___BoundSecret]:
+        """For masking too: the earlier versions that are kept of `mask_names`."""
+
+    @_builtins.property
     def similar_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The nearest name in scope, if any is near, for each of the first 10 of `suggest_for` that
         aren't in `secrets`. Sorted.
@@ -523,11 +528,12 @@ class BindResponse(_message.Message):
         secrets: _abc.Iterable[Global___BoundSecret] | None = ...,
         masked: _abc.Iterable[Global___BoundSecret] | None = ...,
         connections: _abc.Iterable[Global___BoundConnection] | None = ...,
+        earlier: _abc.Iterable[Global___BoundSecret] | None = ...,
         similar_names: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connections", b"connections", "masked", b"masked", "secrets", b"secrets", "similar_names", b"similar_names"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connections", b"connections", "earlier", b"earlier", "masked", b"masked", "secrets", b"secrets", "similar_names", b"similar_names"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -535,7 +541,7 @@ Global___BindResponse: _TypeAlias = BindResponse  # noqa: Y015
 
 @_typing.final
 class BoundSecret(_message.Message):
-    """A secret's current value."""
+    """One version of a secret: the current one, except in `earlier`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

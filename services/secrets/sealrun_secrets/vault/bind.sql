@@ -40,6 +40,14 @@ WITH request AS NOT MATERIALIZED (
         CASE WHEN reached AND expired AND named THEN 'SECRET_EXPIRED' END AS refusal
     FROM candidates WHERE masked OR reached AND (named OR NOT expired)
     UNION ALL
+    -- A plain result names its secrets, but not their versions, and it may be older than a rotation.
+    SELECT 'earlier', c.name, v.version, v.key_id, v.ciphertext, c.allowed_hosts, c.allow_in_url,
+        NULL, NULL, NULL, NULL
+    FROM request r, candidates c, LATERAL (
+        SELECT version, key_id, ciphertext FROM secret_versions
+        WHERE tenant = r.tenant AND name = c.name AND version < c.version OFFSET 0
+    ) v WHERE c.masked
+    UNION ALL
     SELECT 'connection', w.name, n.version, n.key_id, n.ciphertext, NULL, NULL,
         n.settings::text, n.token_key, n.token_scheme,
         CASE

@@ -1,5 +1,6 @@
 """Hands a run its values: the only way by which one leaves the vault."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from asyncpg import Record
 
 from sealrun.secrets.v1.secrets_pb2 import BindRequest, BindResponse, BoundConnection, BoundSecret
 from sealrun_common.database import Database
-from sealrun_common.errors import FailedPrecondition, PermissionDenied, ServiceError
+from sealrun_common.errors import DataLoss, FailedPrecondition, PermissionDenied, ServiceError
 from sealrun_secrets import fields
 from sealrun_secrets.access.limits import outside_limits
 from sealrun_secrets.keys.envelope import Purpose
@@ -79,6 +80,9 @@ class Binder:
                 raise self._refusal(row["refusal"], row["name"])
             if row["kind"] == "connection":
                 connections[row["name"]] = _connection(decrypt, row, request.check_only)
+            elif row["kind"] == "earlier":
+                with contextlib.suppress(DataLoss):  # Or putting a damaged secret again wouldn't mend it.
+                    response.earlier.append(_secret(decrypt, row, request.check_only))
             else:
                 target = response.secrets if row["kind"] == "secret" else response.masked
                 target.append(_secret(decrypt, row, request.check_only))
