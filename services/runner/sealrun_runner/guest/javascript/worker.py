@@ -9,11 +9,12 @@ import functools
 import importlib.util
 import json
 import os
-import sys
+import signal
 import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from types import FrameType
 from typing import Any, BinaryIO, NoReturn
 
 from .. import deadline, wire
@@ -140,11 +141,16 @@ class Worker:
         done = {"cpu_seconds": time.process_time() - self._cpu_at_start, **more}
         self._host.flush(wire.frame(wire.DONE, json.dumps(done).encode()))
 
-    def _at_deadline(self, _signal: int) -> None:
-        """JavaScript may be called while the step waits. If it is busy, V8 must first reach a safe point."""
-        if sys._getframe(1).f_code is Inbox.wait.__code__:
-            self._report_whereabouts()
+    def _at_deadline(self, number: int) -> None:
+        """Arrange for the report. V8 can't run in a signal handler, which lacks its memory keys."""
         api.interrupt(self._context.isolate, self._on_interrupt, None)
+        # A step that waits runs no code to interrupt. The signal comes again as this handler returns.
+        signal.signal(number, self._report_if_waiting)
+        signal.raise_signal(number)
+
+    def _report_if_waiting(self, _number: int, frame: FrameType | None) -> None:
+        if frame and frame.f_code is Inbox.wait.__code__:
+            self._report_whereabouts()
 
     def _report_whereabouts(self) -> NoReturn:
         try:

@@ -119,10 +119,7 @@ function replace(owner, name, makeReplacement) {
 }
 
 // A response's body is in flight while something reads it, as when it is piped to a file.
-let watchesBodies = false;
 function watchBodies() {
-  if (watchesBodies) return;
-  watchesBodies = true;
   const holding = (original) =>
     function (...values) {
       return held(Reflect.apply(original, this, values));
@@ -170,13 +167,26 @@ replace(AbortSignal, "timeout", (timeout) => (delay) => {
   return signal;
 });
 
+// Node's HTTP parser is WebAssembly, which V8 starts to optimize after one request. That takes longer than most
+// steps do, and a loop that has run dry waits for it. With this, only code that stays busy is optimized.
+function putOffOptimizing() {
+  try {
+    process.binding("v8").setFlagsFromString("--wasm-tiering-budget=200000000");
+  } catch {} // Only slower.
+}
+
+let hasFetched = false;
 replace(globalThis, "fetch", (fetch) => async (...values) => {
   const origin = new Error();
   const task = work.startRequest();
   try {
     const response = fetch(...values);
-    sockets.watchSockets();
-    watchBodies();
+    if (!hasFetched) {
+      hasFetched = true;
+      sockets.watchSockets();
+      watchBodies();
+      putOffOptimizing();
+    }
     return await response;
   } catch (error) {
     throw errors.blame(error, origin);
