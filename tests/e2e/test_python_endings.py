@@ -19,6 +19,7 @@ async def later(text, seconds=0.02):
         ("async def f():\n  await later('a')\n  asyncio.gather(later('b'))\nawait f()", "a\nb\n"),
         ("async def g():\n  yield 1\nasync for x in g():\n  return print(x)\nprint('never')", "1\n"),
         ("asyncio.run(later('a'))", "a\n"),
+        ("await next(asyncio.as_completed([later('a'), later('b', 999)]))", "a\n"),
         (
             "tasks = [asyncio.create_task(later(s, s)) for s in (0, 999)]\n"
             "await asyncio.wait(tasks, return_when='FIRST_COMPLETED')",
@@ -46,6 +47,8 @@ def test_a_task_that_fails_unseen_fails_the_step(server):
     error = server.run(code, "python").error
     assert (error.type, error.line) == ("ZeroDivisionError", 3)
     assert "asyncio/" not in error.stack
+    for start in ("asyncio.gather", "kept = asyncio.gather"):
+        assert server.run(code.replace("t = asyncio.create_task", start), "python").error.line == 3
     assert server.run(code + "try: await t\nexcept Exception: return 1", "python").result == 1
     assert server.run("import asyncio\nawait asyncio.sleep(0, 5)", "python", "script").result == 5
 
@@ -80,6 +83,13 @@ file = gzip.open(os.environ["STEP_OUT"] + "/a.gz", "wt")
 file.write("whole")"""
     ran = server.run(code, "python")
     assert (gzip.decompress(server.download(ran.outcome.files[0].value)), ran.stderr) == (b"whole", "")
+
+
+def test_a_child_that_is_being_fed_finishes(server):
+    code = """import subprocess
+child = subprocess.Popen("sleep 0.1; cat >$STEP_OUT/a", shell=True, stdin=subprocess.PIPE)
+child.stdin.write(b"whole")"""
+    assert server.download(server.run(code, "python").outcome.files[0].value) == b"whole"
 
 
 def test_a_sudden_exit_keeps_the_result(server):

@@ -5,6 +5,7 @@ Only such code imports this module, because asyncio is slow to load.
 
 import ast
 import asyncio
+import gc
 import sys
 from collections.abc import Coroutine, Iterator
 from types import FrameType
@@ -16,16 +17,17 @@ from .stacks import awaiting_frames
 _RECHECK_SECONDS = 0.02
 # A task that waits here has nothing to do until another gives it something.
 _IDLE_PLACES = frozenset({"Queue.get", "Event.wait", "Condition.wait", "Server.serve_forever"})
+_RACE_CALLBACKS = frozenset({"_on_completion", "_handle_completion"})
 
 
 class _Task(asyncio.Task[Any]):
-    is_abandoned = False
+    is_raced = False
 
-    def remove_done_callback(self, callback: Any) -> int:
-        """This is how `asyncio.wait` gives up on the losers of a race, and on what outlasts its time-out."""
-        if _caller(sys._getframe(1)) is not None:
-            self.is_abandoned = True
-        return super().remove_done_callback(callback)
+    def add_done_callback(self, callback: Any, **options: Any) -> None:
+        # The code that gives a task to `asyncio.wait` or `as_completed` says itself how long to wait for it.
+        if getattr(callback, "__name__", "") in _RACE_CALLBACKS and _caller(sys._getframe(1)):
+            self.is_raced = True
+        super().add_done_callback(callback, **options)
 
 
 def run(module: Coroutine[Any, Any, object], program: Program) -> None:
@@ -38,17 +40,32 @@ class _Work:
         self._endless_lines: set[int] | None = None
         self._running: set[_Task] = set()
         self._failed: list[_Task] = []
+        self._unseen_errors: list[BaseException] = []
 
     async def finish(self, module: Coroutine[Any, Any, object]) -> None:
-        asyncio.get_running_loop().set_task_factory(self._new_task)
+        loop = asyncio.get_running_loop()
+        loop.set_task_factory(self._new_task)
+        loop.set_exception_handler(self._on_loop_error)
         await module
         await asyncio.sleep(0)  # A task that was just made takes its first step.
         while True:
             self._raise_unseen_failure()
             busy = [task for task in self._running if not self._lingers(task)]
             if not busy:
-                return
+                break
             await asyncio.wait(busy, timeout=_RECHECK_SECONDS)
+        if self._failed:  # `gather` may have taken the error, into a future that nobody awaited.
+            await asyncio.sleep(0)
+            for each in gc.get_objects():
+                if _is_gathering(each) and _has_unseen_failure(each):
+                    self._on_loop_error(loop, {"future": each, "exception": each.exception()})
+            self._raise_unseen_failure()
+
+    def _on_loop_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        if _is_gathering(context.get("future")) and isinstance(context.get("exception"), Exception):
+            self._unseen_errors.append(context["exception"])
+        else:
+            loop.default_exception_handler(context)
 
     def _new_task(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
         if _caller(sys._getframe(1)) is None:  # A library's own, such as one that keeps a connection alive.
@@ -65,11 +82,13 @@ class _Work:
 
     def _raise_unseen_failure(self) -> None:
         for task in self._failed:
-            if _has_unseen_failure(task) and not task.is_abandoned:
+            if _has_unseen_failure(task) and not task.is_raced:
                 task.result()
+        if self._unseen_errors:
+            raise self._unseen_errors[0]
 
     def _lingers(self, task: _Task) -> bool:
-        if task.is_abandoned:
+        if task.is_raced:
             return True
         waiter = getattr(task, "_fut_waiter", None)
         if waiter is None or waiter.done():  # It is about to run.
@@ -85,7 +104,14 @@ class _Work:
         return sleeper.f_code.co_filename == FILENAME and sleeper.f_lineno in self._endless_lines
 
 
-def _has_unseen_failure(task: asyncio.Task[Any]) -> bool:
+def _is_gathering(future: object) -> bool:
+    """Whether it is what `asyncio.gather` returned for some of the step's own tasks."""
+    if type(future).__name__ != "_GatheringFuture":
+        return False
+    return any(isinstance(each, _Task) for each in getattr(future, "_children", ()))
+
+
+def _has_unseen_failure(task: asyncio.Future[Any]) -> bool:
     """Asking for the exception itself would count as seeing it."""
     return bool(getattr(task, "_log_traceback", False))
 

@@ -27,7 +27,7 @@ def simplify(value: Any) -> object:
         with contextlib.suppress(TypeError, ArithmeticError):
             return sorted(value)  # The same result on every run, where the items have an order.
     if isinstance(value, Sequence | Set | MappingView):
-        return list(value)  # type: ignore[call-overload]
+        return list(value)  # type: ignore[arg-type]
     return UNKNOWN
 
 

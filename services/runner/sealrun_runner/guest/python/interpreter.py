@@ -10,6 +10,7 @@ import os
 import select
 import site
 import sys
+import time
 import traceback
 from importlib import machinery
 from types import CodeType, FrameType, FunctionType, ModuleType
@@ -17,6 +18,7 @@ from typing import Any
 
 from .. import paths
 
+READER_SECONDS = 10
 _USER_SITE = f"lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
 _LOADERS = (
     (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
@@ -112,6 +114,26 @@ def release(namespace: dict[str, object]) -> None:
             namespace[name] = None
     gc.collect()
     _flush_files()
+
+
+def finish_readers() -> bool:
+    """End the input of each child that the step was feeding, such as a `gzip`, and wait for it to finish.
+
+    After a plain `python` it would finish by itself, but nothing outlives a step. False if one never did.
+    """
+    subprocess = sys.modules.get("subprocess")
+    children = [each for each in gc.get_objects() if type(each) is subprocess.Popen] if subprocess else []
+    readers = [each for each in children if getattr(each, "stdin", None) and not each.stdout]
+    for reader in readers:
+        with contextlib.suppress(OSError):
+            reader.stdin.close()
+    deadline = time.monotonic() + READER_SECONDS
+    for reader in readers:
+        try:
+            reader.wait(max(deadline - time.monotonic(), 0))
+        except sys.modules["subprocess"].TimeoutExpired:
+            return False
+    return True
 
 
 def _names_in_use(namespace: dict[str, object]) -> set[str]:

@@ -8,7 +8,7 @@ import os
 import posix
 import resource
 import sys
-import warnings  # noqa: F401 (only once it is imported do warnings show their line from `linecache`)
+import warnings
 from json import loads
 from types import ModuleType
 from typing import BinaryIO, NoReturn
@@ -99,8 +99,13 @@ class _Step:
         exit_code = self._execute()
         interpreter.finish_work()
         exit_code = self._deliver(exit_code)
+        if self._failed:  # The error has said it, and this would point into our own files.
+            warnings.filterwarnings("ignore", "coroutine .* was never awaited")
         self._program.return_state.clear()
         interpreter.release(vars(self._module))
+        if self._channel.is_own and exit_code == 0 and not interpreter.finish_readers():
+            message = f"A child process was killed, {interpreter.READER_SECONDS} s after its input had ended."
+            self._channel.warn("CHILD_KILLED", message)
         return exit_code
 
     def _deliver(self, exit_code: int) -> int:

@@ -5,6 +5,7 @@ import io
 import json
 import sys
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 from .scalars import is_a
@@ -30,6 +31,8 @@ def figure_of(value: Any) -> Any:
         return None
     if is_a(value, "matplotlib.figure", "Figure"):
         return value
+    if isinstance(value, ModuleType) and value.__name__ == "matplotlib.pyplot":
+        return value.gcf()
     if is_a(value, "matplotlib.artist", "Artist") or is_a(value, "seaborn.axisgrid", "_BaseGrid"):
         return value.figure and value.figure.figure  # The first may be a subfigure.
     if is_a(value, "numpy", "ndarray") and value.dtype == object:
@@ -54,6 +57,7 @@ def is_picture(value: object) -> bool:
 
 def represent(value: Any) -> dict[str, bytes]:
     """By media type, the richest first. There is always a `text/plain`."""
+    found: dict[str, Any]
     figure = figure_of(value)
     if figure is not None:
         value, found = figure, {"image/png": _figure_as_png(figure)}
@@ -68,7 +72,7 @@ def represent(value: Any) -> dict[str, bytes]:
     else:
         found = {} if isinstance(value, type) else _by_protocol(value)
     if "text/plain" not in found:
-        found["text/plain"] = repr(value)  # type: ignore[assignment]
+        found["text/plain"] = repr(value)
     return encode_bundle(found)
 
 

@@ -89,7 +89,9 @@ class ResultWriter:
         if len(self._path) >= self._max_depth:
             raise ResultError("RESULT_TOO_DEEP", f"The result nests more than {self._max_depth} levels deep.")
         is_object = isinstance(value, dict)
-        items: Iterator[Any] = iter(self._with_text_keys(value).items() if isinstance(value, dict) else value)
+        items: Iterator[Any] = iter(
+            self._with_plain_keys(value).items() if isinstance(value, dict) else value
+        )
         self._add(b"{" if is_object else b"[")
         done = 0
         while batch := list(islice(items, _BATCH)):
@@ -100,8 +102,9 @@ class ResultWriter:
             done += len(batch)
         self._add(b"}" if is_object else b"]")
 
-    def _with_text_keys(self, value: dict[Any, Any]) -> dict[str, Any]:
-        if set(map(type, value)) <= {str}:
+    def _with_plain_keys(self, value: dict[Any, Any]) -> dict[Any, Any]:
+        kinds = set(map(type, value))
+        if kinds <= {str} or kinds == {int}:  # These can't collide.
             return value
         converted: dict[str, Any] = {}
         for key, item in value.items():
@@ -120,7 +123,8 @@ class ResultWriter:
     def _plain(self, batch: object) -> bool:
         try:
             text = _utf8(_encode_plain(batch))
-            if _CONVERTED_KEY.search(text):
+            converted_keys = _CONVERTED_KEY.findall(text)
+            if len(set(converted_keys)) < len(converted_keys):
                 loads(text, object_pairs_hook=_refuse_repeated_keys, parse_int=len)
         except (TypeError, ValueError, RecursionError):
             return False
@@ -133,6 +137,7 @@ class ResultWriter:
         separator = b""
         for key, item in items:
             if keyed:
+                key = key if isinstance(key, str) else str(key)
                 self._add(b"%b%b:" % (separator, _utf8(encode_basestring(key))))
             else:
                 self.text += separator

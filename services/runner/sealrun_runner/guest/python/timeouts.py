@@ -23,13 +23,15 @@ _set_handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int, _Handler)(("signa
 _answers: list[Callable[[], None]] = []
 
 
-@_Handler
 def _handle(signal: int) -> None:
     gc.disable()  # The interrupted code may have left an object half made.
     try:
         _answers[-1]()
     finally:
         posix._exit(1)
+
+
+_handler = _Handler(_handle)
 
 
 def answer_at_deadline(program: Program, channel: Channel) -> None:
@@ -45,4 +47,4 @@ def answer_at_deadline(program: Program, channel: Channel) -> None:
                 return
 
     _answers.append(answer)
-    _set_handler(deadline.SIGNALS["python"], _handle)
+    _set_handler(deadline.SIGNALS["python"], _handler)
