@@ -77,7 +77,7 @@ def test_ordinary_code_gets_no_warning(language, code):
     assert list(compiled(language, code).diagnostics) == []
 
 
-@pytest.mark.parametrize("language", ["python"])
+@pytest.mark.parametrize("language", LANGUAGES)
 def test_a_mail_address_is_text(language):
     response = in_a_string(language, "<support.team@example.test> <api.@type> <api.logo@2x>")
     assert [list(each.path) for each in response.references] == [["@type"], ["logo@2x"]]

@@ -43,6 +43,7 @@ D = {"b": 1, "a": 2}
 BIG = 2**60 + 1
 TABLES = {
     "df.describe().loc[['max'], ['v']]": [{"index": "max", "v": 3}],
+    "df[['v']].dtypes": {"v": "int64"},
     "df[df.v > 2][['v']]": [{"v": 3}],
     "df.sort_values('v', ascending=False).v": [3, 2, 1],
     "df.groupby('y').v.sum()": {"2023": 1, "2024": 5},

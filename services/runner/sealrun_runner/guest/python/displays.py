@@ -115,6 +115,7 @@ class Displays:
             self.display(data, raw=True)
 
         module.display, module.publish_display_data = self.display, publish_display_data
+        module.clear_output = lambda wait=False: None  # IPython's would print a terminal's control codes.
 
 
 class _Handle:

@@ -44,6 +44,9 @@ def simplify_scalar(value: Any) -> object:
         or is_a(value, "pathlib", "PurePath")
         or is_a(value, "collections", "UserString")
         or is_a(value, "pandas", "Period", "Interval")
+        or is_a(value, "numpy", "dtype")
+        or is_a(value, "pandas.api.extensions", "ExtensionDtype")
+        or is_a(value, "polars", "DataType")
     )
     return str(value) if is_text else UNKNOWN
 
