@@ -154,3 +154,13 @@ def test_scripts_print_what_plain_bash_prints(server, tmp_path):
         )
         ran = bash(server, code.replace("¤", "{{v}}"), inputs={"v": value})
         assert (ran.stdout, ran.outcome.exit_code) == (plain.stdout, plain.returncode), json.dumps(code)
+
+
+def test_a_line_that_bash_quotes_shows_no_hook(server):
+    line = "cat <(:) > >(:); trap 'echo' ERR; exit 1 )"
+    assert f"`{line}'" in bash(server, f"\n{line}").stderr
+
+
+def test_a_test_run_refuses_a_nul(server):
+    ran = bash(server, "echo <u.v>", blocks={"u": {"v": "a\0b"}}, test_run=True)
+    assert ran.outcome.error.reason == "NUL_IN_VALUE"

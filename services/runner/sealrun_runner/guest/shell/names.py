@@ -1,8 +1,13 @@
-"""The script's name, and the variable names that a secret or a connection must never set."""
+"""Our own names in a Bash step, and the variable names that a secret or a connection must never set."""
 
 import re
 
 SCRIPT = "step.sh"  # `$0`, and the name in Bash's messages.
+# The compiler's hooks, which Bash shows when it quotes a line of the script.
+HOOKS = re.compile(
+    r""" \$\{__sr_note\+\$\{__sr_note@P\}\}"""
+    r"""|('?)\{ __sr_(?:join [rw]|failed) "\$_" && : "\$_"; \} 2>/dev/null; \1"""
+)
 
 _BY_BASH = """
     BASH BASHOPTS BASHPID CDPATH CHILD_MAX COLUMNS COMPREPLY COPROC DIRSTACK EMACS ENV EPOCHREALTIME
