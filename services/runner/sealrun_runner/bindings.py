@@ -31,6 +31,13 @@ def _check_shape(binding: pb.Binding, content: Content) -> None:
         raise StepFailed(Fault(reason, message, line=binding.line, column=binding.column))
 
 
+def _check_no_nul(binding: pb.Binding, content: Content) -> None:
+    """Here, so that a test run finds it too. The guest checks a value that is too large to be at hand."""
+    if isinstance(content, bytes) and b"\0" in content:
+        message = f"{binding.written} holds a NUL character, which a Bash variable can't hold."
+        raise StepFailed(Fault("NUL_IN_VALUE", message, line=binding.line, column=binding.column))
+
+
 def _bytes_to_parse(block: Node) -> int:
     if isinstance(block, bytes):
         return len(block)
@@ -82,6 +89,8 @@ async def bind_values(
             nulls_examined += 1
             if fault := await _missing_field(each, blocks[each.reference.block], supply):
                 warn(fault)
+        if program.runtime == pb.RUNTIME_SHELL:
+            _check_no_nul(each, content)
         if each.form in _SHAPES:
             _check_shape(each, content)
         values.append(BoundValue(each.identifier, each.written, each.line, is_native, content))

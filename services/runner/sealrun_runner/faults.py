@@ -10,7 +10,7 @@ from sealrun.runner.v1 import outcome_pb2 as pb
 from sealrun_common.columns import written_column
 from sealrun_common.settings import KIB, MIB
 from sealrun_runner.backends.usage import Shortage
-from sealrun_runner.guest.shell.names import SCRIPT
+from sealrun_runner.guest.shell.names import HOOKS, SCRIPT
 from sealrun_runner.job import Ending, Fault, Job, Runtime, Stop
 from sealrun_runner.masking.masker import Masker
 
@@ -75,6 +75,7 @@ class Cleaner:
         """With each generated name replaced by the placeholder or reference that it stands for."""
         if "__sr" not in text:
             return text
+        text = HOOKS.sub("", text)
         return _GENERATED.sub(lambda found: self._written.get(found[1] or found[2], found[0]), text)
 
     def _reason(self, fault: Fault) -> str:
