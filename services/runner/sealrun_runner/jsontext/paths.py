@@ -1,5 +1,6 @@
 """Finds the part of valid JSON text that a reference names, and spells it as a step needs it."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,9 @@ _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 _DECODERS: dict[bytes, msgspec.json.Decoder[Any]] = {b"{": _OBJECT, b"[": _ARRAY}
 _INDEX = re.compile(r"[0-9]{1,18}")
+# A member costs tens of nanoseconds, in one call that holds the interpreter's lock throughout.
+_MANY_COMMAS = 250_000
+_COUNTED_BYTES = 256 * 1024
 _FIRST = re.compile(rb"\s*(.)")
 
 
@@ -49,11 +53,27 @@ def member(container: dict[str, Any] | list[Any], segment: str) -> Any:
     return NULL if index is None else container[index]
 
 
+def _has_many_members(text: bytes) -> bool:
+    counts = (
+        text.count(b",", start, start + _COUNTED_BYTES) for start in range(0, len(text), _COUNTED_BYTES)
+    )
+    return any(total > _MANY_COMMAS for total in itertools.accumulate(counts))
+
+
 class Selector:
     """Remembers what it has taken apart, so that many references into one value parse it once."""
 
     def __init__(self) -> None:
         self._parsed: dict[int, tuple[Text, dict[str, Any] | list[Any] | None]] = {}
+        self._costly: dict[int, tuple[bytes, bool]] = {}
+
+    def is_costly(self, text: bytes) -> bool:
+        """Whether taking this text apart, even in a thread, would hold up the other steps."""
+        if len(text) <= _MANY_COMMAS:
+            return False
+        if id(text) not in self._costly:
+            self._costly[id(text)] = (text, _has_many_members(text))
+        return self._costly[id(text)][1]
 
     def step(self, text: Text, segment: str) -> Text:
         if id(text) not in self._parsed:
