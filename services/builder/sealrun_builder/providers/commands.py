@@ -62,7 +62,7 @@ def pip_requirements(recipe: Recipe, parent: Product) -> tuple[str, ...]:
 
 def install_command(recipe: Recipe, parent: Product, registries: Registries, report_id: str = "") -> str:
     """Only fixed text and base64 reach the shell. A new `report_id` also keeps it out of layer caches."""
-    order = {
+    order: dict[str, object] = {
         "report": report_id,
         "system_packages": recipe.system_packages,
         "aliases": recipe.aliases,

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 MIN_LENGTH = 6  # In characters. Masking anything shorter would shred ordinary text.
 RUN_LENGTH = 16  # Any run of this many characters of a credential is masked.
 
+_LONG_NAME = 12  # With its punctuation, such a name is nearly a run by itself.
 _MAX_DEPTH = 5  # Such as a URL, in dotenv text, in a JSON string.
 
 _PEM = re.compile(r"-----BEGIN [A-Z0-9 ]{1,60}-----((?:[^-]|-(?!----))*+)(?:-----END [A-Z0-9 ]{1,60}-----)?")
@@ -29,12 +30,18 @@ _PASSWORD_WORD = re.compile(r"\bpassword +(\S+)")  # As in a netrc file.
 _LEADING_QUOTED = re.compile(_QUOTED)
 _NO_VALUE = re.compile(r"\[[\w .\"-]*\]|[\W_]*")  # A section's heading, or only punctuation.
 
-_SECRET_KEY = re.compile(r"(pass(word|wd|phrase|code)?|pwd?|secret|token|(api|secret|private).?key|pin)$")
-_LIKELY_SECRET_KEY = re.compile(r"(key|auth|authorization|credential|sig|signature|salt|cookie|code)s?$")
+_SECRET_KEY = re.compile(
+    r"(pass|passphrase|passcode|pwd?|key|credential|sig|signature|salt|\bpin|_pin)s?[_0-9]*$"
+    r"|password|passwd|secret|token"
+)
+_LIKELY_SECRET_KEY = re.compile(r"(auth|authorization|cookie|code)s?$")
 _PUBLIC_KEY = re.compile(
     r"(host|server|domain|region|zone|project(.?id)?|user|name|database|db|schema|bucket|env|environment"
-    r"|type|version|port|timeout|path|file|dir|model|namespace|cluster|context|description)$"
+    r"|type|version|port|timeout|path|file|dir|model|namespace|cluster|context|description|scopes?|mode"
+    r"|method|algorithm|endpoint|ur[il]|(partition|sort|primary).?key)$"
 )
+_WORD_AND_NUMBER = re.compile(r"[A-Za-z]{4,}[0-9]{2,}")  # The commonest shape of a weak password.
+_BLOCK_SCALAR = re.compile(r": [|>][+-]?\r?\n[ \t]+")
 _HOST = r"(?:(?:[a-z0-9-]{1,63}\.){1,10}[a-z]{2,12}|[0-9]{1,3}(?:\.[0-9]{1,3}){3}|localhost)(?::[0-9]{1,5})?"
 _ADDRESS = re.compile(rf"(?:[\w.+%-]{{1,64}}@)?{_HOST}(?:,{_HOST})*")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9:.+Z-]{5,21})?")
@@ -57,14 +64,19 @@ def _is_ordinary(text: str) -> bool:
     return all(map(_is_word, _SEPARATORS.split(text)))
 
 
+def _names_a_secret(key: str) -> bool:
+    """`db_password` does, but `token_type` doesn't."""
+    return bool(_SECRET_KEY.search(key.lower())) and not _PUBLIC_KEY.search(key.lower())
+
+
 def _is_credential(key: str, value: str) -> bool:
     key = key.lower()
-    if _SECRET_KEY.search(key):
+    if _names_a_secret(key):
         return True
     if _LIKELY_SECRET_KEY.search(key):
         return not (value.isalpha() and _is_word(value))
     if _is_ordinary(value):
-        return False
+        return bool(_WORD_AND_NUMBER.fullmatch(value)) and not _PUBLIC_KEY.search(key)
     if _PUBLIC_KEY.search(
         key
     ):  # `shop-482113` is a project's name, unless something in it is long and random.
@@ -77,8 +89,9 @@ def _field(key: str, value: str, depth: int) -> Iterator[str]:
     value = value.strip()
     if len(value) < MIN_LENGTH:
         return
-    is_password = _SECRET_KEY.search(key.lower()) and "\n" not in value and "://" not in value
     parts = _parts(value, depth + 1)
+    # A password may only look as if it had a structure.
+    is_password = _names_a_secret(key) and not re.search(r"\n|://|^-----BEGIN |^\{\s*\"", value)
     yield from parts or ()
     if is_password or (parts is None and _is_credential(key, value)):
         yield value
@@ -93,7 +106,7 @@ def _json_fields(document: object) -> Iterator[tuple[str, str]]:
         elif isinstance(value, list):
             pending.extend((key, each) for each in value)
         elif isinstance(value, dict):
-            pending.extend(value.items())
+            pending.extend((f"{key[-40:]}.{name}", inner) for name, inner in value.items())
             # A key may be a token too, as in a table of tokens and their users.
             yield from (("name", name) for name in value)
 
@@ -136,7 +149,7 @@ def _line_fields(line: str) -> Iterator[tuple[str, str]]:
     elif passwords := _PASSWORD_WORD.findall(line) if not is_comment else []:
         yield from (("password", each) for each in passwords)
     elif not is_comment and not _NO_VALUE.fullmatch(line):
-        yield "key", _unquoted(line) if _LEADING_QUOTED.fullmatch(line.rstrip(",")) else line
+        yield "code", _unquoted(line) if _LEADING_QUOTED.fullmatch(line.rstrip(",")) else line
 
 
 def _authorization_fields(scheme: str, token: str) -> Iterator[tuple[str, str]]:
@@ -157,20 +170,21 @@ def _fields(text: str) -> list[tuple[str, str]] | None:
         except (ValueError, RecursionError):
             pass  # It may still be YAML or INI.
     if "\n" in text:
-        return [field for line in text.splitlines() for field in _line_fields(line)]
+        lines = _BLOCK_SCALAR.sub(": ", text).splitlines()
+        return [field for line in lines for field in _line_fields(line)]
     if url := _URL.fullmatch(text):
         return list(_url_fields(url))
     if authorization := _AUTHORIZATION.fullmatch(text):
         return list(_authorization_fields(*authorization.groups()))
+    if text.startswith("machine ") and (passwords := _PASSWORD_WORD.findall(text)):
+        return [("password", each) for each in passwords]
     if text.startswith("<") and (elements := _ELEMENT.findall(text)):
         return [*elements, *_settings(text)]
     settings = _settings(text)
     if len(settings) > 1 and all(_is_ordinary(key) for key, _ in settings):
         # In a connection string, only a semicolon ends a password.
         whole = [pair.partition("=") for pair in text.split(";")] if ";" in text else []
-        return settings + [
-            (key, _unquoted(value)) for key, _, value in whole if _SECRET_KEY.search(key.lower())
-        ]
+        return settings + [(key, _unquoted(value)) for key, _, value in whole if _names_a_secret(key)]
     return None
 
 
@@ -187,7 +201,7 @@ def _pair(text: str, depth: int) -> list[str] | None:
     parts = list(_field(key, value, depth))
     if not parts:
         return None
-    is_only_a_name = (len(name) >= RUN_LENGTH - 1 and _is_ordinary(name)) or "://" in value
+    is_only_a_name = _is_ordinary(name) and (len(name) >= _LONG_NAME or value not in parts or " " in text)
     return parts if is_only_a_name else [*parts, text, *_field("user", name, depth)]
 
 
