@@ -1,6 +1,7 @@
 """How the server bears secrets, long logs, long code, a restart and many steps."""
 
 import itertools
+import json
 import os
 import statistics
 import sys
@@ -12,6 +13,8 @@ from typing import NamedTuple
 from bench.server import checked_call, family, fresh_server, memory_figure, pss, server_pid
 from bench.speed import CALLERS, PAUSE_SECONDS
 from bench.timing import Calls
+from sealrun_common.secret import Secret
+from sealrun_runner.masking.masker import Hidden, Masker, MaskingStream
 from tests.support.server import Server, start_server, step
 
 MB = 1_000_000
@@ -61,6 +64,30 @@ for _ in range(300):
             assert masks == 300
             rates.append(size / MB / (time.perf_counter() - began))
     yield Figure("Masked logs, 100 secrets", f"{statistics.median(rates):.0f} MB/s", "100 MB/s")
+
+
+def masker_alone() -> Iterator[Figure]:
+    """By CPU time, so that it says the same on a busy machine."""
+    keys = [Hidden(f"K{n}", "***", Secret(f"sk/{os.urandom(20).hex()}")) for n in range(100)]
+    line = "2026-01-01T00:00:00Z INFO order 48213 was sent to the warehouse, 3 items, 59.90 EUR\n"
+    escaped = json.dumps({"message": line, "path": "/orders/new%20items"}) + "\n"
+    floods = (
+        ("100 secrets, plain logs", keys, line * 200_000, "100 MB/s"),
+        ("100 secrets, escapes on every line", keys, escaped * 150_000, ""),
+        ("a match at every byte", [Hidden("PIN", "***", Secret("000000"))], "0" * 2_000_000, "linear"),
+    )
+    for name, hidden, text, goal in floods:
+        stream, data, began = MaskingStream(Masker(hidden)), text.encode(), time.process_time()
+        for start in range(0, len(data), 65536):
+            stream.feed(data[start : start + 65536])
+        yield Figure(
+            f"Masking alone: {name}", f"{len(data) / MB / (time.process_time() - began):.0f} MB/s", goal
+        )
+    for count in (3, 100):
+        began = time.process_time()
+        for _ in range(20):
+            Masker(keys[:count]).prepare()
+        yield Figure(f"Preparing to mask {count} secrets", f"{(time.process_time() - began) * 50:.1f} ms", "")
 
 
 def compile_time(server: Server) -> Iterator[Figure]:
@@ -149,7 +176,7 @@ def soak(server: Server) -> Iterator[Figure]:
 
 
 def measure(only: str = "") -> Iterator[Figure]:
-    for alone in (restart_and_idle, masked_logs):
+    for alone in (restart_and_idle, masker_alone, masked_logs):
         if only in alone.__name__:
             yield from alone()
     with fresh_server() as server:

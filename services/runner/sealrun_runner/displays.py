@@ -1,6 +1,5 @@
 """Gathers the charts, tables and other things that a step shows, masked and within limits."""
 
-import functools
 import re
 
 from sealrun.runner.v1.outcome_pb2 import Display, DisplayFormat
@@ -9,7 +8,8 @@ from sealrun_common.settings import MIB
 from sealrun_runner.job import Fault
 from sealrun_runner.jsontext.check import BadJson, check_json_chunks
 from sealrun_runner.masking.masker import Masker, MaskingStream
-from sealrun_runner.masking.results import mask_json
+from sealrun_runner.masking.results import mask_json_in_turns
+from sealrun_runner.pacing import Pace
 from sealrun_runner.spool import Spool, Spools, off_loop_if_large
 from sealrun_runner.values.writer import RunWriter
 
@@ -56,7 +56,7 @@ class Displays:
             media_type = "text/plain"
         kept = self._spools.new(content)
         if self._masker and _is_text(media_type):
-            kept = await off_loop_if_large(kept.size, functools.partial(self._masked, media_type, kept))
+            kept = await self._masked(media_type, kept)
         display_format = await self._format(media_type, kept, len(self.shown) + starts_display)
         kept.clear()
         if starts_display:
@@ -77,13 +77,14 @@ class Displays:
             self.warning = Fault("DISPLAYS_TRUNCATED", message)
         return self.warning is None
 
-    def _masked(self, media_type: str, text: Spool) -> Spool:
+    async def _masked(self, media_type: str, text: Spool) -> Spool:
         masked = self._spools.new()
-        if _is_json(media_type) and _is_valid_json(text):
-            masked.write_all(mask_json(text.chunks(), self._masker, set()))
+        if _is_json(media_type) and await off_loop_if_large(text.size, lambda: _is_valid_json(text)):
+            await masked.fill(mask_json_in_turns(text.chunks(), self._masker, set()))
         else:
-            stream = MaskingStream(self._masker)
-            masked.write_all(stream.feed(chunk) for chunk in text.chunks())
+            stream, pace = MaskingStream(self._masker), Pace()
+            for chunk in text.chunks():
+                await masked.fill(pace.map(stream.feed, chunk))
             masked.write(stream.feed(b"", last=True))
         text.clear()
         return masked

@@ -203,7 +203,7 @@ class _Attempt:
             if self._session
             else limits,
             values=await bind_values(program, visible, blocks, inputs, supply, self._warn),
-            inputs=supply.as_json(inputs),
+            inputs=await off_loop_if_large(self._trees.grafted_bytes, lambda: supply.as_json(inputs)),
             secrets=visible if compiled.reaches_all_secrets else {},
             environment=secrets.environment,
             time_zone=message.time_zone or "UTC",

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import io
 import json
 import re
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -70,8 +71,15 @@ class Supply:
     def files(self) -> list[InputFile]:
         return list(self._placed.values())
 
+    def _set_aside_if_costly(self, node: Node) -> Node:
+        return StoredPart(node) if isinstance(node, bytes) and self._selector.is_costly(node) else node
+
+    def _read(self, source: Stored | bytes) -> AsyncIterator[bytes]:
+        return _joined([source]) if isinstance(source, bytes) else self._store.read(source)
+
     def select(self, node: Node, path: Sequence[str]) -> Node:
         for index, segment in enumerate(path):
+            node = self._set_aside_if_costly(node)
             if isinstance(node, StoredPart):
                 return StoredPart(node.stored, (*node.path, *path[index:]))
             if isinstance(node, Stored):
@@ -84,6 +92,7 @@ class Supply:
     async def explain_missing(self, node: Node, path: Sequence[str]) -> str:
         """Why the path leads to nothing. Empty if it leads to a value, even to a null."""
         for index, segment in enumerate(path):
+            node = self._set_aside_if_costly(node)
             if isinstance(node, Stored):
                 node = self._describe(node, place=segment == "path")
             if isinstance(node, dict | list):
@@ -92,7 +101,7 @@ class Supply:
                 node = inner
             elif isinstance(node, StoredPart):
                 wanted = Transform("missing", (*node.path, *path[index:]))
-                (found,) = await self._transform(self._store.read(node.stored), [wanted])
+                (found,) = await self._transform(self._read(node.stored), [wanted])
                 return found.decode() if isinstance(found, bytes) else ""
             else:
                 explain = functools.partial(explain_missing, node, path[index:], self._selector)
@@ -114,7 +123,7 @@ class Supply:
         if isinstance(node, Stored):
             node = self._describe(node, place=True)
         if isinstance(node, StoredPart):
-            yield functools.partial(self._store.read, node.stored)
+            yield functools.partial(self._read, node.stored)
         elif isinstance(node, dict):
             for index, (key, inner) in enumerate(node.items()):
                 yield b"%b%b:" % (b"," if index else b"{", _json(key))
@@ -130,27 +139,40 @@ class Supply:
 
     def as_json(self, node: Node) -> Content:
         """Of a node that holds no stored value's part."""
-        parts = list(self._parts(node))
-        in_hand = [part for part in parts if isinstance(part, bytes)]
-        return b"".join(in_hand) if len(in_hand) == len(parts) else functools.partial(_joined, parts)
+        if isinstance(node, bytes):
+            return node
+        parts: list[Content] = []
+        in_hand = io.BytesIO()  # Joining millions of members at once would hold up the other steps.
+        for part in self._parts(node):
+            if isinstance(part, bytes):
+                in_hand.write(part)
+            else:
+                parts += (in_hand.getvalue(), part)
+                in_hand = io.BytesIO()
+        return functools.partial(_joined, [*parts, in_hand.getvalue()]) if parts else in_hand.getvalue()
 
     async def contents(self, wanted: Sequence[tuple[Node, bool]]) -> list[Content]:
         """Each node as JSON if its flag is set, and otherwise as text."""
         found: dict[int, Content] = {}
-        by_source: dict[Stored, dict[int, Transform]] = {}  # So that each is fetched and parsed once.
+        by_source: dict[Stored | bytes, dict[int, Transform]] = {}  # Each is fetched and parsed once.
         for index, (node, is_json) in enumerate(wanted):
+            node = node if is_json else self._set_aside_if_costly(node)
             if isinstance(node, StoredPart) and (node.path or not is_json):
                 by_source.setdefault(node.stored, {})[index] = Transform(
                     "json" if is_json else "text", node.path
                 )
-            elif is_json:
-                found[index] = self.as_json(node)
-            elif isinstance(text := self.as_json(node), bytes):
+                continue
+            # A tree may have any number of members, and each is spelled by itself.
+            is_tree = isinstance(node, dict | list)
+            text = await asyncio.to_thread(self.as_json, node) if is_tree else self.as_json(node)
+            if is_json:
+                found[index] = text
+            elif isinstance(text, bytes):
                 found[index] = await off_loop_if_large(len(text), functools.partial(as_text, text))
             else:
                 (found[index],) = await self._transform(text(), [Transform("text")])
         for stored, transforms in by_source.items():
-            made = await self._transform(self._store.read(stored), list(transforms.values()))
+            made = await self._transform(self._read(stored), list(transforms.values()))
             found.update(zip(transforms, made, strict=True))
         return [found[index] for index in range(len(wanted))]
 

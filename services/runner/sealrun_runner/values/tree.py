@@ -1,5 +1,6 @@
 """A request's values as trees: JSON text, with stored values and files at some of the leaves."""
 
+import functools
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -19,9 +20,9 @@ _MAX_NESTED = 1000
 
 @dataclass(frozen=True, slots=True)
 class StoredPart:
-    """Stored JSON, or what a path names in it."""
+    """Stored JSON, or what a path names in it. Inline JSON of very many members is treated alike."""
 
-    stored: Stored
+    stored: Stored | bytes
     path: tuple[str, ...] = ()
 
 
@@ -62,6 +63,8 @@ class Trees:
         self._store, self._tables, self._tenant, self._max_depth = store, tables, tenant, max_depth
         self.stored: dict[str, Stored] = {}  # By id, as it was given.
         self.table_rows: list[Stored] = []
+        self.grafted_bytes = 0  # Of the texts that were taken apart to hold nested values.
+        self._checked_bytes = 0
 
     async def grow(self, groups: Mapping[str, Mapping[str, Value]]) -> list[dict[str, Node]]:
         """The trees of each group, such as `inputs`, with their names sorted."""
@@ -85,11 +88,14 @@ class Trees:
     async def _tree(self, value: Value, group: str, name: str) -> Node:
         try:
             tree = await self._leaf(value, group, name)
+            if value.nested and isinstance(tree, bytes):
+                self.grafted_bytes += len(tree)
             for pointer in sorted(value.nested) if value.nested else ():
                 field, inner = f"{_field(group, name)}.nested", value.nested[pointer]
                 if inner.nested:
                     raise invalid_field(field, "a nested value can't have nested values of its own")
-                tree = _graft(tree, pointer, await self._leaf(inner, group, name), field)
+                graft = functools.partial(_graft, tree, pointer, await self._leaf(inner, group, name), field)
+                tree = await off_loop_if_large(self.grafted_bytes, graft)
         except BadJson as error:
             raise invalid_field(_field(group, name), str(error), "INVALID_JSON") from None
         return tree
@@ -98,8 +104,9 @@ class Trees:
         match value.WhichOneof("kind"):
             case "json":
                 text = value.json.encode()
+                self._checked_bytes += len(text)  # Many small values are as much work as a large one.
                 try:
-                    await off_loop_if_large(len(text), lambda: check_json(text, self._max_depth))
+                    await off_loop_if_large(self._checked_bytes, lambda: check_json(text, self._max_depth))
                 except BadJson as error:
                     raise BadJson(with_hint(str(error), text)) from None
                 return text

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from sealrun.runner.v1.value_service_pb2 import UploadValueRequest
 from sealrun_common.errors import DataLoss, InvalidArgument, invalid_field
 from sealrun_runner.jsontext.check import BadJson, JsonChecker
+from sealrun_runner.pacing import Pace
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.spool import off_loop_if_large
 from sealrun_runner.values.store import Stored, ValueStore, check_file_fields
@@ -38,11 +39,12 @@ async def _content(requests: AsyncIterator[UploadValueRequest]) -> AsyncIterator
 
 
 async def _valid_json(chunks: AsyncIterator[bytes], max_depth: int) -> AsyncIterator[bytes]:
-    checker, first = JsonChecker(max_depth), True
+    checker, pace, first = JsonChecker(max_depth), Pace(), True
     try:
         async for chunk in chunks:
             text, first = chunk.removeprefix(_BOM) if first else chunk, False
-            await off_loop_if_large(len(text), lambda: checker.feed(text))  # noqa: B023
+            async for _ in pace.map(checker.feed, text):
+                pass
             yield text
         checker.feed(b"", last=True)
     except BadJson as error:
