@@ -105,6 +105,10 @@ const GUEST_BUNDLES = {
   zlib: USES_WEB,
 };
 
+// A step can see a class's name. Keeping every name makes a large bundle slow to load, so there the guest's own
+// file restores the few that matter.
+const KEEPS_NAMES = ["blob", "buffer", "encoding", "events"];
+
 function bundle(entry, folder, options) {
   return build({
     entryPoints: [`entries/${entry}.js`],
@@ -120,6 +124,5 @@ function bundle(entry, folder, options) {
 await rm(GUEST, { recursive: true, force: true });
 await bundle("sucrase", COMPILER, { format: "iife", globalName: "sucrase" });
 for (const [entry, options] of Object.entries(GUEST_BUNDLES)) {
-  // A step can see the names of the classes.
-  await bundle(entry, GUEST, { format: "cjs", keepNames: entry !== "inspect", ...options });
+  await bundle(entry, GUEST, { format: "cjs", keepNames: KEEPS_NAMES.includes(entry), ...options });
 }

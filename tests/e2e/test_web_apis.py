@@ -115,6 +115,12 @@ SNIPPETS = [
         return (await reader.read(new Uint8Array(1))).done""",
         True,
     ),
+    (
+        """const names = ["Blob", "Buffer", "DOMException", "Event", "FormData", "Headers", "ReadableStream",
+          "Request", "Response", "TextDecoder", "URLSearchParams", "CompressionStream"];
+        return names.filter((name) => globalThis[name].name !== name)""",
+        [],
+    ),
     ("crypto.getRandomValues(new Float32Array(1))", "TypeMismatchError"),
     ('await crypto.subtle.digest("MD5", new Uint8Array())', "NotSupportedError"),
     (
@@ -136,6 +142,11 @@ FETCHES = [
         return [r instanceof Response, r.body.locked, r.bodyUsed, r.headers === headers,
           r.constructor.name]""",
         [True, True, True, True, "Response"],
+    ),
+    (
+        """const inputs = [api, `${api}?a[]=(1)`, `${api}/a/%2e%2E/é?b c#d`, new URL("/^", api)];
+        return Promise.all(inputs.map(async (input) => (await (await fetch(input)).json()).target))""",
+        ["/", "/?a[]=(1)", "/%C3%A9?b%20c", "/^"],
     ),
     ("const r = await fetch(`${api}/`); await r.json(); await r.json()", "TypeError"),
     ('(await fetch(`${api}/`)).headers.set("a", "b")', "TypeError"),
@@ -222,7 +233,7 @@ def test_fetch(networked, online, ending):
     assert answers(networked, FETCHES, ending, **online) == dict(FETCHES)
 
 
-@pytest.mark.parametrize("case", [0, 1, 2, 4])
+@pytest.mark.parametrize("case", [0, 1, 3, 5])
 def test_a_response_is_the_same_before_its_class_is_loaded(networked, online, case):
     assert answers(networked, [FETCHES[case]], "isolate", **online) == dict([FETCHES[case]])
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import BinaryIO, cast
 
 from .. import wire
+from . import code_cache
 from .cloning import clone
 from .engine import ARGUMENT, ON_REJECTION, OPERATION, REPLY, Context, Handle
 from .v8 import Rejection, api
@@ -114,7 +115,7 @@ class Host:
         return None
 
     def _load(self, path: Handle) -> Handle:
-        return self._context.load(self._context.bytes_of(path).decode())
+        return code_cache.load(self._context, self._context.bytes_of(path).decode())
 
     def _run_microtasks(self, _: Handle) -> None:
         api.run_microtasks(self._context.isolate)

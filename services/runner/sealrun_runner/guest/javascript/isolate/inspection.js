@@ -16,4 +16,10 @@ function showFields(Class, names) {
   showAs(Class, (object, show) => show(Object.assign(new Shown(), ...names.map((name) => ({ [name]: object[name] })))));
 }
 
-module.exports = { showAs, showFields };
+// Gives each class the name that it has in this object, and that its bundle shortened.
+function restoreNames(classes) {
+  for (const [value, Class] of Object.entries(classes)) Object.defineProperty(Class, "name", { value });
+  return classes;
+}
+
+module.exports = { restoreNames, showAs, showFields };

@@ -1,8 +1,8 @@
 // web-streams-polyfill's classes, shown without their inner workings.
 const work = require("../shared/work.js");
-const streams = require("../vendor/streams.js");
-const { showAs, showFields } = require("./inspection.js");
+const { restoreNames, showAs, showFields } = require("./inspection.js");
 
+const streams = restoreNames(require("../vendor/streams.js"));
 const { from } = streams.ReadableStream;
 const { pipeTo } = streams.ReadableStream.prototype;
 

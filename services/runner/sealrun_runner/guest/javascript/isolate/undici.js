@@ -2,21 +2,25 @@
 // set up only when it is asked for.
 const parts = require("../vendor/undici.js");
 const { web } = require("./globals.js");
+const { restoreNames } = require("./inspection.js");
 
 const { kHeaders, kState } = parts.symbols();
 let Response;
 
+const named = (name, part) => restoreNames({ [name]: part[name] })[name];
+
 function loadResponse() {
   if (!Response) {
     ({ Response } = parts.response());
+    restoreNames({ Response, FormData: parts.formData().FormData, Headers: parts.headers().Headers });
     require("./response.js").extend(Response);
   }
   return Response;
 }
 
 function immutableHeaders(pairs) {
-  const { Headers, getHeadersList, setHeadersGuard } = parts.headers();
-  const headers = new Headers();
+  const { getHeadersList, setHeadersGuard } = parts.headers();
+  const headers = new module.exports.Headers();
   for (const [name, value] of pairs) getHeadersList(headers).append(name, value, false);
   setHeadersGuard(headers, "immutable");
   return headers;
@@ -58,14 +62,14 @@ function becomeResponse(response, { status, statusText, url, redirected }, heade
 
 module.exports = {
   get FormData() {
-    return parts.formData().FormData;
+    return named("FormData", parts.formData());
   },
   get Headers() {
-    return parts.headers().Headers;
+    return named("Headers", parts.headers());
   },
   get Request() {
     loadResponse(); // Its file defines what a body may be, for both classes.
-    return parts.request().Request;
+    return named("Request", parts.request());
   },
   get Response() {
     return loadResponse();

@@ -1,6 +1,6 @@
 // whatwg-url's classes, with the error and the printed form that they have in Node.
 const standard = require("../vendor/url.js");
-const { showAs, showFields } = require("./inspection.js");
+const { restoreNames, showAs, showFields } = require("./inspection.js");
 
 const { URLSearchParams } = standard;
 
@@ -17,6 +17,7 @@ const URL = new Proxy(standard.URL, {
   },
 });
 URL.prototype.constructor = URL;
+restoreNames({ URL, URLSearchParams });
 
 // The package's own gives its inner object instead of a URL.
 URL.parse = function parse(url, base = undefined) {
