@@ -53,6 +53,20 @@ class ScriptOrigin(ctypes.Structure):
     )
 
 
+class ScriptSource(ctypes.Structure):
+    _fields_ = (
+        ("text", P),
+        ("name", P),
+        ("line_offset", c_int),
+        ("column_offset", c_int),
+        ("options", c_int),
+        ("source_map", P),
+        ("host_options", P),
+        ("cache", P),
+        ("rest", P * 8),
+    )
+
+
 class Rejection(ctypes.Structure):
     UNHANDLED, HANDLED_LATER = 0, 1
     _fields_ = (("promise", P), ("event", c_int), ("value", P))
@@ -136,6 +150,12 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "global_object": ("_ZN2v87Context6GlobalEv", P, P),
     "compile": (f"_ZN2v86Script7CompileE{_CONTEXT}NS1_INS_6StringEEEPNS_12ScriptOriginE", P, P, P, P),
     "run": (f"_ZN2v86Script3RunE{_CONTEXT}", P, P, P),
+    "compile_source": (
+        f"_ZN2v814ScriptCompiler7CompileE{_CONTEXT}PNS0_6SourceENS0_14CompileOptionsENS0_13NoCacheReasonE",
+        *(P, P, P, c_int, c_int),
+    ),
+    "unbound_script": ("_ZN2v86Script16GetUnboundScriptEv", P, P),
+    "create_cache": ("_ZN2v814ScriptCompiler15CreateCodeCacheENS_5LocalINS_13UnboundScriptEEE", P, P),
     "begin_try": ("_ZN2v88TryCatchC1EPNS_7IsolateE", None, P, P),
     "end_try": ("_ZN2v88TryCatchD1Ev", None, P),
     "caught": ("_ZNK2v88TryCatch9ExceptionEv", P, P),

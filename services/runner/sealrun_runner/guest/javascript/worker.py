@@ -18,7 +18,7 @@ from types import FrameType
 from typing import Any, BinaryIO, NoReturn
 
 from .. import deadline, wire
-from . import v8
+from . import code_cache, v8
 from .engine import ON_REJECTION, RUN, Context, Factory, follow_time_zone
 from .host import Host, Inbox
 from .v8 import api
@@ -60,6 +60,9 @@ def warm(folder: Path | None = None) -> Factory:
     if _factory is None:
         v8.load(folder or _find_mini_racer())
         _factory = Factory(PRELOADED, _rehearse)
+        context = _factory.open(_USUAL_MEMORY_BYTES)
+        code_cache.fill(context, PRELOADED)
+        _factory.close(context)
     return _factory
 
 
