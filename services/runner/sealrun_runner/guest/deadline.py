@@ -11,9 +11,11 @@ import select
 import signal
 from typing import Any
 
+from . import family
 from .shell import position
 
 ANSWER_SECONDS = 0.25
+_PROMPT_SECONDS = 0.1
 
 # Programs hardly ever use SIGVTALRM, and it ends a guest that has no handler, so that nobody waits in vain.
 SIGNALS = {
@@ -21,6 +23,13 @@ SIGNALS = {
     "node": signal.SIGUSR1,  # The one signal on which Node interrupts busy JavaScript.
     "python": signal.SIGVTALRM,
 }
+
+
+def _kill_all_but(step: int) -> None:
+    for pid in map(int, family.descendants()):
+        if pid != step:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
 
 def ask(runtime: str, step: int) -> dict[str, Any]:
@@ -33,6 +42,9 @@ def ask(runtime: str, step: int) -> dict[str, Any]:
     with contextlib.suppress(ProcessLookupError):
         ended = os.pidfd_open(step)
         os.kill(step, SIGNALS[runtime])
-        select.select([ended], [], [], ANSWER_SECONDS)
+        has_ended = any(select.select([ended], [], [], _PROMPT_SECONDS))
+        if not has_ended:
+            _kill_all_but(step)  # Node can't answer while it is in `execSync`.
+            select.select([ended], [], [], ANSWER_SECONDS - _PROMPT_SECONDS)
         os.close(ended)
     return {}
