@@ -18,8 +18,11 @@ _LAST_SHOWN = "_last_shown"  # On a figure: the hash of the image that it was la
 
 
 class Displays:
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    """It is installed once, in the template. Each step then gives it a channel."""
+
+    channel: Channel
+
+    def __init__(self) -> None:
         self._closed_figure: Any = None
 
     def install(self) -> None:
@@ -65,15 +68,15 @@ class Displays:
             self._send(formats)
 
     def _send(self, formats: Mapping[str, bytes]) -> None:
-        if not self._channel.is_own:
+        if not self.channel.is_own:
             text = formats.get("text/plain", b"").decode(errors="replace")
             print(f"Only the step's own process can show displays, not a worker: {text}", file=sys.stderr)
             return
         kept = {kind: content for kind, content in formats.items() if len(content) <= _MAX_FORMAT_BYTES}
         if len(kept) < len(formats):
             message = f"A display's format of more than {_MAX_FORMAT_BYTES:,} bytes was left out."
-            self._channel.warn("DISPLAYS_TRUNCATED", message)
-        self._channel.display(kept)
+            self.channel.warn("DISPLAYS_TRUNCATED", message)
+        self.channel.display(kept)
 
     def _meant(self, figure: Any) -> Any:
         """After `plt.show()`, pyplot's current figure is a blank one, which nobody means to save."""

@@ -24,11 +24,13 @@ from .scalars import BYTES
 from .spawning import Heritage
 
 _RESULT = "__sim_result__"
+_displays = Displays()
 
 
 def warm() -> None:
     """Do, once in the template, what Python would otherwise do on first use in every step."""
     interpreter.prepare()
+    _displays.install()
     job = wire.sample_job("if __sr_0_v5__:\n    return {'a': [1, 0.5, '__sr_0_s5__']}")
     for _ in range(16):  # Enough for the interpreter to specialize these functions.
         _practise(job)
@@ -90,7 +92,6 @@ def _has_result_file() -> bool:
 class _Step:
     def __init__(self, job: wire.GuestJob, channel: Channel) -> None:
         self._job, self._channel = job, channel
-        self._displays = Displays(channel)
         self._program = Program(job)
         self._module = ModuleType("__main__")
         self._failed = False
@@ -164,7 +165,7 @@ class _Step:
         program.publish_lines()
         program.bind(job)
         timeouts.answer_at_deadline(program, self._channel)
-        self._displays.install()
+        _displays.channel = self._channel
         if program.mentions("os._exit") and program.mentions(_RESULT):
             self._deliver_on_sudden_exit()
 
@@ -200,7 +201,7 @@ class _Step:
         if not found:
             return
         if is_picture(found[0]):
-            self._displays.show(found[0])
+            _displays.show(found[0])
             return
         sys.set_int_max_str_digits(0)
         sys.setrecursionlimit(1000 + 6 * header["json_depth"])

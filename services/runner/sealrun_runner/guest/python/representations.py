@@ -46,6 +46,8 @@ def figure_of(value: Any) -> Any:
 
 def is_picture(value: object) -> bool:
     """Whether it has no use as a result but to be shown."""
+    if value is None or isinstance(value, (dict, str, int, float)):  # What most steps return.
+        return False
     return (
         is_a(value, "PIL.Image", "Image")
         or is_a(value, "plotly.basedatatypes", "BaseFigure")
