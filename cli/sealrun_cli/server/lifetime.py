@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ctypes
 import fcntl
+import gc
 import logging
 import os
 import re
@@ -178,6 +179,7 @@ class _Life:
         health = Health(server, services.needs(), ready_file)
         stack.callback(health.withdraw)
         await health.check()
+        gc.freeze()  # Or each full collection would walk all the modules, while every step waits.
         await server.start()
         await stack.enter_async_context(in_background(every(CHECK_SECONDS, health.check)))
         if telemetry.is_measuring():

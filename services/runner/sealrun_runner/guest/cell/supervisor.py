@@ -31,7 +31,7 @@ def supervise(order: orders.CellOrder, fds: list[int], seccomp: kernel.Filter) -
         control = socket.socket(fileno=fds[0])
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         walls.build(order)
-        sockets = [] if order["runtime"] == "isolate" else network.prepare()
+        sockets = network.prepare()
         own = os.pidfd_open(1)
         orders.send(control, {}, [own, *(each.fileno() for each in sockets)])
         os.close(own)
@@ -108,7 +108,7 @@ def _watch(order: orders.CellOrder, control: socket.socket, step: int) -> None:
         ending["place"] = place
     elif order["runtime"] == "shell" and ending["status"]:
         ending["place"] = places.read()
-    if not ending["breach"] and order["runtime"] != "isolate":
+    if not ending["breach"]:
         ending |= _send_outputs(control, watch)
     orders.send(control, ending)
 

@@ -12,7 +12,7 @@ import time
 from typing import Any, NoReturn
 
 from .. import deadline, family, outputs, paths, runtimes
-from ..cell import kernel, walls
+from ..cell import disk, kernel, walls
 from ..cell.orders import CellOrder
 from ..cell.watchdog import Watchdog
 from ..shell import places
@@ -102,7 +102,9 @@ class _Step:
         self._plan, self._mailbox = plan, mailbox
         self._unsent = memoryview(b"")
         self._kills_before = _kills_for_memory()
-        self._watchdog = Watchdog(_cell_order(plan), family.descendants, [walls.SHARED_MEMORY])
+        order = _cell_order(plan)
+        order["inherited_disk_bytes"] = disk.used_bytes() or 0  # So that a full session can clean up.
+        self._watchdog = Watchdog(order, family.descendants, [walls.SHARED_MEMORY])
         ours, theirs = (each.detach() for each in socket.socketpair())
         (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe()
         if os.geteuid() == 0:  # Or the step couldn't open /dev/stdout.
