@@ -36,7 +36,7 @@ _FLOODS: dict[str, tuple[Callable[[], dict[str, Any]], str]] = {
     ),
     "7 MB of JSON nested 190 deep": (_deep_json, "SUCCEEDED"),
     "14 MB in and out": (
-        lambda: step("return params.rows", "python", inputs={"rows": [{"id": n} for n in range(900_000)]}),
+        lambda: step('return params["rows"]', "python", inputs={"rows": [{"id": n} for n in range(900_000)]}),
         "SUCCEEDED",
     ),
     "A step that spins": (
