@@ -25,9 +25,9 @@ FRAGMENTS = [
     *("{{K}}", "{{NO}}", "<b.c>", "${", "/*", "import ", "export default ", "import a from 'a'", "function "),
 ]
 MODULES = """
-const __sealrun_call = { at: (line, value) => value, back: (value) => value, exit() {} };
+const __sealrun_call = { at: (line, value) => value, back: (value) => value, inBlock() {}, exit() {} };
 const __sealrun_work = {
-  enter: () => __sealrun_call, follow: (value) => value, mark() {},
+  enter: () => __sealrun_call, follow: __sealrun_call.at, mark() {},
   own: __sealrun_call.at, thrown: __sealrun_call.at,
 };
 const __sealrun_meta = { url: "file:///step.js" };
@@ -361,3 +361,19 @@ def test_real_files_keep_their_meaning():
             # A list of imports or exports over several lines leaves them empty.
             is_module_syntax = re.search(r"^#!|\b(import|export|from)\b", line) or new.strip() in ("", ";")
             assert new in (line, line + ";") or is_module_syntax or "__sealrun_load" in new, file
+
+
+def test_a_bound_literal_after_new_keeps_its_place(run):
+    code = """const T = (s) => ({ C: class { constructor(a) { this.v = [s[0], a] } } });
+        return [new T`{{K}}`.C(1).v, `${new "{{K}}".constructor(2)}`, new /{{K}}/.constructor("a").source]"""
+    assert run(code) == [["v", 1], "2", "a"]
+
+
+def test_await_and_yield_before_a_bracket_are_operators(run):
+    code = """function* g() { yield (Promise.resolve(1)).then((n) => n + 1); yield `{{K}}` }
+        return [await (async () => 1)().then((n) => n + 1), await `{{K}}`, ...(await Promise.all(g()))]"""
+    assert run(code) == [2, "v", 2, "v"]
+
+
+def test_a_bound_string_in_an_enum_stays_a_string_member(run):
+    assert run("enum E { A = 'a{{K}}', B = 'b' }\nreturn E", TS) == {"A": "av", "B": "b"}

@@ -37,6 +37,7 @@ def translate(unit: Unit) -> None:
             draft = typescript.enclose_nameless_function(draft)
         if is_typed:
             draft = typescript.strip_types(draft)
+            draft = draft.revised(binder.restore_enums(draft.text))
         body = make_body(draft.text, calls_function=is_tool)
         unit.imports = body.imports
         module = draft

@@ -10,14 +10,15 @@ from collections.abc import Iterator
 from sealrun_compiler.javascript.drafts import Change
 from sealrun_compiler.javascript.tree import Place, Tree
 
-_WORTH_A_PARSE = re.compile(r"\b(?:await|then|catch|finally|throw|reject|race|any)\b")
+_WORTH_A_PARSE = re.compile(r"\b(?:await|then|catch|finally|throw|reject|race|any|Promise|fetch)\b")
 _RACE = re.compile(r"\bPromise\s*\.\s*any\b|\brace\b")
 _INTERVAL = re.compile(r"\bsetInterval\b")
 # A wait of our own making, which is always over before the code's first statement.
 _STATIC_IMPORT = re.compile(r'await __sealrun_(?:load|import\("[^"]*",(?:void 0|\{with:))')
 _CHAINING = ("then", "catch", "finally")
 _CALLS = ("call_expression", "new_expression")
-_SUSPENSIONS = ("await_expression", "yield_expression")
+_NEVER_PROMISES = ("object", "array", "number", "string", "template_string", "await_expression")
+_OPERATIONS = ("await_expression", "yield_expression", "unary_expression")
 # Where a call's value is kept, and so may enter a race. None stands for any field.
 _KEEPS = {
     **dict.fromkeys(["array", "arguments", "return_statement"]),
@@ -93,11 +94,14 @@ class _Tracker:
         # Without the space, a division's slash and the comment's own would start a line comment.
         return [(at, at, f" /*<s*/{text}/*s>*/") for at, _, _, text in sorted(self._insertions)]
 
-    @staticmethod
-    def _holders_of_suspensions(places: list[Place]) -> set[int]:
+    def _is_operation(self, place: Place, *keywords: str) -> bool:
+        """By its text, as the tree has `void` in the place of some."""
+        return place.type in _OPERATIONS and self._text.startswith(keywords, place.start)
+
+    def _holders_of_suspensions(self, places: list[Place]) -> set[int]:
         """The nodes whose evaluation may be suspended half way."""
         found: set[int] = set()
-        for suspension in (each for each in places if each.type in _SUSPENSIONS):
+        for suspension in (each for each in places if self._is_operation(each, "await", "yield")):
             place = suspension
             while place is not suspension.function and place.node.id not in found:
                 found.add(place.node.id)
@@ -106,7 +110,7 @@ class _Tracker:
 
     def _is_await(self, place: Place) -> bool:
         is_loop = place.type == "for_in_statement" and _has_token(place, "await")
-        if place.type != "await_expression":
+        if not self._is_operation(place, "await"):
             return is_loop
         return not _STATIC_IMPORT.match(self._text, place.start)
 
@@ -139,6 +143,8 @@ class _Tracker:
             self._await(place)
         elif place.type in ("catch_clause", "finally_clause"):
             self._resume_in(place)
+        elif place.type == "return_statement" and place.function.is_root:
+            self._returned(next(place.parts(), None))
         elif place.type == "throw_statement":
             self._thrown(next(place.parts(), None))
         elif place.type in _CALLS:
@@ -180,7 +186,12 @@ class _Tracker:
         body = place.field("body")
         is_tracked = self._traces and place.function.node.id in self._awaiting
         if is_tracked and body and body.type == "statement_block":
-            self._insert(body.start + 1, body.start + 1, "__sealrun_call.back();")
+            self._insert(body.start + 1, body.start + 1, "__sealrun_call.inBlock();")
+
+    def _returned(self, value: Place | None) -> None:
+        """The step waits for a promise that it returns, as if it had said `await`."""
+        if value and value.type not in _NEVER_PROMISES:
+            self._wrap(value, f"__sealrun_call.at({self._line(value)},")
 
     def _thrown(self, value: Place | None) -> None:
         if value and value.type != "spread_element" and not self._text.startswith("new Error(", value.start):
@@ -198,4 +209,4 @@ class _Tracker:
         if word == "reject":
             self._thrown(next(arguments.parts(), None))
         elif word in _CHAINING and receiver and receiver.type != "super" and not _is_optional_chain(receiver):
-            self._wrap(receiver, "__sealrun_work.follow(")
+            self._wrap(receiver, f"__sealrun_work.follow({self._line(name)},")

@@ -22,6 +22,8 @@ _BLOCKS = _FUNCTIONS | {"statement_block", "for_statement", "for_in_statement", 
 _AWKWARD = re.compile("[\0\U00010000-\U0010ffff]")
 # The grammar knows import attributes only by their newer keyword.
 _ASSERT = re.compile(r"""(?<=["'] )assert(?= ?\{)""")
+# It takes these for variables in `await (a).b` and its like. `void` is an operator that it can't mistake.
+_MISTAKEN_OPERATOR = re.compile(r"(?<![\w$])(?:(for\s+await)|await|yield)(?=\s*[(\[`/+-])")
 
 
 @functools.cache
@@ -103,6 +105,7 @@ class Place:
 
 class Tree:
     def __init__(self, text: str, is_typed: bool = False) -> None:
+        text = _MISTAKEN_OPERATOR.sub(lambda found: found[1] or "void ", text)
         units = _ASSERT.sub("with  ", _AWKWARD.sub("_", text)).encode("utf-16-le")
         self.root = self._last = Place(_parser(is_typed).parse(units, encoding="utf16le").root_node)
 

@@ -8,7 +8,7 @@ import json
 import re
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
-from sealrun_compiler.javascript.drafts import Change
+from sealrun_compiler.javascript.drafts import Change, Draft
 from sealrun_compiler.javascript.names import is_declared
 from sealrun_compiler.javascript.places import locate
 from sealrun_compiler.javascript.tree import Place, literal_around
@@ -75,6 +75,7 @@ class Binder:
         self._unit, self._text, self._is_typed = unit, text, is_typed
         self._changes: list[Change] = []
         self._in_tags: set[str] = set()
+        self._in_enums: dict[str, str] = {}  # The expression that each stand-in stands for.
         self.written: dict[str, str] = {}  # Each variable's first use.
 
     def bind(self) -> list[Change]:
@@ -89,7 +90,9 @@ class Binder:
         for literal, uses in literals.values():
             if literal.nodes[-1].is_missing:
                 continue  # It is never closed, which V8 will report.
-            if literal.type == "string":
+            if literal.type == "string" and literal.parent.type == "enum_assignment":
+                self._enum_value(literal, uses)
+            elif literal.type == "string":
                 self._string(literal, uses)
             elif literal.type == "regex":
                 self._regex(literal, uses)
@@ -103,6 +106,25 @@ class Binder:
         """Function declarations, to go below the last line."""
         helper = _TAG_HELPER.replace("PREFIX", self._unit.prefix)
         return helper.replace("VALUES", ",".join(sorted(self._in_tags))) if self._in_tags else ""
+
+    def restore_enums(self, text: str) -> list[Change]:
+        """For once the types are gone."""
+        if not self._in_enums:
+            return []
+        stand_ins = re.finditer(rf'"{self._unit.prefix}enum[0-9]+_"', text)
+        return [(*match.span(), self._in_enums[match[0]]) for match in stand_ins]
+
+    def _enum_value(self, literal: Place, uses: list[tuple[Mark, str]]) -> None:
+        """A member that is no plain string gets a reverse mapping, so a string stands in for now."""
+        first = len(self._changes)
+        self._string(literal, uses)
+        changes = [
+            (start - literal.start, end - literal.start, text) for start, end, text in self._changes[first:]
+        ]
+        expression = Draft(self._text[literal.start : literal.end]).revised(changes).text
+        stand_in = f'"{self._unit.prefix}enum{len(self._in_enums)}_"'
+        self._in_enums[stand_in] = expression.replace("\\\n", "")
+        self._changes[first:] = [(literal.start, literal.end, stand_in + "\n" * expression.count("\n"))]
 
     def _variable(self, mark: Mark, form: pb.Form.ValueType) -> str:
         name = self._unit.bind(mark, form)

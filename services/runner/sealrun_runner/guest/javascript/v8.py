@@ -178,6 +178,10 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     ),
     "utf8_length": ("_ZNK2v86String12Utf8LengthV2EPNS_7IsolateE", c_size_t, P, P),
     "write_utf8": ("_ZNK2v86String11WriteUtf8V2EPNS_7IsolateEPcmiPm", c_size_t, P, P, P, c_size_t, c_int, P),
+    "is_promise": ("_ZNK2v85Value9IsPromiseEv", c_bool, P),
+    "promise_state": ("_ZN2v87Promise5StateEv", c_int, P),
+    "promise_result": ("_ZN2v87Promise6ResultEv", P, P),
+    "preview_entries": ("_ZN2v86Object14PreviewEntriesEPb", P, P, P),
     "is_buffer": ("_ZNK2v85Value13IsArrayBufferEv", c_bool, P),
     "new_buffer": (
         "_ZN2v811ArrayBuffer3NewEPNS_7IsolateEmNS_30BackingStoreInitializationModeE",

@@ -31,7 +31,7 @@ function nextText() {
 
 function send(kind, text) {
   const data = Buffer.from(text);
-  for (let start = 0; start < data.length; start += LARGEST_PAYLOAD) {
+  for (let start = 0; start === 0 || start < data.length; start += LARGEST_PAYLOAD) {
     const payload = data.subarray(start, start + LARGEST_PAYLOAD);
     const frame = Buffer.concat([Buffer.from(`${kind}    `), payload]);
     frame.writeUInt32BE(payload.length, 1);

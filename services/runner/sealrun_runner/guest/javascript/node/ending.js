@@ -21,7 +21,7 @@ const lingeringTimers = new WeakSet();
 // What we have unreferenced.
 const released = new Set();
 // The work that each timer, handle and promise is part of. Filled only in a step that has a race.
-const origins = new WeakMap();
+const origins = work.newLabel();
 let sizeToPrune = 1000;
 let finishing; // The step, once its body has returned.
 
@@ -85,22 +85,12 @@ function windDown(step) {
 // Follows what starts what through packages and Node's own code. It slows every promise, so only a race gets it.
 function traceOrigins() {
   const { createHook, executionAsyncResource } = require("node:async_hooks");
-  let isNoting = false; // A new task may make a promise of its own.
   const hook = createHook({
     init(_id, type, _trigger, resource) {
-      if (isNoting) return;
-      isNoting = true;
-      const task = new work.Task();
-      isNoting = false;
-      task.isIncidental = true;
-      origins.set(resource, task);
+      origins.set(resource, work.incidentalTask());
       if (type === "Timeout") noteTimer(resource);
     },
-    before() {
-      const task = origins.get(executionAsyncResource());
-      if (task) task.resume();
-      else work.resumeNothing();
-    },
+    before: () => work.startTurn(origins.get(executionAsyncResource())),
   });
   hook.enable();
 }

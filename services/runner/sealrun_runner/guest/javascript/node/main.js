@@ -13,6 +13,7 @@ const channel = require("./channel.js");
 const charsets = require("./charsets.js");
 const compression = require("./compression.js");
 const ending = require("./ending.js");
+const { supplyBuiltIns } = require("./language.js");
 const { createLoaders } = require("./modules.js");
 const { print } = require("./output.js");
 
@@ -86,6 +87,7 @@ function listenToProcess(step) {
 
 function run(header, preloaded) {
   Object.assign(process.env, header.environment);
+  supplyBuiltIns(header.source);
   const step = new Step(header, platform);
   const secrets = { ...header.secrets };
   const { require, load } = createLoaders(FILE, header.node_paths, preloaded);

@@ -1,7 +1,7 @@
 // Tells a socket that awaits a reply from one that is idle.
 "use strict";
 
-const { Task } = require("../shared/work.js");
+const { incidentalTask } = require("../shared/work.js");
 
 // Nothing in a raw socket says whether a reply will come, or is whole. So once a value is returned, a peer gets this
 // long to start its reply; and a reply that began after the body's end is whole after this much silence.
@@ -23,8 +23,7 @@ function watchSockets() {
   for (const [name, hasWritten] of [["connect", false], ["_writeGeneric", true]]) {
     const original = prototype[name];
     prototype[name] = function (...values) {
-      const task = new Task();
-      task.isIncidental = true;
+      const task = incidentalTask();
       const isClient = !hasWritten || exchanges.has(this);
       if (isClient) exchanges.set(this, { task, bytesRead: this.bytesRead, lastHeard: 0, since: 0, hasWritten });
       return Reflect.apply(original, this, values);
@@ -52,7 +51,7 @@ const isFetching = (socket) => Object.getOwnPropertySymbols(socket).some((key) =
 
 function isBusy(socket, hasValue) {
   const exchange = exchanges.get(socket);
-  if (exchange?.task.isLost) return false;
+  if (exchange?.task?.isLost) return false;
   if (socket.connecting || socket.secureConnecting || socket.writableLength > 0) return true;
   if (socket.server) return false;
   const request = socket._httpMessage;

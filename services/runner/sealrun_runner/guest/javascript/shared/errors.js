@@ -41,8 +41,18 @@ function headline(error) {
   }
 }
 
+// The runner maps a report's columns back. In a trace that the step itself reads, this takes out the longest
+// shift: the text that `tracking.py` has inserted.
+function untrackedColumn(line, column) {
+  if (indexOf(program.source, "/*<s*/") < 0) return column;
+  program.lines ??= program.source.split("\n");
+  const before = slice(program.lines[line - 1] ?? "", 0, column - 1);
+  return column - before.length + before.replace(/ \/\*<s\*\/.*?(?:\/\*s>\*\/|$)/g, "").length;
+}
+
 function prepareStackTrace(error, sites) {
   let frames = "";
+  let shown = "";
   let position;
   for (let i = 0; i < sites.length; i++) {
     const site = sites[i];
@@ -53,13 +63,18 @@ function prepareStackTrace(error, sites) {
       if (!(line > 0)) continue;
       position ??= { line, column };
       const name = site.getFunctionName();
-      const place = `${STEP_FILE}:${line}:${column}`;
-      frames += name && indexOf(name, "__sealrun_") < 0 ? `\n    at ${asWritten(name)} (${place})` : `\n    at ${place}`;
+      const isNamed = name && indexOf(name, "__sealrun_") < 0;
+      const frame = (place) => (isNamed ? `\n    at ${asWritten(name)} (${place})` : `\n    at ${place}`);
+      frames += frame(`${STEP_FILE}:${line}:${column}`);
+      shown += frame(`${STEP_FILE}:${line}:${untrackedColumn(line, column)}`);
       if (name && indexOf(name, "__sealrun_load") === 0) break; // Below a hoisted import is only its call.
-    } else if (file && showsFile(file)) frames += `\n    at ${site}`;
+    } else if (file && showsFile(file)) {
+      frames += `\n    at ${site}`;
+      shown += `\n    at ${site}`;
+    }
   }
-  weakSet(positions, error, { position, frames });
-  return asWritten(headline(error)) + frames;
+  weakSet(positions, error, { position, frames, shown });
+  return asWritten(headline(error)) + shown;
 }
 
 // `shows(file)` says which frames outside the step's own code belong in a trace.
@@ -80,12 +95,18 @@ function traceOf(error) {
   return trace ?? { position: undefined, frames: "" };
 }
 
+// The frames of a trace, for the step to see.
+function framesOf(error) {
+  const trace = traceOf(error);
+  return trace.shown ?? trace.frames;
+}
+
 // Blames an error that was made far from the step on the place where `origin`, another Error, was made.
 function blame(error, origin) {
   if (!isError(error) || traceOf(error).position) return error;
   weakSet(origins, error, origin);
   try {
-    error.stack = headline(error) + traceOf(origin).frames;
+    error.stack = headline(error) + framesOf(origin);
   } catch {
     // It is frozen; the report still gets the line.
   }
@@ -178,7 +199,7 @@ module.exports = {
   TRACE_LENGTH,
   blame,
   describe,
-  framesOf: (error) => traceOf(error).frames,
+  framesOf,
   install,
   isError,
   setProgram(fields) {

@@ -4,6 +4,7 @@
 const { platform } = require("./builtins.js");
 
 const util = platform.util ?? require("../vendor/inspect.js");
+if (!platform.util) require("../isolate/previews.js");
 const WHOLE_STRINGS = { maxStringLength: Infinity, breakLength: Infinity };
 
 const inspect = (value, options) => util.inspect(value, { ...options, ...WHOLE_STRINGS });

@@ -41,7 +41,6 @@ function replace(name, endsOnRejection) {
 }
 
 function install() {
-  work.watchRaces();
   replace("race", true);
   replace("any", false);
 }

@@ -43,7 +43,7 @@ function holdsBytes(view) {
 }
 
 // The views of a collection, such as `map.keys()`.
-const isCollectionView = (tag) => tag === "[object Map Iterator]" || tag === "[object Set Iterator]" || tag === "[object Array Iterator]";
+const VIEWS = { __proto__: null, "[object Map Iterator]": true, "[object Set Iterator]": true, "[object Array Iterator]": true };
 
 // Whether the value has a `toJSON` that says more than our rules do. Those of Date and Buffer don't, and one that
 // was put on every object or array is a patch that the author of the result may not know of.
@@ -235,7 +235,7 @@ class Writer {
     if (accepts(builtins.mapSize, value)) return this.#map(value, place);
     if (accepts(builtins.bufferLength, value) || tag === "[object SharedArrayBuffer]") return this.#bytes(value, place);
     if (this.#options.blobs?.has(value)) return this.#bytes(this.#options.blobs.get(value), place);
-    if (isCollectionView(tag)) return this.#value([...value], place);
+    if (tag in VIEWS) return this.#value([...value], place);
     for (let i = 0; i < builtins.unboxers.length; i++) {
       if (accepts(builtins.unboxers[i], value)) return this.#value(builtins.unboxers[i](value), place);
     }

@@ -86,11 +86,11 @@ class Step {
 
   // The step has run out of time.
   reportWhereabouts() {
-    this.#platform.send("X", stringify(errors.whereabouts(this.#waitingLine)));
+    this.#platform.send("X", stringify(errors.whereabouts(this.#waitingLine || work.chainLine())));
   }
 
   get #waitingLine() {
-    return work.waitingLine() || (this.returned ? 0 : work.body.line);
+    return work.awaitingLine() || (this.returned ? 0 : work.body.line);
   }
 
   sendResult() {

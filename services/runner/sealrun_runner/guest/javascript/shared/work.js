@@ -5,16 +5,16 @@
 // loser of `Promise.race` set going can be left behind with it.
 "use strict";
 
-const { Promise, getPrototypeOf, isArray, promiseThen, weakGet, weakSet } = require("./builtins.js");
+const { Promise, getPrototypeOf, isArray, promiseThen } = require("./builtins.js");
 
 const PromisePrototype = Promise.prototype;
 const isPromise = (value) => typeof value === "object" && value !== null && getPrototypeOf(value) === PromisePrototype;
 
 // The work whose code is running.
 let current = null;
-// Only in a step that has a race: what was started in this tick, and the work behind each promise.
-let fresh = null;
-let behind = null;
+// Only in a step that has a race: how many calls that may give a promise are under way, and what they have started.
+let openCalls = 0;
+const fresh = [];
 let hasLosers = false;
 let onIdle = null;
 
@@ -23,6 +23,8 @@ class Task {
   // Whether a tick of an interval started this, however indirectly.
   isFromTick = current !== null && current.isFromTick;
   hasLost = false;
+  // Where the step's code waits for this, if it is known.
+  line = 0;
   // For a `.then` call, the work behind the promise that it follows.
   source = null;
   // Whether this is only a part of how Node or a package does something, such as a promise of theirs.
@@ -31,9 +33,7 @@ class Task {
   next = null;
 
   constructor() {
-    if (fresh === null) return;
-    if (fresh.length === 0) promiseThen((async () => {})(), forgetFresh);
-    fresh[fresh.length] = this;
+    if (openCalls > 0) fresh[fresh.length] = this;
   }
 
   get isLost() {
@@ -61,15 +61,36 @@ class Task {
     if (onIdle !== null) onIdle();
   }
 
-  // What runs from now on follows from this.
+  // What runs from now on, in a turn of its own, follows from this.
   resume() {
-    current = this.parent;
+    startTurn(this.parent);
   }
 }
 
-function forgetFresh() {
-  fresh.length = 0;
+function startTurn(task) {
+  current = task;
+  if (openCalls === 0) return;
+  openCalls = fresh.length = 0; // An exception has cut those calls short.
 }
+
+// Gives { get, set }, to keep a task with any object. Unlike a WeakMap, a private field is cheap for millions of
+// promises; it lands on the object that a base class's constructor returns.
+function newLabel() {
+  class Label extends class { constructor(object) { return object; } } {
+    #task = null;
+
+    static get = (object) => (typeof object === "object" && object !== null && #task in object ? object.#task : null);
+
+    static set(object, task) {
+      if (!(#task in object)) new Label(object);
+      object.#task = task;
+    }
+  }
+  return Label;
+}
+
+// The work behind each promise that may enter a race.
+const behind = newLabel();
 
 function newRing() {
   const ring = new Task();
@@ -83,8 +104,6 @@ const timers = newRing();
 
 // One call of an async function of the step's. The compiler's code calls these methods.
 class Call extends Task {
-  line = 0;
-
   // The function is about to await `value`.
   at(line, value) {
     this.line = line;
@@ -94,8 +113,13 @@ class Call extends Task {
 
   // The function goes on, with what it awaited.
   back(value) {
-    current = this;
+    startTurn(this);
     return value;
+  }
+
+  // The function goes on in a block, whether or not it has just waited.
+  inBlock() {
+    current = this;
   }
 
   exit() {
@@ -118,7 +142,26 @@ function gather(promise, tasks) {
   const whole = new Task();
   for (let i = 0; i < tasks.length; i++) tasks[i].parent = whole;
   if (tasks.length === 1) whole.source = tasks[0].source;
-  weakSet(behind, promise, whole);
+  behind.set(promise, whole);
+}
+
+// Finds which of the tasks from `fresh[mark]` on stand behind `value`, a promise or a list of them.
+function claim(mark, value) {
+  const isList = isArray(value) && isPromise(value[0]);
+  if (!isList && !isPromise(value)) return;
+  const started = [];
+  for (let i = mark; i < fresh.length; i++) {
+    if (fresh[i].parent === current && !(isList && fresh[i].isIncidental)) started[started.length] = fresh[i];
+  }
+  if (!isList) {
+    fresh.length = mark;
+    gather(value, started);
+  } else if (started.length === value.length) {
+    // As from `urls.map(load)`, where no call is written for each promise.
+    for (let i = 0; i < value.length; i++) {
+      if (isPromise(value[i]) && !behind.get(value[i])) gather(value[i], [started[i]]);
+    }
+  }
 }
 
 let lastThrown = { value: undefined, line: 0 };
@@ -131,10 +174,11 @@ const hooks = {
   },
 
   // The receiver of a `.then`, `.catch` or `.finally`. As that handles a rejection anyway, watching hides none.
-  follow(value) {
+  follow(line, value) {
     if (!isPromise(value)) return value;
     const task = new Task().join(awaited);
-    if (behind !== null) task.source = weakGet(behind, value) ?? null;
+    task.line = line;
+    task.source = behind.get(value);
     const settled = () => {
       task.leave();
       task.resume();
@@ -144,30 +188,15 @@ const hooks = {
   },
 
   // `own(mark(), f())` stands for each call whose value may be a promise that enters a race.
-  mark: () => fresh.length,
+  mark() {
+    openCalls++;
+    return fresh.length;
+  },
 
   own(mark, value) {
-    if (fresh.length <= mark) return value;
-    const isList = isArray(value) && isPromise(value[0]);
-    if (!isList && !isPromise(value)) return value;
-    const started = [];
-    for (let i = mark; i < fresh.length; i++) {
-      if (fresh[i].parent === current && !fresh[i].isIncidental) started[started.length] = fresh[i];
-    }
-    if (!isList) {
-      for (let i = mark; i < fresh.length; i++) {
-        if (fresh[i].parent === current && fresh[i].isIncidental) started[started.length] = fresh[i];
-      }
-      fresh.length = mark;
-      gather(value, started);
-    } else if (started.length === value.length) {
-      // As from `urls.map(load)`, where no call is written for each promise.
-      fresh.length = mark;
-      for (let i = 0; i < value.length; i++) {
-        if (isPromise(value[i]) && !weakGet(behind, value[i])) gather(value[i], [started[i]]);
-        else fresh[fresh.length] = started[i];
-      }
-    }
+    if (openCalls === 0) return value;
+    if (fresh.length > mark) claim(mark, value);
+    if (--openCalls === 0) fresh.length = 0;
     return value;
   },
 
@@ -182,7 +211,7 @@ module.exports = {
   Task,
   body,
   hooks,
-  isPromise,
+  newLabel,
 
   // Work that holds the step until it leaves.
   startRequest: (task = new Task()) => task.join(awaited),
@@ -202,13 +231,27 @@ module.exports = {
     current = tick;
   },
 
-  resumeNothing() {
-    current = null;
+  startTurn,
+
+  // What something that is being made now is a part of, however the call that makes it turns out.
+  incidentalTask() {
+    if (openCalls === 0) return current;
+    const task = new Task();
+    task.isIncidental = true;
+    return task;
   },
 
-  // The line of the innermost `await`, or 0.
-  waitingLine() {
+  // The line of the innermost `await` in a function, or 0.
+  awaitingLine() {
     for (let task = awaited.previous; task !== awaited; task = task.previous) {
+      if (task instanceof Call && task.line > 0 && !task.isLost) return task.line;
+    }
+    return 0;
+  },
+
+  // The line of the first `.then` that is yet to be called, or 0.
+  chainLine() {
+    for (let task = awaited.next; task !== awaited; task = task.next) {
       if (task.line > 0 && !task.isLost) return task.line;
     }
     return 0;
@@ -220,13 +263,8 @@ module.exports = {
     onIdle = callback;
   },
 
-  watchRaces() {
-    fresh = [];
-    behind = new WeakMap();
-  },
-
   setLost(promise, hasLost) {
-    const task = weakGet(behind, promise);
+    const task = behind.get(promise);
     if (task) task.hasLost = hasLost;
     hasLosers ||= hasLost;
   },
