@@ -81,6 +81,7 @@ const GUEST_BUNDLES = {
   exception: { plugins: [shim(/\/global-this$/, "core-js-global.js")] },
   idna: {},
   inspect: {},
+  language: {}, // Only Node loads this one.
   streams: USES_WEB,
   undici: {
     ...USES_WEB,

@@ -8,7 +8,7 @@ from pathlib import Path
 from sealrun_runner import guest
 
 _ONLY_FOR_ISOLATES = {"isolate", "vendor"}
-_ALSO_FOR_NODE = {"javascript/vendor/encoding.js", "javascript/vendor/charsets.js"}
+_ALSO_FOR_NODE = {f"javascript/vendor/{name}.js" for name in ("encoding", "charsets", "language")}
 
 
 @cache

@@ -12,6 +12,7 @@ from .. import wire
 from . import code_cache
 from .cloning import clone
 from .engine import ARGUMENT, ON_REJECTION, OPERATION, REPLY, Context, Handle
+from .peeking import peek
 from .v8 import Rejection, api
 
 STEP_FILE = b"step.js"
@@ -72,6 +73,7 @@ class Host:
             self._clone,
             self._is_proxy,
             self._clock,
+            lambda request: peek(context, request),
         )
 
     def give(self, texts: list[bytes]) -> None:

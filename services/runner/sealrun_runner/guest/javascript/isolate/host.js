@@ -34,6 +34,7 @@ module.exports = {
   clone: operation(13),
   isProxy: operation(14),
   clock: operation(15),
+  peek: operation(16),
 
   // The worker comes through this door once, in each new isolate, before there is a step.
   open({ onConnect, onRejection, run }) {
