@@ -11,7 +11,7 @@ from typing import TypeVar
 from sealrun_common.settings import KIB
 
 _PIECE_SECONDS = 0.0005
-_SMALLEST, _FIRST, _LARGEST = KIB // 2, 4 * KIB, 64 * KIB
+_SMALLEST, _FIRST, _LARGEST = KIB, 4 * KIB, 64 * KIB
 _COSTLY = 16 * KIB  # Data that needs smaller pieces than this also leaves the loop idle between them.
 _REST_SECONDS = 0.001
 _HANDOVER_SECONDS = 0.0001

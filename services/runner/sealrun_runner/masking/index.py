@@ -18,7 +18,7 @@ MAX_HELD_BYTES = 8192  # The longest beginning of a form that a stream waits to 
 
 _HEAD_BYTES = 12  # A form up to this length is its own anchor.
 _TAIL_BYTES = 24
-_MAX_HEADS_TRIED = 32
+_MAX_HITS_TRIED = 32  # Of the first, and of the last, for where an unfinished form began.
 _LONGEST_RUN_HELD = 32
 # Building an automaton holds the interpreter's lock, so very many anchors are shared out among several.
 _ANCHORS_PER_AUTOMATON = 8000
@@ -58,8 +58,8 @@ class _Candidates:
     """The forms that one anchor is in."""
 
     def __init__(self, size: int, places: list[Place]) -> None:
-        self._wholes = [(form, offset) for form, offset in places if form.run == len(form.text)]
-        self._wholes.sort(key=lambda place: -len(place[0].text))
+        self.wholes = [(form, offset) for form, offset in places if form.run == len(form.text)]
+        self.wholes.sort(key=lambda place: -len(place[0].text))
         # Each run that holds the anchor, by how far before it the run starts, and by the run's length.
         # However many forms share a run, it costs one look-up.
         self._runs: dict[tuple[int, int], dict[bytes, Place]] = {}
@@ -72,7 +72,7 @@ class _Candidates:
                     runs.setdefault(form.text[start : start + form.run], (form, offset))
 
     def matches(self, text: bytes, at: int) -> Iterator[Match]:
-        for form, offset in self._wholes:
+        for form, offset in self.wholes:
             if at >= offset and text.startswith(form.text, at - offset):
                 yield Match(at - offset, at - offset + len(form.text), form)
         tried = None
@@ -158,7 +158,10 @@ class Index:
             if number not in self._candidates:
                 anchor = self._anchors[number]
                 self._candidates[number] = _Candidates(len(anchor), self._places[anchor])
-            for match in self._candidates[number].matches(text, at):
+            candidates = self._candidates[number]
+            if end == covered and not candidates.wholes:  # A run that goes on has a later anchor too.
+                continue
+            for match in candidates.matches(text, at):
                 if match.end > covered or (match.end == covered and match.start < found[-1].start):
                     found.append(self._completed(text, match, found[-1] if found else None))
                     covered = found[-1].end
@@ -195,9 +198,9 @@ class Index:
     def unfinished_form(self, text: bytes, hits: list[Hit]) -> tuple[int, Form | None]:
         """How many bytes at the end of the text are the beginning of a form, and of which."""
         near = hits[bisect.bisect_left(hits, len(text) - MAX_HELD_BYTES, key=itemgetter(2)) :]
+        if len(near) > 2 * _MAX_HITS_TRIED:
+            del near[_MAX_HITS_TRIED:-_MAX_HITS_TRIED]
         heads = [start for number, start, _ in near if self._anchors[number] in self._heads]
-        if len(heads) > 2 * _MAX_HEADS_TRIED:
-            del heads[_MAX_HEADS_TRIED:-_MAX_HEADS_TRIED]
         for start in sorted({*heads, *range(max(0, len(text) - _HEAD_BYTES), len(text))}):
             if form := self._form_begun(text[start:]):
                 return len(text) - start, form

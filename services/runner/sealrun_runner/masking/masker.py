@@ -212,9 +212,12 @@ class MaskingStream:
         spans, settled = self._masker.scan(data, last=last)
         settled = max(settled, len(data) - 2 * MAX_HELD_BYTES)
         parts = []
+        kept = max(0, settled - _CONTEXT_BYTES)
         for start, end, hidden in spans:
             if start >= settled:
                 break
+            if end < settled - _CONTEXT_BYTES // 4:  # Searching it again would only find it again.
+                kept = max(kept, end)
             if end <= done:
                 continue
             if self._found is not None:
@@ -225,6 +228,5 @@ class MaskingStream:
         if settled > done:
             parts.append(data[done:settled])
             done, self._label = settled, None
-        kept = max(0, settled - _CONTEXT_BYTES)
         self._recent, self._done = data[kept:], done - kept
         return b"".join(parts)

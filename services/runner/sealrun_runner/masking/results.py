@@ -16,6 +16,7 @@ class _JsonMasker:
         self._chunker = Chunker()
         self._held = b""  # A string's opening, kept until it is too long to be a short secret.
         self._open: MaskingStream | None = None  # A string that began in an earlier chunk.
+        self._had_secret = False  # In the last chunk. Then a quick look at the next would only be wasted.
 
     def feed(self, chunk: bytes, *, last: bool = False) -> bytes:
         text, self._held = self._held + self._chunker.feed(chunk, last=last), b""
@@ -34,14 +35,18 @@ class _JsonMasker:
         return head + self._whole_strings(text) + tail
 
     def _whole_strings(self, text: bytes) -> bytes:
-        plain = unescape(text)
-        if not self._masker.find(plain) and not any(b'"%b"' % value in plain for value in self._masker.short):
+        if not self._had_secret and not self._may_hold_secret(unescape(text)):
             return restore(text)
         parts = text.split(b'"')
         contents = list(set(parts[1::2]))
         masked = dict(zip(contents, self._strings(contents), strict=True))
         parts[1::2] = map(masked.__getitem__, parts[1::2])
-        return b'"'.join(parts)
+        masked_text = b'"'.join(parts)
+        self._had_secret = masked_text != restore(text)
+        return masked_text
+
+    def _may_hold_secret(self, plain: bytes) -> bool:
+        return bool(self._masker.find(plain)) or any(b'"%b"' % value in plain for value in self._masker.short)
 
     def _strings(self, contents: list[bytes]) -> Iterator[bytes]:
         """They are masked in one go, since a call to the masker costs as much as many short strings do."""
