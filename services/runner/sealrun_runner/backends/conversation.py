@@ -43,12 +43,15 @@ def job_parts(job: Job) -> list[Content]:
     parts: list[Content] = []
     ready = [wire.frame(wire.JOB, json.dumps(job_header(job)).encode())]
     for content in (job.inputs, *(value.content for value in job.values)):
-        if isinstance(content, bytes):
+        if isinstance(content, bytes) and len(content) <= _PART_BYTES:
             ready += (wire.HEADER.pack(wire.LAST, len(content)), content)
+        elif isinstance(content, bytes):  # Joining would copy it on the event loop, and hold the copy.
+            parts += (b"".join([*ready, wire.HEADER.pack(wire.LAST, len(content))]), content)
+            ready = []
         else:
             parts += (b"".join(ready), _framed(content))
             ready = [wire.frame(wire.LAST, b"")]
-    return [*parts, b"".join(ready)]
+    return [*parts, b"".join(ready)] if ready else parts
 
 
 def _framed(content: Callable[[], AsyncIterator[bytes]]) -> Content:
