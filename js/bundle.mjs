@@ -78,7 +78,16 @@ const GUEST_BUNDLES = {
     // An event keeps its target, for code that looks at it after an `await`.
     plugins: [patch(/event-target-shim\/index\.m?js$/, [["eventData.target = null;", ""]])],
   },
-  exception: { plugins: [shim(/\/global-this$/, "core-js-global.js")] },
+  exception: {
+    plugins: [
+      shim(/\/global-this$/, "core-js-global.js"),
+      // A trace begins with the exception's own name, and has no frame of the package's to drop.
+      patch(/web\.dom-exception\.constructor\.js$/, [
+        ["error.name = DOM_EXCEPTION", "error.name = name"],
+        ["clearErrorStack(error.stack, 1)", "error.stack"],
+      ]),
+    ],
+  },
   idna: {},
   inspect: {},
   language: {}, // Only Node loads this one.

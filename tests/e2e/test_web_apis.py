@@ -167,6 +167,11 @@ FETCHES = [
         ["TypeError", "fetch failed", True],
     ),
     (
+        """const error = await fetch("http://api.test:1234/").catch((error) => error);
+        return [error.cause.code, error.cause.message.includes("api.test")]""",
+        ["ECONNREFUSED", True],
+    ),
+    (
         """const control = new AbortController(), { signal } = control;
         const reader = (await fetch(`${api}/zeros?size=900000000`, { signal })).body.getReader();
         await reader.read(); control.abort(); await reader.read()""",
@@ -236,6 +241,16 @@ def test_fetch(networked, online, ending):
 @pytest.mark.parametrize("case", [0, 1, 3, 5])
 def test_a_response_is_the_same_before_its_class_is_loaded(networked, online, case):
     assert answers(networked, [FETCHES[case]], "isolate", **online) == dict([FETCHES[case]])
+
+
+def test_any_number_of_requests_may_wait_and_be_aborted(networked, online):
+    code = """const control = new AbortController(), { signal } = control;
+        const ask = (options) => fetch("http://other.test/", options).catch((error) => error.name);
+        const aborted = Array.from({ length: 2500 }, () => ask({ signal }));
+        const refused = Array.from({ length: 300 }, () => ask());
+        control.abort();
+        return [new Set(await Promise.all(aborted)), new Set(await Promise.all(refused))]"""
+    assert networked.run(code, **online).result == [["AbortError"], ["TypeError"]]
 
 
 def test_objects_are_shown_alike(networked):

@@ -10,7 +10,7 @@ from sealrun_common.settings import MIB
 from sealrun_runner.guest import wire
 from sealrun_runner.job import Content, Fault, HostCallError, Job, Sink, StepFailed
 
-_MAX_CALLS = 1000  # Waiting or running.
+_MAX_CALLS = 2000  # Waiting or running.
 _RUNNING_CALLS = 16
 _MAX_HELD_BYTES = 64 * MIB  # The bodies of those calls together.
 _PART_BYTES = MIB

@@ -5,7 +5,11 @@ const loop = require("./loop.js");
 const READ_AHEAD_BYTES = 64 * 1024;
 // The runner keeps only so many responses open. Beyond this many, the oldest are read into the step's memory.
 const MAX_PAUSED = 16;
+// The runner takes only so many calls at once, so requests beyond this many wait here for their turn.
+const MAX_UNANSWERED = 256;
 
+const waiting = new Set(); // For each request that waits, the function that lets it go on.
+let unanswered = 0;
 const unfinished = new Set(); // The transfers with a body that is still coming, oldest first.
 let lastId = 0;
 
@@ -14,6 +18,12 @@ function failure(message, { name, message: detail }) {
   const cause = new Error(detail);
   if (name !== "Error") cause.code = name;
   return new TypeError(message, { cause });
+}
+
+function passTurn() {
+  const [next] = waiting;
+  if (waiting.delete(next)) next();
+  else unanswered--;
 }
 
 class Transfer {
@@ -37,7 +47,25 @@ class Transfer {
   }
 
   // Gives the response's head. The request's `body` is text or an ArrayBuffer; a `stream` is sent as it comes.
-  async start({ url, method, redirect, headers, body, stream }) {
+  async start(request) {
+    if (unanswered < MAX_UNANSWERED) unanswered++;
+    else await this.#awaitTurn();
+    try {
+      return await this.#send(request);
+    } finally {
+      passTurn();
+    }
+  }
+
+  #awaitTurn() {
+    return new Promise((resolve, reject) => {
+      waiting.add(resolve);
+      this.#wake = () => waiting.delete(resolve) && reject(this.#failure.reason);
+    });
+  }
+
+  async #send({ url, method, redirect, headers, body, stream }) {
+    if (this.#failure) throw this.#failure.reason;
     const values = { action: "start", id: this.#id, url, method, redirect, headers, streams_body: Boolean(stream) };
     this.#call = loop.call("fetch", values, { body, origin: this.#origin });
     this.#isOpen = true;
