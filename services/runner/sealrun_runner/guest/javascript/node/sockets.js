@@ -1,6 +1,7 @@
 // Tells a socket that awaits a reply from one that is idle.
 "use strict";
 
+const { errorMonitor } = require("node:events");
 const { incidentalTask } = require("../shared/work.js");
 
 // Nothing in a raw socket says whether a reply will come, or is whole. So once a value is returned, a peer gets this
@@ -13,6 +14,12 @@ const exchanges = new WeakMap();
 let isWatching = false;
 let modulesSeen = 0;
 
+// In the jail, a name resolves to an address that only stands for it, and would tell a reader nothing.
+function nameHost(error) {
+  if (error.syscall !== "connect" || !this._host || !/^198\.1[89]\./.test(error.address)) return;
+  error.message = error.message.replace(error.address, this._host);
+}
+
 // Loading `net` takes too long to do for every step, so this is called whenever the step has loaded something.
 function watchSockets() {
   if (isWatching) return;
@@ -24,6 +31,7 @@ function watchSockets() {
     const original = prototype[name];
     prototype[name] = function (...values) {
       const task = incidentalTask();
+      if (!hasWritten) this.once(errorMonitor, nameHost);
       const isClient = !hasWritten || exchanges.has(this);
       if (isClient) exchanges.set(this, { task, bytesRead: this.bytesRead, lastHeard: 0, since: 0, hasWritten });
       return Reflect.apply(original, this, values);
