@@ -147,7 +147,10 @@ class _Life:
         if self._relay:
             draining.append(self._relay.drain(grace))
         await asyncio.gather(*draining)
-        await server.stop(_LAST_CALLS_SECONDS)
+        stopping = [server.stop(_LAST_CALLS_SECONDS)]
+        if self._relay:
+            stopping.append(self._relay.drain(_LAST_CALLS_SECONDS))
+        await asyncio.gather(*stopping)
 
     async def _start(self, stack: contextlib.AsyncExitStack) -> tuple[RpcServer, Health]:
         settings, only, plan = self.settings, self.only, self.plan
@@ -160,7 +163,17 @@ class _Life:
         services = Services(settings, self.egress_hosts, stack, ledger)
         authenticate = await services.open(only)
         if plan and services.runner:
-            self._relay = self._connect_workers(plan, services, services.runner)
+            for index, address in enumerate(self._runner_addresses(services.runner, plan.port)):
+                services.channels.add_worker(address, plan.socket_of(index))
+            self._relay = Relay(
+                ledger,
+                plan.relay_sockets,
+                services.servicers,
+                authenticate,
+                methods=_RELAYED_METHODS,
+                can_move=_has_no_session,
+            )
+            await stack.enter_async_context(self._relay.listening())
         server = RpcServer(
             services.servicers,
             authenticate,
@@ -202,17 +215,6 @@ class _Life:
         if self.plan is None:
             return [address]
         return [f"{address.rpartition(':')[0]}:{own_port}" for own_port in self.plan.own_ports]
-
-    def _connect_workers(self, plan: WorkerPlan, services: Services, runner: "Runner") -> Relay:
-        addresses, channels = self._runner_addresses(runner, plan.port), services.channels
-        for index, address in enumerate(addresses):
-            channels.add_worker(address, plan.socket_of(index))
-        return Relay(
-            services.ledger,
-            dial=lambda index, service, token: channels.dial_runner(addresses[index], service, token),
-            methods=_RELAYED_METHODS,
-            can_move=_has_no_session,
-        )
 
     async def _join(self, runner: "Runner", port: int, metrics_port: int | None) -> None:
         self._runner = runner

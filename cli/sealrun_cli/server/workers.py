@@ -1,7 +1,7 @@
 """Several server processes on one port, since one event loop keeps only about four cores busy.
 
 The kernel spreads connections over them, and a busy one relays calls to the others. Each is a runner of its
-own, with a further port for other machines' runners and a Unix socket for this server's other workers.
+own, with a further port for other machines' runners and Unix sockets for this server's other workers.
 """
 
 import asyncio
@@ -46,10 +46,18 @@ class WorkerPlan:
     def open_ledger(self) -> Ledger:
         return Ledger(len(self.own_ports), self.index, self.ledger_descriptor)
 
-    def socket_of(self, index: int) -> str:
+    def _path(self, name: str) -> str:
         # A socket's path has room for about 100 bytes, which the data folder's alone may pass.
         by_descriptor = f"/proc/self/fd/{self.sockets_descriptor}"
-        return f"unix:{by_descriptor if sys.platform == 'linux' else self.sockets_folder}/{index}"
+        return f"{by_descriptor if sys.platform == 'linux' else self.sockets_folder}/{name}"
+
+    def socket_of(self, index: int) -> str:
+        """A worker's gRPC address, for calls about a session or a request that it holds."""
+        return f"unix:{self._path(str(index))}"
+
+    @property
+    def relay_sockets(self) -> list[str]:
+        return [self._path(f"{index}-relay") for index in range(len(self.own_ports))]
 
 
 def _free_port(host: str, port: int, held: contextlib.ExitStack) -> int:

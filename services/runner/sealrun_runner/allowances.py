@@ -31,6 +31,11 @@ class Allowances:
         if per_minute := settings.max_steps_per_minute or self._settings.max_steps_per_minute:
             await self._caps.rates.spend(tenant, per_minute)
 
+    @property
+    def waiting(self) -> int:
+        """The steps that wait behind a tenant's or a tool's cap."""
+        return self._caps.slots.waiting
+
     def step_slot(
         self, tenant: str, settings: TenantSettings
     ) -> AbstractAsyncContextManager[Callable[[], None] | None]:

@@ -6,25 +6,28 @@ worker that already has that many calls passes further ones to the least busy of
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+import socket
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from google.protobuf import message_factory
-from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.descriptor import MethodDescriptor
 
-from sealrun_common.identity import Call
+from sealrun_common import telemetry
+from sealrun_common.errors import Unavailable
+from sealrun_common.identity import Authenticator, Call
 from sealrun_common.ledger import Gauge, Ledger
-from sealrun_common.peers import Peer
+from sealrun_common.rpc.relay_wire import Frame, Header, decode_error, encode_error, frame, read_frame
+from sealrun_common.rpc.servicer import Servicer
+from sealrun_common.rpc.status import as_service_error
 from sealrun_common.secret import Secret
 from sealrun_common.settings import KIB
 
 _KEPT_CALLS = 4
+_UNEVEN = 1.25  # Workers whose loads are closer than this relay nothing to each other.
 # A larger request stays where it is, as it would otherwise be held twice and counted once.
 _MAX_RELAYED_BYTES = 256 * KIB
-_LONGEST_CALL_SECONDS = 86_400
-
-# A service of the worker with this index, called with a token.
-DialWorker = Callable[[int, ServiceDescriptor, Secret], Peer]
+_BACKLOG = 4096
 
 
 def choose_worker(own: int, calls: Sequence[int], accepting: Sequence[int]) -> int:
@@ -32,21 +35,38 @@ def choose_worker(own: int, calls: Sequence[int], accepting: Sequence[int]) -> i
     if calls[own] < _KEPT_CALLS or not accepting[own]:
         return own
     least_busy = min((index for index, is_open in enumerate(accepting) if is_open), key=calls.__getitem__)
-    return least_busy if calls[least_busy] < calls[own] else own
+    return least_busy if calls[least_busy] * _UNEVEN < calls[own] else own
 
 
 class Relay:
     def __init__(
-        self, ledger: Ledger, dial: DialWorker, methods: frozenset[str], can_move: Callable[[Any], bool]
+        self,
+        ledger: Ledger,
+        sockets: Sequence[str],
+        servicers: Sequence[Servicer],
+        authenticate: Authenticator,
+        methods: Collection[str],
+        can_move: Callable[[Any], bool],
     ) -> None:
-        """Any worker can serve a request of these `methods`, if `can_move` holds for it."""
-        self._ledger, self._dial, self.methods, self._can_move = ledger, dial, methods, can_move
-        self._calls = [0] * ledger.workers  # Those that reached this worker, by the one that serves them.
+        """Any worker can serve a request of these `methods`, if `can_move` holds for it.
+
+        `sockets` has a path for each worker, in a folder that only the server's user can enter.
+        """
+        self._ledger, self._sockets = ledger, sockets
+        self._authenticate, self._can_move = authenticate, can_move
+        self.methods = {
+            method.full_name: (method, *servicer.handler(method.name))
+            for servicer in servicers
+            for method in servicer.descriptor.methods
+            if method.full_name in methods
+        }
+        self._calls = [0] * ledger.workers  # This worker's calls, by the worker that serves each.
+        self._incoming: set[asyncio.Task[Any]] = set()
         self._one_ended = asyncio.Event()
 
-    def _choose(self, request: Any, is_relayed: bool) -> int:
+    def _choose(self, request: Any, must_stay: bool) -> int:
         own = self._ledger.index
-        if is_relayed or self._calls[own] < _KEPT_CALLS:
+        if must_stay or self._calls[own] < _KEPT_CALLS:
             return own
         # A worker's own figure lacks the calls that are still on their way to it.
         calls = list(map(max, self._ledger.of_each(Gauge.CALLS), self._calls))
@@ -54,6 +74,18 @@ class Relay:
         if chosen != own and self._can_move(request) and request.ByteSize() <= _MAX_RELAYED_BYTES:
             return chosen
         return own
+
+    def _route(self, request: Any, must_stay: bool) -> tuple[int, socket.socket | None]:
+        """The worker for a request, and a connection to it unless it is this one."""
+        own, chosen = self._ledger.index, self._choose(request, must_stay)
+        if chosen == own:
+            return own, None
+        connection = socket.socket(socket.AF_UNIX)
+        connection.setblocking(False)  # A Unix socket connects at once, or fails.
+        if connection.connect_ex(self._sockets[chosen]):
+            connection.close()
+            return own, None
+        return chosen, connection
 
     @contextlib.contextmanager
     def _served_by(self, worker: int) -> Iterator[None]:
@@ -68,42 +100,111 @@ class Relay:
         self._calls[worker] += change
         self._ledger.publish(Gauge.CALLS, self._calls[self._ledger.index])
 
-    def _to(self, worker: int, method: MethodDescriptor, request: Any, call: Call) -> Any:
-        assert call.token is not None, "A call that came over the network has a token."
-        peer = self._dial(worker, method.containing_service, call.token)
-        send = peer.stream if method.server_streaming else peer.call
-        reply = message_factory.GetMessageClass(method.output_type)
-        timeout = call.time_left(_LONGEST_CALL_SECONDS)
-        return send(method.name, request, reply, tenant=call.tenant, timeout=timeout)
-
-    async def call(
-        self, method: MethodDescriptor, handle: Callable[..., Any], request: Any, call: Call, is_relayed: bool
-    ) -> Any:
-        worker = self._choose(request, is_relayed)
+    async def call(self, method: MethodDescriptor, request: Any, call: Call, must_stay: bool) -> Any:
+        worker, connection = self._route(request, must_stay)
         with self._served_by(worker):
-            if worker == self._ledger.index:
+            if connection is None:
+                _, handle, _ = self.methods[method.full_name]
                 return await handle(request, call)
-            return await self._to(worker, method, request, call)
+            (reply,) = [each async for each in _relayed(connection, method, request, call)]
+            return reply
 
     async def stream(
-        self, method: MethodDescriptor, handle: Callable[..., Any], request: Any, call: Call, is_relayed: bool
+        self, method: MethodDescriptor, request: Any, call: Call, must_stay: bool
     ) -> AsyncGenerator[Any, None]:
-        worker = self._choose(request, is_relayed)
+        worker, connection = self._route(request, must_stay)
+        _, handle, _ = self.methods[method.full_name]
         with self._served_by(worker):
-            is_ours = worker == self._ledger.index
-            replies = handle(request, call) if is_ours else self._to(worker, method, request, call)
+            replies = _relayed(connection, method, request, call) if connection else handle(request, call)
             async with contextlib.aclosing(replies):
                 async for reply in replies:
                     yield reply
+
+    @contextlib.asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
+        """Serve the calls that the other workers relay."""
+        path = self._sockets[self._ledger.index]
+        listener = await asyncio.start_unix_server(self._serve, path, backlog=_BACKLOG)
+        try:
+            yield
+        finally:
+            listener.close()
+            for task in self._incoming:
+                task.cancel()
+            await asyncio.gather(*self._incoming, return_exceptions=True)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(OSError, EOFError):
+            _, header = await read_frame(reader)
+            _, request = await read_frame(reader)
+            answering = asyncio.create_task(self._answer(Header.decode(header), request, writer))
+            self._incoming.add(answering)
+            answering.add_done_callback(self._incoming.discard)
+            try:
+                await reader.read(1)  # Nothing more is sent, so this waits for either side to close.
+            finally:
+                answering.cancel()
+
+    async def _answer(self, header: Header, content: bytes, writer: asyncio.StreamWriter) -> None:
+        method, handle, rule = self.methods[header.method]
+        with self._served_by(self._ledger.index), contextlib.closing(writer):
+            try:
+                token = Secret(header.token)
+                call = rule.authorize(await self._authenticate(token), header.tenant, header.deadline, token)
+                request = message_factory.GetMessageClass(method.input_type).FromString(content)
+                with telemetry.span("relay", header.traceparent):
+                    if method.server_streaming:
+                        async with contextlib.aclosing(handle(request, call)) as replies:
+                            async for reply in replies:
+                                await _send(writer, Frame.MESSAGE, reply.SerializeToString())
+                    else:
+                        await _send(writer, Frame.MESSAGE, (await handle(request, call)).SerializeToString())
+            except Exception as error:
+                await _send(writer, Frame.ERROR, encode_error(as_service_error(error, method.full_name)))
+            else:
+                await _send(writer, Frame.END)
 
     def accept(self, is_accepting: bool) -> None:
         """While it isn't accepting, a worker neither gets the others' calls nor passes on its own."""
         self._ledger.publish(Gauge.ACCEPTING, is_accepting)
 
     async def drain(self, grace: float) -> None:
-        """Wait for the calls that were passed on, whose replies still come through this worker."""
+        """Wait for the calls that pass through this worker or are served by it."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace):
-                while sum(self._calls) > self._calls[self._ledger.index]:
+                while any(self._calls):
                     self._one_ended.clear()
                     await self._one_ended.wait()
+
+
+async def _send(writer: asyncio.StreamWriter, kind: Frame, content: bytes = b"") -> None:
+    """If the caller has gone, this does nothing: the end of the connection cancels the call."""
+    if not writer.is_closing():
+        with contextlib.suppress(OSError):
+            writer.write(frame(kind, content))
+            await writer.drain()
+
+
+async def _relayed(
+    connection: socket.socket, method: MethodDescriptor, request: Any, call: Call
+) -> AsyncGenerator[Any, None]:
+    assert call.token is not None, "A call that came over the network has a token."
+    header = Header(
+        method.full_name, call.token.reveal(), call.tenant, call.deadline, telemetry.traceparent()
+    )
+    reply_type = message_factory.GetMessageClass(method.output_type)
+    try:
+        reader, writer = await asyncio.open_unix_connection(sock=connection)
+        with contextlib.closing(writer):
+            message = frame(Frame.MESSAGE, request.SerializeToString())
+            writer.write(frame(Frame.HEADER, header.encode()) + message)
+            while True:
+                kind, content = await read_frame(reader)
+                if kind is Frame.END:
+                    return
+                if kind is Frame.ERROR:
+                    raise decode_error(content)
+                yield reply_type.FromString(content)
+    except (OSError, EOFError):
+        problem = "The worker process that had this call has ended."
+        raise Unavailable("RUNNER_UNREACHABLE", problem, retry_after=1) from None

@@ -48,8 +48,8 @@ def _method_handler(
         if relay is None or method.full_name not in relay.methods:
             return handle(request, call)
         through = relay.stream if method.server_streaming else relay.call
-        # Only this server's other workers reach its Unix socket.
-        return through(method, handle, request, call, context.peer().startswith("unix"))
+        # A call on the Unix socket is from another worker, which found that it belongs here.
+        return through(method, request, call, context.peer().startswith("unix"))
 
     def explained(error: Exception, span: telemetry.Span) -> ServiceError:
         span.fail(failure := as_service_error(error, method.full_name))
