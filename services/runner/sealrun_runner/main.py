@@ -102,7 +102,7 @@ def _observing(pipeline: Pipeline) -> contextlib.AbstractContextManager[object]:
     return telemetry.observing(
         {
             metrics.STEPS_RUNNING: lambda: admission.running,
-            metrics.STEPS_QUEUED: lambda: admission.queued,
+            metrics.STEPS_QUEUED: lambda: admission.queued + pipeline.allowances.waiting,
             metrics.STEPS_HELD: lambda: admission.held,
             metrics.STEPS_CAPACITY: lambda: pipeline.settings.max_running_steps,
             metrics.SESSIONS_OPEN: pipeline.sessions.count,
