@@ -68,6 +68,8 @@ def test_a_slip_hides_no_other_syntax_error():
         ("typescript", "let a: Array<apis.user> = <apis.user[]>b; f<apis.user>(a)"),
         ("python", "# <apii.data>\nx = 1<apii.data>0"),
         ("python", "import jinja2\njinja2.Template('Hi {{ user.name }}')"),
+        ("python", "x = f'{{{order.id}}} {{{rows[0]}}}'"),
+        ("python", "'See :ref:`the guide <options.available>`.'"),
         ("python", "x = 'Ann <ann.lee@example.com>'"),
         ("shell", "# <apii.data>\ncat <in.txt>out.txt\ncat <<E\n#include <stdio.h>\nE"),
         ("shell", "docker ps --format '{{.Names}}'; echo '${{ github.sha }}'"),

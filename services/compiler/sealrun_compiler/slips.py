@@ -66,6 +66,8 @@ def _look_alikes(unit: Unit) -> Iterator[Mark]:
 def _is_likely(unit: Unit, suspect: Mark, *, has_templates: bool) -> bool:
     """Whether it deserves a warning even though the code around it is valid."""
     if isinstance(suspect, Placeholder):
+        if unit.code[suspect.start - 1 : suspect.start] == "{":  # Python's `f"{{{a.b}}}"`: a field in braces.
+            return False
         head = _FIRST_NAME.findall(suspect.name)[0]
         return head in unit.inputs or block_key(head) in unit.blocks or not has_templates
     if not unit.blocks:
@@ -77,6 +79,8 @@ def _is_likely(unit: Unit, suspect: Mark, *, has_templates: bool) -> bool:
         or suspect.block[0].isdigit()  # A version or an address: `<1.5>`.
         or unit.code[suspect.start - 1 : suspect.start].isalnum()
         or f"</{text[1:]}" in unit.code
+        # A link in a docstring: :ref:`the guide <options.available>`.
+        or (unit.language == code_pb2.LANGUAGE_PYTHON and unit.code.startswith("`", suspect.end))
     )
     if is_something_else:
         return nearest_name(block_key(suspect.block), unit.blocks, _VERY_SIMILAR) is not None
