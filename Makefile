@@ -42,7 +42,7 @@ docs: install
 .PHONY: test-base test-s3 chaos seaweedfs
 
 test-base: install
-	$(BIN)/pytest -q -s tests/builder/whole_base.py
+	$(BIN)/pytest -q -s tests/builder/whole_base.py tests/e2e/python_libraries.py
 
 # SeaweedFS's `weed` from PATH, or else from conda-forge.
 test-s3 chaos: export PATH := $(PATH):$(CURDIR)/.venv/seaweedfs/bin
