@@ -85,7 +85,7 @@ LINGERING = {
     "losers": """
         async function retry() { for (;;) try { await sleep(2); throw 1 } catch { await sleep(2) } }
         const guard = new Promise((_, reject) => setTimeout(reject, 1e5));
-        guard.catch(() => {});
+        guard.then(() => {}).catch(() => {});
         const hung = async () => (await fetch("API/hang")).text();
         await Promise.race([guard, retry(), hung(), fetch("API/hang").then((r) => r.text()), sleep(30)]);
         await Promise.any([Promise.reject(1), ...[1e5, 1].map(async (ms) => await sleep(ms))])""",
@@ -170,6 +170,9 @@ ON_NODE = {
         const handle = () => --left || console.log("done");
         process.on("uncaughtException", handle).on("unhandledRejection", handle);
         setTimeout(() => null.x, 5); Promise.reject(1); throw new Error("handled")""",
+    "a handler of exceptions that is given a rejection": """
+        process.removeAllListeners().on("uncaughtException", (error) => console.log(error.message));
+        Promise.reject(new Error("done"))""",
     "a listener for beforeExit": "process.once('beforeExit', () => setTimeout(console.log, 5, 'done'))",
 }
 

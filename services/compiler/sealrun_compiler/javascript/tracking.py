@@ -60,10 +60,14 @@ def _is_optional_chain(place: Place | None) -> bool:
     return False
 
 
-def _is_kept(place: Place) -> bool:
+def _is_kept(place: Place, text: str) -> bool:
     while place.parent.type in _PASSES_ON:
         place = place.parent
     owner = place.parent
+    if owner.type == "member_expression":
+        name = owner.field("property")
+        is_followed = name is not None and text[name.start : name.end] in _CHAINING
+        return is_followed and not _is_optional_chain(place)
     if owner.type not in _KEEPS:
         return False
     # V8 quotes the expression when it can't be destructured.
@@ -198,7 +202,7 @@ class _Tracker:
             self._wrap(value, f"__sealrun_work.thrown({self._line(value)},")
 
     def _call(self, call: Place) -> None:
-        if self._has_race and _is_kept(call) and call.node.id not in self._suspending:
+        if self._has_race and _is_kept(call, self._text) and call.node.id not in self._suspending:
             self._wrap(call, "__sealrun_work.own(__sealrun_work.mark(),")
         callee, arguments = call.field("function"), call.field("arguments")
         if callee is None or arguments is None or arguments.type != "arguments":

@@ -35,7 +35,7 @@ function noteTimer(timer) {
 function lingers(handle) {
   const { hasValue } = finishing;
   if (timers.has(handle)) return hasValue || handle._repeat !== null || lingeringTimers.has(handle) || isLost(handle);
-  if (typeof handle._writeGeneric === "function") return isLost(handle._handle) || !sockets.isBusy(handle, hasValue);
+  if (typeof handle._writeGeneric === "function") return isLost(handle._handle) || !sockets.isBusy(handle, finishing);
   const isChild = workers.has(handle) || "spawnfile" in handle;
   return !isChild || hasValue || isLost(handle._handle);
 }

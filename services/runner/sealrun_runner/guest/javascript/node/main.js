@@ -22,8 +22,7 @@ const FILE = `${FOLDER}/${errors.STEP_FILE}`;
 const RESULT_FILE = `${process.env.STEP_OUT}/result.json`;
 const { exit } = process;
 
-// Whether the step listens for this event of the process, besides our own one listener.
-const isHandled = (event) => process.listenerCount(event) > 1;
+const isHandled = (event) => process.listenerCount(event) > 0;
 
 const platform = {
   send: channel.send,
@@ -49,40 +48,52 @@ async function ask(method, values) {
   return Buffer.concat(parts).toString();
 }
 
+// Takes the process's events at `emit`, where the step can neither see nor remove our listening.
 function listenToProcess(step) {
+  const { emit } = process;
+  let ranDry = false;
+
   function fail(reason, error) {
     step.throw(reason, error);
     exit(1);
   }
-  process.on("uncaughtException", (error) => isHandled("uncaughtException") || fail("UNCAUGHT_EXCEPTION", error));
-  process.on("unhandledRejection", (reason) => {
-    if (isHandled("unhandledRejection")) return;
-    if (isHandled("uncaughtException")) process.emit("uncaughtException", reason, "unhandledRejection");
-    else fail("UNHANDLED_REJECTION", reason);
-  });
 
-  let ranDry = false;
-  process.on("beforeExit", () => {
-    if (ending.takeBackNeeded()) return;
-    ranDry = true;
-    // The step's own listeners may yet start more work; if they don't, Node exits by itself.
-    if (!isHandled("beforeExit")) exit();
-  });
-  // Here, so that a value that was returned also outlives a later `process.exit()`.
-  process.on("exit", () => {
-    if (ranDry) step.reportStuck();
-    // The file wins, even over a value that can't be JSON.
-    if (step.returned && !(existsSync(RESULT_FILE) && lstatSync(RESULT_FILE).isFile())) step.sendResult();
-    if (step.failed) process.exitCode = 1;
-  });
+  // Each is given a function that passes the event on to the step's own listeners, and says if there were any.
+  const handlers = {
+    __proto__: null,
+    uncaughtException: (passOn, error) => passOn() || fail("UNCAUGHT_EXCEPTION", error),
+    // Told that nobody listens, Node raises the rejection as an uncaught exception.
+    unhandledRejection: (passOn, reason) => passOn() || (!isHandled("uncaughtException") && fail("UNHANDLED_REJECTION", reason)),
 
-  // At the deadline the runner sends SIGUSR1. Node then interrupts even a busy loop to start its inspector, and
-  // announces that with this event, on top of the stack that it interrupted. No other signal gets that far.
-  process.on("internalMessage", (message) => {
-    if (message?.cmd !== "NODE_DEBUG_ENABLED" || process.moduleLoadList.includes("NativeModule inspector")) return;
-    step.reportWhereabouts();
-    process.kill(process.pid, "SIGKILL");
-  });
+    beforeExit(passOn) {
+      if (ending.takeBackNeeded()) return false;
+      ranDry = true;
+      // The step's own listeners may start more work; if they don't, Node exits by itself.
+      return passOn() || exit();
+    },
+
+    // The result goes here, so that a value that was returned also outlives a later `process.exit()`.
+    exit(passOn) {
+      if (ranDry) step.reportStuck();
+      // The file wins, even over a value that can't be JSON.
+      if (step.returned && !(existsSync(RESULT_FILE) && lstatSync(RESULT_FILE).isFile())) step.sendResult();
+      if (step.failed) process.exitCode = 1;
+      return passOn();
+    },
+
+    // At the deadline the runner sends SIGUSR1. Node then interrupts even a busy loop to start its inspector, and
+    // announces that with this event, on top of the stack that it interrupted. No other signal gets that far.
+    internalMessage(passOn, message) {
+      if (message?.cmd !== "NODE_DEBUG_ENABLED") return passOn();
+      step.reportWhereabouts();
+      return process.kill(process.pid, "SIGKILL");
+    },
+  };
+
+  process.emit = function (event, ...values) {
+    const passOn = () => builtins.apply(emit, this, [event, ...values]);
+    return event in handlers ? handlers[event](passOn, values[0]) : passOn();
+  };
 }
 
 function run(header, preloaded) {

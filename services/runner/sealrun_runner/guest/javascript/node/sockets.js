@@ -41,7 +41,7 @@ function watchSockets() {
 
 const isRead = (stream) => stream.readableFlowing || stream.listenerCount("readable") > 0;
 
-function awaitsReply(socket, exchange, hasValue) {
+function awaitsReply(socket, exchange, { hasValue, warn }) {
   const now = performance.now();
   if (socket.bytesRead > exchange.bytesRead) {
     // `since` is set only if the socket was seen waiting.
@@ -51,13 +51,17 @@ function awaitsReply(socket, exchange, hasValue) {
   }
   if (!exchange.hasWritten) return exchange.lastHeard > 0 && now - exchange.lastHeard < PAUSE_IN_REPLY_MS;
   exchange.since ||= now;
-  return !hasValue || now - exchange.since < REPLY_PATIENCE_MS;
+  if (!hasValue || now - exchange.since < REPLY_PATIENCE_MS) return true;
+  exchange.hasWritten = false;
+  const message = `A socket got no reply in ${REPLY_PATIENCE_MS / 1000} s, and was taken to be idle. Await the reply, or close it.`;
+  warn({ reason: "NO_REPLY", message });
+  return false;
 }
 
 // undici keeps its own parser on a socket. `fetch` is tracked by its promises instead.
 const isFetching = (socket) => Object.getOwnPropertySymbols(socket).some((key) => key.description === "client");
 
-function isBusy(socket, hasValue) {
+function isBusy(socket, step) {
   const exchange = exchanges.get(socket);
   if (exchange?.task?.isLost) return false;
   if (socket.connecting || socket.secureConnecting || socket.writableLength > 0) return true;
@@ -65,9 +69,9 @@ function isBusy(socket, hasValue) {
   const request = socket._httpMessage;
   if (request) return !request.res || (!request.res.complete && isRead(request.res));
   // A pipe that never connected is the output of a child process, or the step's own.
-  if (!exchange) return !hasValue && socket._handle?.constructor.name === "Pipe";
+  if (!exchange) return !step.hasValue && socket._handle?.constructor.name === "Pipe";
   if (isFetching(socket) && socket.bytesRead > exchange.bytesRead) return false;
-  return isRead(socket) && awaitsReply(socket, exchange, hasValue);
+  return isRead(socket) && awaitsReply(socket, exchange, step);
 }
 
 module.exports = { isBusy, watchSockets };

@@ -140,8 +140,12 @@ function holds(ring, withTicks) {
 // Makes the tasks that were started on the way to a promise parts of one, which a race can mark.
 function gather(promise, tasks) {
   const whole = new Task();
-  for (let i = 0; i < tasks.length; i++) tasks[i].parent = whole;
-  if (tasks.length === 1) whole.source = tasks[0].source;
+  let count = 0;
+  for (let i = 0; i < tasks.length; i++) {
+    tasks[i].parent = whole;
+    // A promise that does nothing but follow another is lost when that one is.
+    if (!tasks[i].isIncidental) whole.source = ++count === 1 ? tasks[i].source : null;
+  }
   behind.set(promise, whole);
 }
 
