@@ -8,9 +8,13 @@ const { pipeTo } = streams.ReadableStream.prototype;
 
 // A pipe holds the step even if nothing awaits it, as it does on Node.
 streams.ReadableStream.prototype.pipeTo = {
-  pipeTo(destination, options = undefined) {
+  async pipeTo(destination, options = undefined) {
     const task = work.startRequest();
-    return pipeTo.call(this, destination, options).finally(() => task.leave());
+    try {
+      await pipeTo.call(this, destination, options);
+    } finally {
+      task.leave();
+    }
   },
 }.pipeTo;
 
