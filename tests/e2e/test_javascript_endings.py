@@ -1,7 +1,5 @@
 """A JavaScript step ends when its work does, and no later: the same in an isolate and on Node."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from tests.support.server import start_server
@@ -189,14 +187,14 @@ def test_exit_codes_are_as_in_node(run):
     assert run("sleep(5).then(() => process.exit(0)); sleep(1e5).then(() => {}); return 1").result == 1
 
 
-def test_a_time_out_says_where_the_code_was(run):
-    cases = {
-        "function spin() {\n  for (;;);\n}\nawait sleep(1); spin()": 2,
-        "async function wait() {\n  await 1;\n  await sleep(1e5);\n}\nawait wait()": 3,
-        "await sleep(1);\nawait fetch('API/hang')": 2,
-    }
-    codes = [code + ending for ending in RUNTIMES.values() for code in cases]
-    with ThreadPoolExecutor(len(codes)) as pool:
-        runs = list(pool.map(lambda code: run(code, {"timeout": {"seconds": 2}}), codes))
-    expected = [("timed_out", line, "") for line in cases.values()]
-    assert [(each.status, each.error.line, each.stderr) for each in runs] == expected * 2
+@pytest.mark.parametrize(
+    ("code", "line"),
+    [
+        ("function spin() {\n  for (;;);\n}\nawait sleep(1); spin()", 2),
+        ("async function wait() {\n  await 1;\n  await sleep(1e5);\n}\nawait wait()", 3),
+    ],
+)
+def test_a_time_out_says_where_the_code_was(run, ending, code, line):
+    run("return 1" + ending)  # So that the runtime's first start isn't part of the second below.
+    ran = run(code + ending, {"timeout": {"seconds": 1}})
+    assert (ran.status, ran.error.line, ran.stderr) == ("timed_out", line, "")

@@ -65,7 +65,7 @@ def _tracked(draft: Draft) -> Draft:
         tracked = draft.revised(track_work(draft.text, nests_bodies=nests_bodies))
         if tracked is draft:
             break
-        with contextlib.suppress(CodeFault):
+        with contextlib.suppress(CodeFault, RecursionError):
             engine.check_syntax(tracked.text)
             return tracked
     return draft

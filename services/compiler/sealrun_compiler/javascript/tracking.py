@@ -51,8 +51,9 @@ def _has_token(place: Place, token: str) -> bool:
     return any(node.type == token for node in place.nodes)
 
 
-def _is_optional_chain(place: Place | None) -> bool:
+def _is_optional_chain(chain: Place, text: str) -> bool:
     """Whether a `?.` in it may cut short what follows, which it couldn't from inside a call of ours."""
+    place = chain if text.find("?.", chain.start, chain.end) >= 0 else None
     while place and place.type in ("member_expression", "subscript_expression", "call_expression"):
         if _has_token(place, "optional_chain"):
             return True
@@ -60,14 +61,18 @@ def _is_optional_chain(place: Place | None) -> bool:
     return False
 
 
+def _is_followed(place: Place, text: str) -> bool:
+    """Whether `.then`, `.catch` or `.finally` comes after it."""
+    name = place.parent.field("property") if place.parent.type == "member_expression" else None
+    return name is not None and text[name.start : name.end] in _CHAINING
+
+
 def _is_kept(place: Place, text: str) -> bool:
     while place.parent.type in _PASSES_ON:
         place = place.parent
     owner = place.parent
-    if owner.type == "member_expression":
-        name = owner.field("property")
-        is_followed = name is not None and text[name.start : name.end] in _CHAINING
-        return is_followed and not _is_optional_chain(place)
+    if _is_followed(place, text):
+        return not _is_optional_chain(place, text)
     if owner.type not in _KEEPS:
         return False
     # V8 quotes the expression when it can't be destructured.
@@ -212,5 +217,8 @@ class _Tracker:
         receiver = callee.field("object")
         if word == "reject":
             self._thrown(next(arguments.parts(), None))
-        elif word in _CHAINING and receiver and receiver.type != "super" and not _is_optional_chain(receiver):
-            self._wrap(receiver, f"__sealrun_work.follow({self._line(name)},")
+        elif word in _CHAINING and receiver and receiver.type != "super":
+            # To hold the step, a chain's last link is enough.
+            is_needed = self._traces or not _is_followed(call, self._text)
+            if is_needed and not _is_optional_chain(receiver, self._text):
+                self._wrap(receiver, f"__sealrun_work.follow({self._line(receiver)},")
