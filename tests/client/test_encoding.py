@@ -123,3 +123,10 @@ def test_a_misspelt_option_is_not_ignored():
 )
 def test_pins_may_be_an_object(language, pins, lines):
     assert build_step("", {"language": language, "dependencies": pins}).dependencies == lines
+
+
+def test_keys_that_would_collide_are_refused():
+    for item in ({1: "a", "1": "b"}, [{None: 1, "null": 2}] * 200, {True: FILE, "true": 2}):
+        with pytest.raises(InvalidArgument, match="two keys would both be"):
+            encoded(item)
+    assert encoded([{1: "a"}, {"1": "b"}]).json == '[{"1":"a"},{"1":"b"}]'

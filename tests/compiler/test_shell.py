@@ -36,8 +36,7 @@ def compiled(code, dialect=code_pb2.DIALECT_FUNCTION):
 
 
 def without_hooks(source):
-    substitutions = [hooks.substitution(is_written_to=each) for each in (True, False)]
-    for hook in (hooks.EXIT, hooks.ERR_TRAP, *substitutions):
+    for hook in (hooks.EXIT, hooks.ERR_TRAP, hooks.SUBSTITUTION):
         source = source.replace(hook, "")
     return source
 
@@ -146,7 +145,7 @@ echo $((¤)) | echo "$(( "¤" + 1 ))" | ((x = ¤)) | echo $[¤] | for ((i = 0; i
 declare -i x=¤ | declare -i x; x+=¤ | f() { x=¤; }; typeset -gi x | f() { local -ri x="¤"; } | RANDOM=¤
 declare -i x; for x in ¤; do :; done | declare -i x; : ${x:=¤} | declare -ai a=(¤) | declare -a a=¤
 a[¤]=1 | a[1 + ¤]+=1 | echo ${a[¤]} | echo "${#a[¤]}" | a=([¤]=1) | declare "a[¤]=1" | unset 'a[¤]'
-echo ${s:¤} | echo "${s:1:¤}" | echo ${a[@]:¤} | [[ -v a[¤] ]] | read "a[¤]" | echo >&¤ | echo `echo $((¤))`
+echo ${s:¤} | echo "${s:1:¤}" | echo ${a[@]:¤} | [[ -v a[¤] ]] | read "a[¤]" | echo 2>&¤ | echo `echo $((¤))`
 false && declare -A m; m[¤]=1 | (declare -A m); m[¤]=1 | declare -A m; unset m; m[¤]=1 | local -A m; m[¤]=1
 m=(1); declare -A m; m[¤]=1 | declare -A m; ((m[¤]++)) | declare -A m & m[¤]=1
 while :; do x=¤; declare -i x; done | f() { a=(1); }; f; declare a=¤ | echo 2>&./¤ | echo >&¤-
@@ -160,6 +159,7 @@ TEXT = """
 read -p ¤ x | printf -v x %s ¤ | export x=¤ | declare -A m; echo ${m[¤]} | f() { local -A m; m[¤]=1; }
 f() { local -i x; }; g() { local x=¤; } | a=(¤) | declare -a a=("¤") | ((echo ¤); :) | [ "$1" = -v ] && : ¤
 declare x=¤; x=(a) | f() { local x=¤; x=(a); } | f() { local -i x; }; x=¤ | echo >&./¤ | echo 1>&"¤.txt"
+echo >&¤
 """
 
 

@@ -92,6 +92,12 @@ child.stdin.write(b"whole")"""
     assert server.download(server.run(code, "python").outcome.files[0].value) == b"whole"
 
 
+def test_a_fed_child_that_never_finishes_is_no_success(server):
+    code = "import subprocess\nchild = subprocess.Popen(['sleep', '600'], stdin=subprocess.PIPE)"
+    ran = server.run(code, "python", limits={"timeout": {"seconds": 1}})
+    assert ran.outcome.error.reason == "TIMED_OUT"
+
+
 def test_a_sudden_exit_keeps_the_result(server):
     assert server.run("__sim_result__ = 5\nos._exit(0)", "python").result == 5
 

@@ -22,6 +22,11 @@ def test_every_kind_of_process_substitution_is_waited_for(server):
         seq 3 > >(sleep 0.2; gzip > "$STEP_OUT/x.gz")
         (echo inner > >(sleep 0.2; cat > "$STEP_OUT/inner"))
         eval 'echo late > >(sleep 0.2; cat > "$STEP_OUT/evaluated")'
+        eval 'echo program > >(exec sh -c "sleep 1.2; cat > $STEP_OUT/program")'
+        bash -c 'echo child > >(sleep 1.2; cat > "$STEP_OUT/child")'
+        read -r _ < <(echo ready; sleep 1.2; echo read > "$STEP_OUT/read")
+        echo x | sleep 600 &
+        echo x | { sleep 600; :; } &
         echo __SIM_RESULT__=5
         exit 0
     """
@@ -29,7 +34,8 @@ def test_every_kind_of_process_substitution_is_waited_for(server):
     files = {each.name: server.download(each.value) for each in ran.outcome.files}
     assert (ran.result, ran.stdout) == (5, "cleaned\n")
     assert gzip.decompress(files.pop("x.gz")) == b"1\n2\n3\n"
-    assert files == {"inner": b"inner\n", "evaluated": b"late\n"}
+    assert files.pop("evaluated") == b"late\n"
+    assert files == {name: f"{name}\n".encode() for name in ("inner", "program", "child", "read")}
 
 
 def test_what_only_lingers_holds_nothing_and_the_exit_code_is_the_scripts(server):
@@ -38,7 +44,7 @@ def test_what_only_lingers_holds_nothing_and_the_exit_code_is_the_scripts(server
         (while :; do :; done) &
         sleep 600 | cat &
         sleep 600 > >(sleep 600) &
-        read -r first < <(echo one; sleep 600)
+        read -r first < <(echo one; exec yes)
         echo "$first" >&2
         exit 7
     """
@@ -159,6 +165,25 @@ def test_scripts_print_what_plain_bash_prints(server, tmp_path):
 def test_a_line_that_bash_quotes_shows_no_hook(server):
     line = "cat <(:) > >(:); trap 'echo' ERR; exit 1 )"
     assert f"`{line}'" in bash(server, f"\n{line}").stderr
+
+
+def test_a_value_after_a_duplication_is_a_descriptor_or_a_files_exact_name(server):
+    name = "a b*$(echo ran >&2)`id`'\"\\&\n~"
+    code = """
+        echo one >&"{{name}}"; cat "{{name}}"
+        echo two >& {{name}}; cat "{{name}}"
+        echo three 1>&'{{name}}'; cat "{{name}}"
+        echo four >&"{{fd}}"
+    """
+    ran = bash(server, code, inputs={"name": name, "fd": 2})
+    assert (ran.stdout, ran.stderr) == ("one\ntwo\nthree\n", "four\n")
+
+
+def test_a_value_in_a_brace_range_is_refused_where_bash_would_not_count(server):
+    for code in ("for i in {1..{{n}}}; do :; done", "touch f{{{n}}..9..2}.txt"):
+        assert "`seq`" in bash(server, code, inputs={"n": 3}).outcome.error.message
+    ran = bash(server, 'eval echo {1..{{n}}}; echo "{1..{{n}}}"', inputs={"n": 3})
+    assert ran.stdout == "1 2 3\n{1..3}\n"
 
 
 def test_a_test_run_refuses_a_nul(server):

@@ -7,6 +7,7 @@ import datetime
 import enum
 import json
 import math
+import re
 import uuid
 from collections.abc import Mapping
 from decimal import Decimal
@@ -21,10 +22,21 @@ from sealrun.runner.v1.value_pb2 import File, StoredValue, Table, Value
 _HANDLE_FIELDS: dict[type, str] = {File: "file", StoredValue: "stored", Table: "table"}
 _MANY_ITEMS = 100  # Enough to be worth another try at the speed of C.
 _LARGE_CHARACTERS = 1024 * 1024
+# What `json` makes of a key that is no string.
+_CONVERTED_KEY = re.compile(r'"(?:-?[0-9][0-9.e+-]*+|true|false|null)":')
 
 
 def _dumps(item: Any) -> str:
-    return json.dumps(item, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    text = json.dumps(item, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    converted = _CONVERTED_KEY.findall(text)
+    if len(set(converted)) < len(converted):
+        json.loads(text, object_pairs_hook=_refuse_repeated_keys, parse_int=len)
+    return text
+
+
+def _refuse_repeated_keys(pairs: list[tuple[str, object]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("two keys collide")
 
 
 def _well_formed(text: str) -> str:
@@ -106,14 +118,16 @@ class Encoder:
         if dataclasses.is_dataclass(item) and not isinstance(item, type):
             item = {each.name: getattr(item, each.name) for each in dataclasses.fields(item)}
         if isinstance(item, Mapping):
-            members = []
+            members: dict[str, str] = {}
             for key, member in item.items():
                 if not isinstance(key, str | int | float | None):
                     raise invalid(field + pointer, f"a key of type {type(key).__name__} has no JSON form")
                 name = key if isinstance(key, str) else self._text(key, field, pointer, nested)
+                if name in members:
+                    raise invalid(field + pointer, f"two keys would both be {_dumps(name)} in JSON")
                 below = f"{pointer}/{name.replace('~', '~0').replace('/', '~1')}"
-                members.append(f"{_dumps(name)}:{self._member(member, field, below, nested)}")
-            return "{" + ",".join(members) + "}"
+                members[name] = f"{_dumps(name)}:{self._member(member, field, below, nested)}"
+            return "{" + ",".join(members.values()) + "}"
         if isinstance(item, list | tuple | set | frozenset):
             items = [
                 self._member(each, field, f"{pointer}/{index}", nested) for index, each in enumerate(item)

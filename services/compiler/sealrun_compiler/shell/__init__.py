@@ -10,17 +10,17 @@ from sealrun_compiler.marks import Mark, Placeholder
 from sealrun_compiler.shell import hooks
 from sealrun_compiler.shell.evaluation import Evaluation
 from sealrun_compiler.shell.parser import Parser
-from sealrun_compiler.shell.syntax import HOLE, Findings, Read, Unparsable
+from sealrun_compiler.shell.syntax import HOLE, Findings, Read, Unparsable, Use
 from sealrun_compiler.unit import Unit
 
 _GRAMMAR = tree_sitter.Language(tree_sitter_bash.language())
 _SECOND_OPINION_CHARS = 8 * 1024  # On broken code, tree-sitter's time is quadratic.
-_ALWAYS_READ_CHARS = 128 * 1024  # Longer code with no mark and no `>(` gains little, and slowly.
+_ALWAYS_READ_CHARS = 128 * 1024  # Longer code with no mark or substitution gains little, and slowly.
 
 
 def translate(unit: Unit) -> None:
     unit.runtime, unit.reaches_all_secrets = pb.RUNTIME_SHELL, True
-    if not unit.marks and len(unit.code) > _ALWAYS_READ_CHARS and ">(" not in unit.code:
+    if not unit.marks and len(unit.code) > _ALWAYS_READ_CHARS and not _has_substitution(unit.code):
         return
     known = {mark.start: mark for mark in unit.marks if unit.is_known(mark)}
     found, evaluation = Findings(), Evaluation()
@@ -46,8 +46,7 @@ def translate(unit: Unit) -> None:
         if use.misplaced:
             unit.misplaced(use.mark, use.misplaced)
         else:
-            expansion = use.quoting.value % unit.bind(use.mark, use.form)
-            unit.replace(use.mark.start, use.mark.end, use.lead + expansion)
+            unit.replace(use.mark.start, use.mark.end, use.lead + _expansion(unit, use))
     for offset in evaluation.option_ends:
         unit.replace(offset, offset, "-- ")
     for offset, hook in hooks.unseen(unit.code, found.hooks):
@@ -55,6 +54,18 @@ def translate(unit: Unit) -> None:
     for edit in found.edits:
         unit.replace(*edit)
     _report_unbound(unit, found, unread)
+
+
+def _has_substitution(code: str) -> bool:
+    return ">(" in code or "<(" in code
+
+
+def _expansion(unit: Unit, use: Use) -> str:
+    parameter = unit.bind(use.mark, use.form)
+    if use.is_duplicated:
+        # Bash expands a target that is no descriptor a second time, so the first only gives the variable.
+        parameter += rf"/*[!0-9-]*/\"\${parameter}\""
+    return use.quoting.value % parameter
 
 
 def _report_syntax(unit: Unit, found: Findings, error: Unparsable, marks_after: list[Mark]) -> None:

@@ -10,6 +10,8 @@ from sealrun_compiler.shell.syntax import HOLE, Word
 
 # An argument of `exit` that notes the line, and expands to nothing.
 EXIT = " ${__sr_note+${__sr_note@P}}"
+# Leads the commands of `>(...)` or `<(...)`, so that the step waits for them.
+SUBSTITUTION = '{ __sr_join "$_" && : "$_"; } 2>/dev/null; '
 # Leads the command of an ERR trap.
 ERR_TRAP = """'{ __sr_failed "$_" && : "$_"; } 2>/dev/null; '"""
 
@@ -24,11 +26,6 @@ _SHOWS_TRAPS = re.compile(
     r"|\btrap[ \t]*(?:-p|$|[;|>)])|\bDEBUG\b[ \t]*(?:$|;)",
     re.MULTILINE,
 )
-
-
-def substitution(*, is_written_to: bool) -> str:
-    """Leads the commands of `>(...)` or `<(...)`, so that the step waits for them."""
-    return f'{{ __sr_join {"w" if is_written_to else "r"} "$_" && : "$_"; }} 2>/dev/null; '
 
 
 def may_fail(words: list[Word]) -> bool:

@@ -29,6 +29,16 @@ _TEST_OPERATOR = re.compile(r"&&|\|\||[()<>]")
 _TOKEN = re.compile(r";;|&&|\|\||\w{1,40}|.")
 _BACKQUOTED = re.compile(r"`(?:[^`\\]+|\\.)*+`", re.DOTALL)
 _CLOSERS = frozenset({"then", "elif", "else", "fi", "do", "done", "esac", "}"})
+_BRACE_RANGE = re.compile(rf"\{{[\w{HOLE}-]++(?:\.\.[\w{HOLE}-]++){{1,2}}\}}")
+
+
+def _without_bound_range(word: Word) -> Word:
+    """Bash expands braces before variables, so a loop over `{1..{{N}}}` would run once, on that text."""
+    for match in () if word.is_quoted else _BRACE_RANGE.finditer(word.shape):
+        for source in word.cut(*match.span()).sources:
+            if isinstance(source, Use):
+                source.misplaced = "a brace range; use `seq`"
+    return word
 
 
 class Parser(WordReader):
@@ -192,7 +202,7 @@ class Parser(WordReader):
             if self._keyword("in"):
                 self._blanks()
                 while self.peek() not in "\n;":
-                    self.evaluation.assign(name, self._word())
+                    self.evaluation.assign(name, _without_bound_range(self._word()))
             else:
                 self.evaluation.assign(name, Word(start, [HOLE], [[self.evaluation.read("@", self.offset)]]))
         self.skip(";")
@@ -262,6 +272,9 @@ class Parser(WordReader):
         elif words:
             self.found.may_stop_early |= words[0].shape in ("exit", "exec", "alias")
             builtins.command(self.evaluation, words)
+            if not any(word.shape == "eval" for word in words):
+                for word in words:
+                    _without_bound_range(word)
             if hooks.may_fail(words):
                 self.found.hooks.append((name_end, hooks.EXIT))
             elif command := hooks.err_trap_command(words):
@@ -289,8 +302,13 @@ class Parser(WordReader):
     def _duplication(self, written: str) -> None:
         """The target of `>&`. Bash expands a file's name there a second time, but not after `&>`."""
         start, target = self.at - len(written), self._word()
-        if target.sources and written in (">&", "1>&") and target.shape.strip(f"0123456789-{HOLE}"):
+        sources = target.sources if written in (">&", "1>&") else []
+        if sources and target.shape.strip(f"0123456789-{HOLE}"):
             self.edit(start, start + len(written), " &>")
+        elif (
+            target.shape == HOLE and len(sources) == 1 and isinstance(sources[0], Use) and not self.backquotes
+        ):
+            sources[0].is_duplicated = True
         else:
             self.evaluation.descriptor(target)
 

@@ -33,6 +33,7 @@ class Use:
     form: pb.Form.ValueType = pb.FORM_TEXT
     misplaced: str = ""  # Its place, if no value can stand there.
     may_split: bool = False
+    is_duplicated: bool = False  # Whether it is the whole target of `>&`: a descriptor, or a file's name.
     lead: str = ""  # What must be written before it.
 
 

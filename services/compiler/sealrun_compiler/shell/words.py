@@ -63,10 +63,9 @@ class WordReader(Cursor, abc.ABC):
             elif self._quoted_or_expanded(word):
                 pass
             elif self.sees(("<(", ">(")) and not (brackets or parens):
-                hook = hooks.substitution(is_written_to=char == ">")
                 self.at += 2
                 if not self.look(_ONLY_READS_FILE):
-                    self.found.hooks.append((self.offset, hook))
+                    self.found.hooks.append((self.offset, hooks.SUBSTITUTION))
                 self.substitution(word)
             elif char == "(" and (regex or parens or (self.at > start and self.text[self.at - 1] in "?*+@!")):
                 parens += 1

@@ -3,6 +3,7 @@
 import base64
 import binascii
 import mimetypes
+import re
 from collections.abc import Iterator
 
 from sealrun_runner.jsontext.check import BadJson, check_json
@@ -28,6 +29,7 @@ _SIGNATURES = {
     ".png": b"\x89PNG",
     ".jpg": b"\xff\xd8",
     ".jpeg": b"\xff\xd8",
+    ".jpe": b"\xff\xd8",
     ".gif": b"GIF8",
     ".pdf": b"%PDF",
     ".gz": b"\x1f\x8b",
@@ -36,6 +38,8 @@ _SIGNATURES = {
     ".docx": b"PK",
     ".pptx": b"PK",
 }
+_UNMISTAKABLE_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"%PDF-", b"PK\x03\x04")
+_JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*+(?:[\[{"0-9-]|true|false|null|\Z)')
 # Text types that Python's table lacks, and that JSON is not an instance of.
 _NOT_JSON_EXTENSIONS = frozenset({".toml", ".ini", ".env", ".sql", ".ics", ".rtf"})
 _TYPES_THAT_HOLD_JSON = ("json", "yaml", "text/plain", "text/markdown", "application/octet-stream")
@@ -105,4 +109,12 @@ def as_bytes(text: Text) -> bytes:
 
 def contradicts_extension(start: bytes, extension: str) -> bool:
     """Whether a file that starts with these bytes is plainly not what its extension says."""
-    return not start.startswith(_SIGNATURES.get(extension, b""))
+    if extension in _SIGNATURES:
+        return not start.startswith(_SIGNATURES[extension])
+    media_type = _MEDIA_TYPES.get(extension, "")
+    if media_type.endswith("json"):
+        return not _JSON_START.match(start)
+    is_known_binary = start.startswith(_UNMISTAKABLE_SIGNATURES)
+    return is_known_binary and (
+        media_type.startswith(("text/", *_BINARY_FAMILIES)) or media_type.endswith("xml")
+    )

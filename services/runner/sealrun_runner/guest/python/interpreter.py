@@ -10,7 +10,6 @@ import os
 import select
 import site
 import sys
-import time
 import traceback
 from importlib import machinery
 from types import CodeType, FrameType, FunctionType, ModuleType
@@ -18,7 +17,6 @@ from typing import Any
 
 from .. import paths
 
-READER_SECONDS = 10
 _USER_SITE = f"lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
 _LOADERS = (
     (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
@@ -116,10 +114,10 @@ def release(namespace: dict[str, object]) -> None:
     _flush_files()
 
 
-def finish_readers() -> bool:
+def finish_readers() -> None:
     """End the input of each child that the step was feeding, such as a `gzip`, and wait for it to finish.
 
-    After a plain `python` it would finish by itself, but nothing outlives a step. False if one never did.
+    After a plain `python` it would finish by itself, but nothing outlives a step.
     """
     subprocess = sys.modules.get("subprocess")
     children = [each for each in gc.get_objects() if type(each) is subprocess.Popen] if subprocess else []
@@ -127,13 +125,8 @@ def finish_readers() -> bool:
     for reader in readers:
         with contextlib.suppress(OSError):
             reader.stdin.close()
-    deadline = time.monotonic() + READER_SECONDS
     for reader in readers:
-        try:
-            reader.wait(max(deadline - time.monotonic(), 0))
-        except sys.modules["subprocess"].TimeoutExpired:
-            return False
-    return True
+        reader.wait()
 
 
 def _names_in_use(namespace: dict[str, object]) -> set[str]:

@@ -104,9 +104,8 @@ class _Step:
             warnings.filterwarnings("ignore", "coroutine .* was never awaited")
         self._program.return_state.clear()
         interpreter.release(vars(self._module))
-        if self._channel.is_own and exit_code == 0 and not interpreter.finish_readers():
-            message = f"A child process was killed, {interpreter.READER_SECONDS} s after its input had ended."
-            self._channel.warn("CHILD_KILLED", message)
+        if self._channel.is_own and exit_code == 0:
+            interpreter.finish_readers()
         return exit_code
 
     def _deliver(self, exit_code: int) -> int:

@@ -6,6 +6,9 @@ from typing import Any
 
 from .scalars import UNKNOWN, duration_text, is_a, key_text
 
+_MAX_ROWS = 10**9  # More than a step's memory holds, and less than a timestamp or a long id.
+_VALUE_COUNTS_KINDS = {"count": "i", "proportion": "f"}
+
 
 def simplify_table(value: Any) -> object:
     """A value that is one step nearer to JSON, or UNKNOWN."""
@@ -52,7 +55,19 @@ def _levels(index: Any) -> list[list[Any]]:
 
 
 def _is_row_numbers(index: Any) -> bool:
-    return index.names[0] is None and index.inferred_type in ("integer", "empty")
+    """An unnamed index of integers, unless they are ones that pandas would never number rows with."""
+    if index.names[0] is not None or index.inferred_type not in ("integer", "empty"):
+        return False
+    return index.empty or (str(index.dtype) == "int64" and index.min() >= 0 and index.max() < _MAX_ROWS)
+
+
+def _is_value_counts(series: Any) -> bool:
+    """`value_counts` leaves its labels unnamed if the values had no name, but it names the counts."""
+    kind = _VALUE_COUNTS_KINDS.get(series.name) if isinstance(series.name, str) else None
+    if kind != series.dtype.kind or is_a(series.index, "pandas", "RangeIndex"):
+        return False
+    # A frame's column may have such a name too. Its cells are a view of the frame's, which have two axes.
+    return getattr(getattr(series.values, "base", None), "ndim", 1) == 1
 
 
 def _field_name(label: object) -> str:
@@ -96,7 +111,7 @@ def _are_same(column: list[Any], labels: list[Any]) -> bool:
 
 def _from_series(series: Any) -> object:
     index, cells = series.index, _cells(series)
-    if _is_row_numbers(index):
+    if _is_row_numbers(index) and not _is_value_counts(series):
         return cells
     if index.nlevels == 1:
         by_label = dict(zip(map(key_text, _levels(index)[0]), cells, strict=True))

@@ -6,7 +6,7 @@ SCRIPT = "step.sh"  # `$0`, and the name in Bash's messages.
 # The compiler's hooks, which Bash shows when it quotes a line of the script.
 HOOKS = re.compile(
     r""" \$\{__sr_note\+\$\{__sr_note@P\}\}"""
-    r"""|('?)\{ __sr_(?:join [rw]|failed) "\$_" && : "\$_"; \} 2>/dev/null; \1"""
+    r"""|('?)\{ __sr_(?:join|failed) "\$_" && : "\$_"; \} 2>/dev/null; \1"""
 )
 
 _BY_BASH = """

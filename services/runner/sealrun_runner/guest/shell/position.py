@@ -15,7 +15,7 @@ from .names import SCRIPT
 _COMMAND_LINE = f"bash\0{SCRIPT}\0".encode()  # Of the script's shell and its subshells.
 _MAX_READ_BYTES = 8 * 1024 * 1024
 _MAX_SUBSHELLS = 20
-_IN_COMMAND_SUBSTITUTION = 0x04  # A bit of `subshell_environment`.
+_IN_COMMAND_SUBSTITUTION, _IN_PROCESS_SUBSTITUTION = 0x04, 0x20  # Bits of `subshell_environment`.
 
 # The fields that we need of a 64-bit, little-endian ELF file.
 _ELF_MAGIC = b"\x7fELF\x02\x01"
@@ -71,6 +71,18 @@ class _Shell:
         name = re.escape(self.function)
         definition = rb"(?<![\w-])%b[ \t]*\([ \t]*\)|function[ \t]+%b(?![\w-])" % (name, name)
         return bool(re.search(definition, source)) if self.function else not self.is_sourcing
+
+
+def is_process_substitution(pid: int) -> bool | None:
+    """What a subshell of Bash says of itself. None for any other process, or one that can't be read."""
+    try:
+        if os.path.basename(os.readlink(f"/proc/{pid}/exe")) != "bash":
+            return None
+        with open(f"/proc/{pid}/mem", "rb") as memory:
+            flags = int.from_bytes(_read(memory, _addresses(pid)[b"subshell_environment"], 4), "little")
+    except (OSError, LookupError, ValueError, OverflowError, struct.error):
+        return None
+    return bool(flags & _IN_PROCESS_SUBSTITUTION) if flags else None
 
 
 def _runs_the_script(pid: int) -> bool:

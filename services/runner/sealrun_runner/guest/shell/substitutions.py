@@ -8,33 +8,32 @@ import contextlib
 import os
 import re
 import signal
-import time
 from typing import NoReturn
 
 from .. import family, paths
+from . import position
 
 _LIST = f"{paths.PRIVATE}/substitutions"
 # It keeps `$?`, and its last argument is `$_`.
-SETUP = f'__sr_join() {{ local __sr_status=$?; builtin echo "$1$BASHPID" >>{_LIST}; return $__sr_status; }}\n'
-_WRITING_HOOK = "__sr_join w"
+SETUP = f'__sr_join() {{ local __sr_status=$?; builtin echo "$BASHPID" >>{_LIST}; return $__sr_status; }}\n'
+_HOOK = "__sr_join"
 _RUNS_SCRIPT = re.compile(
     r"\.sh\b|(?:^|[\s;&|(])(?:source|bash)[ \t]|(?:^|[;&|])[ \t]{0,40}\.[ \t]", re.MULTILINE
 )
 
-# A `<(...)` has no reader left, and may well be a `tail -f` that never ends.
-_GRACE_SECONDS = 1.0
 # A new process that has neither slept nor used this much CPU time may not have reached its hook yet.
 _STARTING_TICKS = 3
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.001, 0.1
 
 
 def are_in(source: str) -> bool:
-    return "__sr_join" in source or _may_have_unlisted(source)
+    return _HOOK in source or _may_have_unlisted(source)
 
 
 def _may_have_unlisted(source: str) -> bool:
     """The compiler sees no substitution in text for `eval`, or in another script that this one runs."""
-    return source.count(">(") > source.count(_WRITING_HOOK) or bool(_RUNS_SCRIPT.search(source))
+    written = source.count(">(") + source.count("<(")
+    return written > source.count(_HOOK) or bool(_RUNS_SCRIPT.search(source))
 
 
 def stay_behind(source: str) -> None:
@@ -62,18 +61,14 @@ def _end_as(status: int) -> NoReturn:
 
 
 def _wait(*, has_unlisted: bool) -> None:
-    grace_end, pause = time.monotonic() + _GRACE_SECONDS, _FIRST_PAUSE_SECONDS
+    pause = _FIRST_PAUSE_SECONDS
     own_pipes = _pipes("self")
     while family.reap(0)[1]:
         children = family.children_by_parent()
         adopted = children.get(str(os.getpid()), [])
         starting = set(filter(_may_be_starting, adopted))  # Before the list is read, so that none is missed.
         listed = _listed()
-        awaited = {pid for pid in adopted if f"w{pid}" in listed}
-        if time.monotonic() < grace_end:
-            awaited |= {pid for pid in adopted if f"r{pid}" in listed}
-            if has_unlisted:  # Without its hook, only its input tells a substitution from most jobs.
-                awaited |= {pid for pid in adopted if _target(pid, "0").startswith("pipe:")}
+        awaited = {pid for pid in adopted if pid in listed or (has_unlisted and _is_substitution(pid))}
         if not awaited and not starting:
             return
         # A job that holds a substitution's pipe would keep it from ever seeing the end of its input.
@@ -93,6 +88,20 @@ def _listed() -> set[str]:
             return set(file.read().split())
     except OSError:
         return set()
+
+
+def _is_substitution(pid: str) -> bool:
+    """Tells a substitution that has no hook from a job."""
+    if (answer := position.is_process_substitution(int(pid))) is not None:
+        return answer
+    # It has become another program. Bash starts a job's programs with SIGQUIT ignored, or in their own group.
+    try:
+        with open(f"/proc/{pid}/status", "rb") as file:
+            ignored = int(file.read().partition(b"\nSigIgn:")[2].split()[0], 16)
+        is_job = ignored & (1 << (signal.SIGQUIT - 1)) or os.getpgid(int(pid)) != os.getpgrp()
+    except (OSError, IndexError):
+        return False
+    return not is_job and _target(pid, "0").startswith("pipe:")
 
 
 def _may_be_starting(pid: str) -> bool:
