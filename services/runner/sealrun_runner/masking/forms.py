@@ -13,6 +13,10 @@ _MIN_RUN = 10
 # An index costs far more than its text, so in the encodings of a large value only longer runs are looked for.
 _LARGE_BYTES = 4096
 _LARGE_RUN = 128
+_DECIMAL_RUN = 56  # About RUN_LENGTH bytes, with their commas.
+_MIN_RESPELLED = 12  # A shorter value might spell an ordinary word in another case.
+_REPRLIB_WHOLE = 28
+_UUID = re.compile(rb"(\h{8})-?(\h{4})-?(\h{4})-?(\h{4})-?(\h{12})".replace(rb"\h", rb"[0-9a-fA-F]"))
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _BLANKS = re.compile(rb"[ \t\r\n]+")
 _FILLER_AS_ONE = bytes(byte in FILLER for byte in range(256))
@@ -64,6 +68,21 @@ def _base64(data: bytes) -> Iterator[tuple[bytes, tuple[bytes, ...]]]:
             yield url_safe, endings
 
 
+def _respelled(data: bytes) -> set[bytes]:
+    """What a library makes of a value that it takes for a host name, a header's name, hex or a UUID."""
+    spellings = [data]
+    if uuid := _UUID.fullmatch(data):
+        spellings += [b"".join(uuid.groups()), b"-".join(uuid.groups())]
+    return {cased for each in spellings for cased in (each.lower(), each.upper())} - {data}
+
+
+def _abbreviated(data: bytes) -> Iterator[Form]:
+    """Python's `reprlib`, which asyncio and pytest use, keeps both ends, each too short to be a run."""
+    if len(data) > _REPRLIB_WHOLE:
+        text = squeeze(data[:12] + b"..." + data[-13:])
+        yield Form(text, len(text), count_gaps(data))
+
+
 def forms_of(value: str, *, in_runs: bool) -> Iterator[Form]:
     """With `in_runs`, any long run of the value is a match. Otherwise only the whole is."""
     data = value.encode(errors="replace")
@@ -79,6 +98,13 @@ def forms_of(value: str, *, in_runs: bool) -> Iterator[Form]:
     digits = data.hex().encode()
     for text in (digits, digits.upper()):
         yield Form(text, min(len(text), hex_run))
+    if in_runs and len(data) <= _LARGE_BYTES:
+        numbers = ",".join(map(str, data)).encode()  # As a Uint8Array or a Buffer's JSON shows it.
+        yield Form(numbers, min(len(numbers), _DECIMAL_RUN), is_awaited=False)
+        yield from _abbreviated(data)
+        if len(data) >= _MIN_RESPELLED:
+            for spelling in _respelled(data):
+                yield from _plain(spelling, in_runs=False)
 
 
 def is_lost_when_squeezed(value: str) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from sealrun_runner.masking.catalog import Catalog, Hidden
+from sealrun_runner.masking.dumps import Dump
 from sealrun_runner.masking.forms import count_gaps
 from sealrun_runner.masking.index import MAX_HELD_BYTES, Match
 from sealrun_runner.masking.normal import Decoded, squeeze, start_of_last, unsqueezed
@@ -154,13 +155,22 @@ class Masker:
         """What `find` gives, and where the end of `data` could be the beginning of a secret."""
         if not self._long or not data or (last and len(data) < MIN_LENGTH):
             return [], len(data)
+        spans, settled = self._scan_text(data, last=last)
+        dump = Dump(data, last=last)
+        settled_content = 0
+        if dump.content:
+            in_dump, settled_content = self._scan_text(dump.content, last=last)
+            spans += [(*row, hidden) for start, end, hidden in in_dump for row in dump.rows_of(start, end)]
+        spans.sort(key=lambda span: (span[0], -span[1]))
+        return spans, settled if last else min(settled, dump.settled(settled_content))
+
+    def _scan_text(self, data: bytes, *, last: bool) -> tuple[list[Span], int]:
         catalog, decoded = self._catalog(), Decoded(data)
         readings = [(_Reading(catalog, decoded), len(decoded.text) if last else decoded.finished_length())]
         if decoded.text != data:
             # What stands beside a secret may make its first or last characters look like an escape.
             readings.append((_Reading(catalog, Decoded(data, rounds=0)), len(data)))
         spans = [span for reading, _ in readings for span in reading.spans()]
-        spans.sort(key=lambda span: (span[0], -span[1]))
         if last:
             return spans, len(data)
         unfinished = [reading.unfinished_from(finished) for reading, finished in readings]

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from itertools import accumulate
 
-FILLER = b" \t\r\n\"'\\"
+FILLER = b" \t\r\n\"'\\\0"  # UTF-16 puts a NUL beside each ASCII character.
 
 _MAX_ROUNDS = 4  # Output may be escaped twice over, and the secret may itself look escaped.
 _FILLER_AS_ZERO = bytes(byte not in FILLER for byte in range(256))

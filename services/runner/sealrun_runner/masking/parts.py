@@ -19,6 +19,14 @@ _URL = re.compile(
     r"[^/?#;\s]*(?P<path>[^?#;\s]*)(?P<query>\S*)"
 )
 _AUTHORIZATION = re.compile(r"(bearer|basic|token|bot|api-?key|key|oauth|ssws) +(\S+)", re.IGNORECASE)
+# Logins that are no URL: Go's MySQL driver, Oracle's `user/password@host`, and a line of `.pgpass`.
+_BARE_LOGIN = re.compile(r"[\w.-]{1,64}[:/](\S+)@((?:tcp|unix)\(\S*|(?://)?[\w.-]+(?::[0-9]+)?[/:]\w\S*)")
+_PGPASS = re.compile(r"[\w.*-]{1,253}:(?:[0-9]{1,5}|\*):[\w*-]{1,63}:[\w.@*-]{1,63}:(.+)")
+_OPTION = re.compile(r"""(?<!\S)--([a-z][\w-]{0,40})[ =](?!--)("[^"]*"|'[^']*'|\S+)""")
+_QUOTED_PAIR = re.compile(r"""(["'])([\w.-]{1,60})\1 ?(?::|=>) ?("[^"]*"|'[^']*')""")
+_LIST = re.compile(r"[\w+/=.-]{8,}+(?:[,;] ?[\w+/=.-]{8,}+)+")
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{11,}+={0,2}")
+_ASCII_STRETCH = re.compile(r"[ -~]{8,}")
 _LOGIN = re.compile(r"([\w.@+/\\-]*):(\S+)")
 _QUOTED = r""""(?:[^"\\]|\\.)*+"|'(?:[^']|'')*+'"""
 _ASSIGNMENT = re.compile(
@@ -141,7 +149,9 @@ def _line_fields(line: str) -> Iterator[tuple[str, str]]:
     """One line of dotenv, YAML, INI, TOML, XML or plain text."""
     line = line.strip().removeprefix("- ")
     is_comment = line.startswith(("# ", "; "))
-    if not _URL.fullmatch(line) and (assignment := _ASSIGNMENT.fullmatch(line.lstrip("#; "))):
+    if login := _PGPASS.fullmatch(line):
+        yield "password", login[1]
+    elif not _URL.fullmatch(line) and (assignment := _ASSIGNMENT.fullmatch(line.lstrip("#; "))):
         key, value = assignment.groups()
         yield from (("name", key), (key, _unquoted(value)))
     elif line.startswith("<") and line.endswith(">"):
@@ -176,10 +186,19 @@ def _fields(text: str) -> list[tuple[str, str]] | None:
         return list(_url_fields(url))
     if authorization := _AUTHORIZATION.fullmatch(text):
         return list(_authorization_fields(*authorization.groups()))
+    login = _PGPASS.fullmatch(text) or _BARE_LOGIN.fullmatch(text)
+    if login and len(login[1]) >= MIN_LENGTH:
+        return [("password", login[1])]
     if text.startswith("machine ") and (passwords := _PASSWORD_WORD.findall(text)):
         return [("password", each) for each in passwords]
     if text.startswith("<") and (elements := _ELEMENT.findall(text)):
         return [*elements, *_settings(text)]
+    if text.startswith("--") and (options := _OPTION.findall(text)):
+        rest = _OPTION.sub("", text).split()
+        return [*((key, _unquoted(value)) for key, value in options), *(("", word) for word in rest)]
+    if text.startswith(("{", "[")) and (pairs := _QUOTED_PAIR.findall(text)):  # A Python or Ruby literal.
+        rest = re.findall(r"[^\s,:{}\[\]\"']+", _QUOTED_PAIR.sub("", text))
+        return [*((key, _unquoted(value)) for _, key, value in pairs), *(("", word) for word in rest)]
     settings = _settings(text)
     if len(settings) > 1 and all(_is_ordinary(key) for key, _ in settings):
         # In a connection string, only a semicolon ends a password.
@@ -220,10 +239,37 @@ def _parts(text: str, depth: int) -> list[str] | None:
     return [part for key, value in dict.fromkeys(fields) for part in _field(key, value, depth)]
 
 
+def _decoded_credentials(credential: str) -> list[str]:
+    """Those of text that is kept in base64, such as a service account's file or a Kubernetes secret."""
+    if not _BASE64.fullmatch(credential):
+        return []
+    try:
+        text = base64.b64decode(credential.rstrip("=") + "==").decode().strip()
+    except ValueError:
+        return []
+    if not "".join(text.split()).isprintable():
+        return []
+    parts = _parts(text, 0)
+    if parts is None:
+        return [text] if _is_credential("", text) else []
+    return parts
+
+
+def _pieces(credential: str) -> list[str]:
+    """What is left whole when a list of keys is split, or when a tool garbles all that isn't ASCII."""
+    if _LIST.fullmatch(credential):
+        pieces = re.split(r"[,;] ?", credential)
+    else:
+        pieces = [] if credential.isascii() else _ASCII_STRETCH.findall(credential)
+    return [piece.strip() for piece in pieces if not _is_ordinary(piece)]
+
+
 def credentials_in(value: str) -> list[str]:
     """What is masked by itself, and in any long run. For a value with no structure, that is all of it."""
     text = value.strip()
     parts = _parts(text, 0)
     if parts is None:
         parts = [] if _ADDRESS.fullmatch(text) else [text]
+    parts += [inner for part in parts for inner in _decoded_credentials(part)]
+    parts += [piece for part in parts for piece in _pieces(part)]
     return [part for part in dict.fromkeys(parts) if len(part) >= MIN_LENGTH]

@@ -46,6 +46,8 @@ class _JsonMasker:
         return masked_text
 
     def _may_hold_secret(self, plain: bytes) -> bool:
+        if b'"0000000' in plain:  # A hex dump's first row is known only at the start of a line or a string.
+            return True
         return bool(self._masker.find(plain)) or any(b'"%b"' % value in plain for value in self._masker.short)
 
     def _strings(self, contents: list[bytes]) -> Iterator[bytes]:
