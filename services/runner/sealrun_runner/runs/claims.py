@@ -4,14 +4,18 @@ Code starts only after its runner has marked the claim, and a claim is taken fro
 unmarked. The database orders the two, so a step never runs twice, even if a runner is wrongly thought dead.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import NamedTuple
 
+from sealrun.secrets.v1 import secrets_pb2
 from sealrun_common.database import Database
 from sealrun_common.errors import Unavailable
+from sealrun_common.peers import Peer
 
 _LONGEST_RUN = timedelta(days=1)
+_VAULT_SECONDS = 30
+_PLAIN_DIGEST_BYTES = 32  # An encrypted one is longer.
 OF_RUNNER = "tenant = $1 AND id = $2 AND runner_id = $3"
 
 
@@ -35,12 +39,25 @@ class Claim:
         return self.part_count is not None or self.unkept_run_id is not None
 
 
-class Claims:
-    def __init__(self, database: Database, runner_id: str) -> None:
-        self._database, self._runner_id = database, runner_id
+def _context(key: Key) -> str:
+    return f"request digest v1 {key.request_id}"
 
-    async def take(self, key: Key, digest: bytes, token_id: str) -> bool:
-        """False if the id is already claimed."""
+
+class Claims:
+    def __init__(self, database: Database, runner_id: str, vault: Peer) -> None:
+        self._database, self._runner_id, self._vault = database, runner_id, vault
+
+    async def take(self, key: Key, digest: bytes, token_id: str, *, has_data: bool) -> bool:
+        """False if the id is already claimed.
+
+        A step's data may hold a secret. Its plain digest would let a reader of the database test guesses.
+        """
+        if has_data:
+            request = secrets_pb2.EncryptRequest(context=_context(key), plaintext=digest)
+            reply = await self._vault.call(
+                "Encrypt", request, secrets_pb2.EncryptResponse, tenant=key.tenant, timeout=_VAULT_SECONDS
+            )
+            digest = reply.ciphertext
         query = (
             "INSERT INTO requests (tenant, id, runner_id, digest, token_id, expire_time, code_began)"
             " VALUES ($1, $2, $3, $4, $5, now() + $6::interval, false) ON CONFLICT DO NOTHING RETURNING true"
@@ -55,7 +72,16 @@ class Claims:
             " FROM requests WHERE tenant = $1 AND id = $2",
             *key,
         )
-        return Claim(**dict(row)) if row else None
+        if row is None:
+            return None
+        claim = Claim(**dict(row))
+        if len(claim.digest) == _PLAIN_DIGEST_BYTES:
+            return claim
+        request = secrets_pb2.DecryptRequest(context=_context(key), ciphertext=claim.digest)
+        reply = await self._vault.call(
+            "Decrypt", request, secrets_pb2.DecryptResponse, tenant=key.tenant, timeout=_VAULT_SECONDS
+        )
+        return replace(claim, digest=reply.plaintext)
 
     async def begin_code(self, key: Key) -> None:
         query = f"UPDATE requests SET code_began = true WHERE {OF_RUNNER} AND NOT code_began RETURNING true"

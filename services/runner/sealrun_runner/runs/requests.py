@@ -183,7 +183,10 @@ class IdempotentRuns:
         with contextlib.ExitStack() as places:
             try:
                 with self._admission.admit(key.tenant, size):
-                    attempt.is_claimed = await self._claims.take(key, attempt.digest, attempt.token_id)
+                    has_data = bool(step.message.inputs or step.message.blocks or step.message.mask_secrets)
+                    attempt.is_claimed = await self._claims.take(
+                        key, attempt.digest, attempt.token_id, has_data=has_data
+                    )
                 if attempt.is_claimed:
                     await self._run_once(attempt, call, step)
                     # The run has just freed its place. An outcome is kept even if that can't be had again.
