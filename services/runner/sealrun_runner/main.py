@@ -172,7 +172,7 @@ async def open_runner(
             delivery=Delivery(transformer, settings),
         )
         stack.enter_context(_observing(pipeline))
-        claims = Claims(database, cluster.runner_id)
+        claims = Claims(database, cluster.runner_id, peers.secrets)
         outcomes = KeptOutcomes(database, cluster.runner_id, peers.secrets, tenants, store, settings)
         requests = IdempotentRuns(pipeline.run, pipeline.admission, cluster, claims, outcomes, folder)
         stack.push_async_callback(requests.close, 0)
