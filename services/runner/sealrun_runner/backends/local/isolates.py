@@ -11,7 +11,7 @@ from sealrun_runner.backends.local.worker_run import WorkerRun
 from sealrun_runner.job import Ending, Job, Runtime, Sink
 
 _STEPS_FOR_A_WORKER = 2000
-_MAX_IDLE_WORKERS = 32
+_MAX_IDLE_WORKERS = 32  # Or as many as are at work, since steps that began together also end together.
 _ENGINE_BYTES = 64 * MIB
 _LARGE_STEP_SECONDS = 0.5  # After one, a worker may hold much memory that it will never hand back.
 
@@ -26,21 +26,25 @@ class Isolates:
     def __init__(self, nursery: Nursery, steps: RunningSteps) -> None:
         self._nursery, self._steps = nursery, steps
         self._idle: dict[tuple[str, int], deque[tuple[Cell, float]]] = {}
+        self._working = 0
 
     async def run(self, job: Job, sink: Sink) -> Ending:
         key = (job.tenant, job.limits.memory_bytes)
         worker = self._idle_worker(key) or await self._nursery.take(worker_kind(job.limits.memory_bytes))
         running, keep = WorkerRun(worker, job, sink), False
+        self._working += 1
         try:
             with self._steps.tracking(job.run_id, running):
                 ending = await running.run()
             keep = running.reusable and ending.cpu_seconds < _LARGE_STEP_SECONDS
             return ending
         finally:
+            self._working -= 1
             if keep and worker.steps < _STEPS_FOR_A_WORKER:
                 self._keep(key, worker)
             else:
                 self._nursery.release(worker)
+            self._retire_surplus()
 
     def _idle_worker(self, key: tuple[str, int]) -> Cell | None:
         idle = self._idle.get(key)
@@ -53,7 +57,9 @@ class Isolates:
 
     def _keep(self, key: tuple[str, int], worker: Cell) -> None:
         self._idle.setdefault(key, deque()).append((worker, time.monotonic()))
-        if sum(map(len, self._idle.values())) > _MAX_IDLE_WORKERS:
+
+    def _retire_surplus(self) -> None:
+        while sum(map(len, self._idle.values())) > max(_MAX_IDLE_WORKERS, self._working):
             oldest = min(filter(None, self._idle.values()), key=lambda idle: idle[0][1])
             self._nursery.release(oldest.popleft()[0])
 
