@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ctypes
 import fcntl
 import gc
 import logging
@@ -26,6 +25,7 @@ from sealrun_cli.server.transport import reachable_address, server_credentials
 from sealrun_cli.server.wiring import Services
 from sealrun_cli.server.workers import WorkerPlan, WorkerSupervisor, planned_workers, worker_count
 from sealrun_common import telemetry
+from sealrun_common.copies import RELEASE_SECONDS, release_freed_memory, reuse_freed_memory
 from sealrun_common.errors import StartupError
 from sealrun_common.ledger import Ledger
 from sealrun_common.rpc.relay import Relay
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 _LAST_CALLS_SECONDS = 5
 _MAX_DESCRIPTORS = 65_536
-_M_ARENA_MAX = -8
+_OBJECTS_BETWEEN_COLLECTIONS = 5000
 _RELAYED_METHODS = frozenset(
     f"sealrun.runner.v1.{name}"
     for name in (
@@ -55,10 +55,11 @@ _log = logging.getLogger("sealrun")
 def _prepare_process(settings: ServerSettings) -> None:
     # uvloop starts a program with a plain fork, in whose child gRPC's fork handlers can crash or hang.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_ARENA_MAX, 2)  # Or each thread that ever held a large value's chunks keeps their memory.
+    reuse_freed_memory()
     # Beside a busy thread, the event loop waits this long after each system call.
     sys.setswitchinterval(0.0002)
+    # A step makes hundreds of objects. By default, a burst of steps has them all walked again and again.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
@@ -195,6 +196,7 @@ class _Life:
         gc.freeze()  # Or each full collection would walk all the modules, while every step waits.
         await server.start()
         await stack.enter_async_context(in_background(every(CHECK_SECONDS, health.check)))
+        await stack.enter_async_context(in_background(every(RELEASE_SECONDS, release_freed_memory)))
         if telemetry.is_measuring():
             await stack.enter_async_context(in_background(measure_loop_lag()))
         if self._is_first:

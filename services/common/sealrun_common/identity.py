@@ -68,6 +68,7 @@ class Call:
     tenant: str
     deadline: float | None = None  # On `time.monotonic`'s clock.
     token: Secret | None = None  # As presented, for passing the call on to another runner.
+    request_bytes: int = 0  # As received, since measuring a message costs a copy of it. 0 if unknown.
 
     def time_left(self, at_most: float) -> float:
         """The time-out for a call made on this one's behalf."""

@@ -29,7 +29,8 @@ class RunnerServicer(Servicer):
     async def _route(self, request: pb.ExecuteRequest | pb.RunRequest, call: Call, emit: Emit) -> None:
         if not request.HasField("step"):
             raise invalid_field("step", "is required")
-        step, holder = parse_step(request.step, self._settings, request.request_id), None
+        step = parse_step(request.step, self._settings, request.request_id, call.request_bytes)
+        holder = None
         if request.step.session:
             try:
                 holder = await self._sessions.holder(call, request.step.session)

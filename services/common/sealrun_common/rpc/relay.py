@@ -64,20 +64,20 @@ class Relay:
         self._incoming: set[asyncio.Task[Any]] = set()
         self._one_ended = asyncio.Event()
 
-    def _choose(self, request: Any, must_stay: bool) -> int:
+    def _choose(self, request: Any, call: Call, must_stay: bool) -> int:
         own = self._ledger.index
         if must_stay or self._calls[own] < _KEPT_CALLS:
             return own
         # A worker's own figure lacks the calls that are still on their way to it.
         calls = list(map(max, self._ledger.of_each(Gauge.CALLS), self._calls))
         chosen = choose_worker(own, calls, self._ledger.of_each(Gauge.ACCEPTING))
-        if chosen != own and self._can_move(request) and request.ByteSize() <= _MAX_RELAYED_BYTES:
+        if chosen != own and self._can_move(request) and call.request_bytes <= _MAX_RELAYED_BYTES:
             return chosen
         return own
 
-    def _route(self, request: Any, must_stay: bool) -> tuple[int, socket.socket | None]:
+    def _route(self, request: Any, call: Call, must_stay: bool) -> tuple[int, socket.socket | None]:
         """The worker for a request, and a connection to it unless it is this one."""
-        own, chosen = self._ledger.index, self._choose(request, must_stay)
+        own, chosen = self._ledger.index, self._choose(request, call, must_stay)
         if chosen == own:
             return own, None
         connection = socket.socket(socket.AF_UNIX)
@@ -101,7 +101,7 @@ class Relay:
         self._ledger.publish(Gauge.CALLS, self._calls[self._ledger.index])
 
     async def call(self, method: MethodDescriptor, request: Any, call: Call, must_stay: bool) -> Any:
-        worker, connection = self._route(request, must_stay)
+        worker, connection = self._route(request, call, must_stay)
         with self._served_by(worker):
             if connection is None:
                 _, handle, _ = self.methods[method.full_name]
@@ -112,7 +112,7 @@ class Relay:
     async def stream(
         self, method: MethodDescriptor, request: Any, call: Call, must_stay: bool
     ) -> AsyncGenerator[Any, None]:
-        worker, connection = self._route(request, must_stay)
+        worker, connection = self._route(request, call, must_stay)
         _, handle, _ = self.methods[method.full_name]
         with self._served_by(worker):
             replies = _relayed(connection, method, request, call) if connection else handle(request, call)

@@ -8,11 +8,13 @@ from typing import Any, TypeAlias
 import grpc
 from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from sealrun_common import telemetry
-from sealrun_common.errors import ServiceError, StartupError, Unauthenticated
+from sealrun_common.copies import rest_between_copies
+from sealrun_common.errors import ServiceError, StartupError, Unauthenticated, invalid_field
 from sealrun_common.identity import Authenticator, Call
 from sealrun_common.rpc.relay import Relay
 from sealrun_common.rpc.servicer import Servicer
@@ -30,21 +32,30 @@ def _method_handler(
 ) -> Any:
     handle, rule = servicer.handler(method.name)
     name = f"{servicer.descriptor.full_name}/{method.name}"
+    request_type = message_factory.GetMessageClass(method.input_type)
 
-    async def authorize(context: Context, metadata: dict[str, Any], span: telemetry.Span) -> Call:
+    async def authorize(
+        request: Any, context: Context, metadata: dict[str, Any], span: telemetry.Span
+    ) -> Call:
         scheme, _, token = metadata.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not token.strip():
             raise Unauthenticated("TOKEN_MISSING", "Send the metadata `authorization: Bearer TOKEN`.")
         presented = Secret(token.strip())
         principal = await authenticate(presented)
         left: float | None = context.time_remaining()
-        call = rule.authorize(
-            principal, metadata.get(TENANT_KEY), None if left is None else time.monotonic() + left, presented
-        )
+        deadline = None if left is None else time.monotonic() + left
+        size = 0 if method.client_streaming else len(request)
+        call = rule.authorize(principal, metadata.get(TENANT_KEY), deadline, presented, size)
         span.set(tenant=call.tenant)
+        await rest_between_copies(size)  # gRPC has just copied the request, and parsing copies it again.
         return call
 
     def serve(request: Any, call: Call, context: Context) -> Any:
+        if not method.client_streaming:
+            try:
+                request = request_type.FromString(request)
+            except DecodeError:
+                raise invalid_field("request", f"is no valid {method.input_type.full_name}") from None
         if relay is None or method.full_name not in relay.methods:
             return handle(request, call)
         through = relay.stream if method.server_streaming else relay.call
@@ -59,7 +70,7 @@ def _method_handler(
         metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
         with telemetry.rpc_span(name, "server", metadata) as span:
             try:
-                return await serve(request, await authorize(context, metadata, span), context)
+                return await serve(request, await authorize(request, context, metadata, span), context)
             except Exception as error:
                 status = to_status(explained(error, span))
         del request  # gRPC keeps the abort's traceback in a cycle, and with it this frame.
@@ -69,7 +80,7 @@ def _method_handler(
         metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
         with telemetry.rpc_span(name, "server", metadata) as span:
             try:
-                call = await authorize(context, metadata, span)
+                call = await authorize(request, context, metadata, span)
                 # Closed here and now: left to the collector, a lost client's step would run on.
                 async with contextlib.aclosing(serve(request, call, context)) as replies:
                     async for reply in replies:
@@ -88,7 +99,8 @@ def _method_handler(
     ]
     return getattr(grpc, f"{sides[0]}_{sides[1]}_rpc_method_handler")(
         reply_stream if method.server_streaming else reply_once,
-        request_deserializer=message_factory.GetMessageClass(method.input_type).FromString,
+        # A single request arrives as bytes, and is parsed only once its caller is known.
+        request_deserializer=request_type.FromString if method.client_streaming else None,
         response_serializer=message_factory.GetMessageClass(method.output_type).SerializeToString,
     )
 
