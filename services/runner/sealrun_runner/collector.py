@@ -9,6 +9,7 @@ from sealrun_runner.displays import Displays
 from sealrun_runner.job import Fault, Job, Runtime, StepFailed
 from sealrun_runner.logs import Logs
 from sealrun_runner.masking.masker import Masker
+from sealrun_runner.pacing import Pace
 from sealrun_runner.result_lines import ResultLine, result_reader
 from sealrun_runner.spool import Spool, Spools
 from sealrun_runner.values.writer import RunWriter
@@ -29,13 +30,18 @@ class Collector:
         self.from_line: ResultLine | None = None
         if job.runtime is Runtime.SHELL:
             self.from_line = result_reader(job, spools)
+        self._pace = Pace()
         self.channel_holds_bytes = False
         self.displays = Displays(masker, spools, writer, job.limits.output_bytes)
         self.files: list[OutputFile] = []
         self.warnings: list[Fault] = []
 
     async def stdout(self, data: bytes) -> None:
-        await self._logs.write("stdout", self.from_line.feed(data) if self.from_line else data)
+        if self.from_line is None:
+            await self._logs.write("stdout", data)
+            return
+        async for log in self._pace.map(self.from_line.feed, data):
+            await self._logs.write("stdout", log)
 
     async def stderr(self, data: bytes) -> None:
         await self._logs.write("stderr", data)

@@ -15,6 +15,7 @@ from sealrun.runner.v1.run_service_pb2 import RunRecord
 from sealrun.runner.v1.runner_pb2 import ExecuteResponse, Started
 from sealrun.secrets.v1.access_pb2 import TenantSettings
 from sealrun_common import telemetry
+from sealrun_common.copies import rest_between_copies
 from sealrun_common.errors import invalid_field
 from sealrun_common.identity import Call
 from sealrun_common.languages import normalize_code
@@ -161,6 +162,7 @@ class _Attempt:
 
     async def _go(self) -> None:
         step, message = self._step, self._step.message
+        await rest_between_copies(step.size_bytes)
         blocks, inputs = await self._trees.grow({"blocks": message.blocks, "inputs": message.inputs})
         await self._emit(ExecuteResponse(started=Started(run_id=self._run.id)))
         if message.session:

@@ -100,7 +100,9 @@ def _check_outputs(step: step_pb2.Step) -> None:
         raise invalid_field("step.output_table", "must be 1 to 128 letters, digits, `_`, `-` and `.`")
 
 
-def parse_step(step: step_pb2.Step, settings: RunnerSettings, request_id: str = "") -> Step:
+def parse_step(
+    step: step_pb2.Step, settings: RunnerSettings, request_id: str = "", size_bytes: int = 0
+) -> Step:
     language, dialect = language_and_dialect(step.language, step.dialect, "step.")
     if (size := len(step.code.encode())) > settings.max_code_bytes:
         problem = f"{size:,} bytes is over the limit of {settings.max_code_bytes:,}"
@@ -119,4 +121,4 @@ def parse_step(step: step_pb2.Step, settings: RunnerSettings, request_id: str = 
     _check_outputs(step)
     if len(request_id) > 128 or not (request_id.isascii() and request_id.isprintable()):
         raise invalid_field("request_id", "must be at most 128 printable ASCII characters")
-    return Step(step, language, dialect, request_id, size_bytes=step.ByteSize())
+    return Step(step, language, dialect, request_id, size_bytes=size_bytes or step.ByteSize())

@@ -36,7 +36,9 @@ def _json(value: object) -> bytes:
 async def _joined(parts: Sequence[Content]) -> AsyncIterator[bytes]:
     for part in parts:
         if isinstance(part, bytes):
-            yield part
+            for start in range(0, len(part), CHUNK_BYTES):
+                yield part[start : start + CHUNK_BYTES]
+                await asyncio.sleep(0)
         else:
             async for chunk in part():
                 yield chunk
@@ -144,7 +146,7 @@ class Supply:
         parts: list[Content] = []
         in_hand = io.BytesIO()  # Joining millions of members at once would hold up the other steps.
         for part in self._parts(node):
-            if isinstance(part, bytes):
+            if isinstance(part, bytes) and len(part) <= CHUNK_BYTES:  # A larger one is sent uncopied.
                 in_hand.write(part)
             else:
                 parts += (in_hand.getvalue(), part)

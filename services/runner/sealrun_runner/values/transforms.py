@@ -1,8 +1,10 @@
 """Selects from and converts JSON text. For a large text this runs as a process of its own (`-m`)."""
 
+import contextlib
 import errno
 import json
 import mmap
+import os
 import resource
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -65,7 +67,15 @@ def apply(
     return ends
 
 
+def _yield_to_the_server() -> None:
+    """Short of CPU or of memory, the host should hold back or lose this process, and not the server."""
+    os.nice(10)
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:  # Only Linux has it.
+        score.write("1000")
+
+
 def _main() -> dict[str, object]:
+    _yield_to_the_server()
     order = json.load(sys.stdin)
     resource.setrlimit(resource.RLIMIT_DATA, (order["memory"], order["memory"]))
     transforms = [Transform(*each) for each in order["transforms"]]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from sealrun.runner.v1.value_pb2 import Value
+from sealrun_common.copies import rest_between_copies
 from sealrun_common.errors import invalid_field
 from sealrun_common.json_hints import with_hint
 from sealrun_runner.jsontext.check import BadJson, check_json
@@ -56,6 +57,12 @@ def _graft(root: Node, pointer: str, leaf: Node, field: str) -> Node:
     return grafted
 
 
+async def _json_text(value: Value) -> bytes:
+    text = value.json
+    await rest_between_copies(len(text))
+    return text.encode()
+
+
 class Trees:
     """Checks one step's values and finds what they name, with one query for all the stored ones."""
 
@@ -103,7 +110,7 @@ class Trees:
     async def _leaf(self, value: Value, group: str, name: str) -> Node:
         match value.WhichOneof("kind"):
             case "json":
-                text = value.json.encode()
+                text = await _json_text(value)
                 self._checked_bytes += len(text)  # Many small values are as much work as a large one.
                 try:
                     await off_loop_if_large(self._checked_bytes, lambda: check_json(text, self._max_depth))
