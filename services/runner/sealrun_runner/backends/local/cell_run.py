@@ -15,7 +15,9 @@ from sealrun_runner.backends.local.descriptors import send_all, send_now
 from sealrun_runner.backends.usage import Shortage, Usage
 from sealrun_runner.job import Content, Ending, Job, Sink
 
-READS_BETWEEN_YIELDS = 8
+_READS_BETWEEN_YIELDS = 8
+_FLOOD_BYTES = 32 * 1024  # Read without a rest.
+_REST_SECONDS = 0.001
 _READ_BYTES = 256 * 1024
 _BUSY_OUTPUT_BYTES = 32 * 1024  # Between two samples.
 
@@ -35,6 +37,9 @@ class CellRun(ABC):
         self._shortage: Shortage | None = None
         self._bytes_since_sample = 0
         self._is_sent = True  # Whether the guest took the whole job.
+        self._reads = self._bytes_since_rest = 0
+        self.tenant = job.tenant
+        self.has_neighbours: Callable[[], bool] = lambda: False
 
     async def run(self) -> Ending:
         sending = None
@@ -88,7 +93,17 @@ class CellRun(ABC):
         except ConnectionError:  # The guest ended with some of its job unread.
             return b""
         self._bytes_since_sample += len(data)
+        self._bytes_since_rest += len(data)
         return data
+
+    async def _give_way(self) -> None:
+        """Between reads. Another tenant's step needs many turns of the loop, so for it a flood rests."""
+        self._reads += 1
+        if self._bytes_since_rest >= _FLOOD_BYTES and self.has_neighbours():
+            self._bytes_since_rest = 0
+            await asyncio.sleep(_REST_SECONDS)
+        elif self._reads % _READS_BETWEEN_YIELDS == 0:
+            await asyncio.sleep(0)
 
     def _set_timer(self, seconds: float, callback: Callable[[], None]) -> None:
         self._cancel_timer()

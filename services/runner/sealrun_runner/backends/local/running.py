@@ -13,7 +13,7 @@ from typing import Any
 from sealrun_common.settings import MIB
 from sealrun_runner.backends.conversation import fault_from
 from sealrun_runner.backends.local.cell import Cell
-from sealrun_runner.backends.local.cell_run import READS_BETWEEN_YIELDS, CellRun, figure
+from sealrun_runner.backends.local.cell_run import CellRun, figure
 from sealrun_runner.backends.local.descriptors import readable
 from sealrun_runner.backends.usage import Shortage, Usage
 from sealrun_runner.guest.cell import orders
@@ -93,7 +93,7 @@ class Running(CellRun):
             cell.stdout: sink.stdout,
             cell.stderr: sink.stderr,
         }
-        control, reads = cell.control.fileno(), 0
+        control = cell.control.fileno()
         with select.epoll() as events:
             for fd in (*readers, control):
                 events.register(fd, select.EPOLLIN)
@@ -111,8 +111,7 @@ class Running(CellRun):
                         await readers[fd](data)
                     else:
                         events.unregister(fd)
-                if (reads := reads + 1) % READS_BETWEEN_YIELDS == 0:
-                    await asyncio.sleep(0)
+                await self._give_way()
 
     def _take_its_word(self) -> bool:
         """Freeing a process's memory can take longer than a short step did, so don't wait if it left nothing.

@@ -1,9 +1,8 @@
 """One job in an isolate's worker."""
 
-import asyncio
 import time
 
-from sealrun_runner.backends.local.cell_run import READS_BETWEEN_YIELDS, CellRun, figure
+from sealrun_runner.backends.local.cell_run import CellRun, figure
 from sealrun_runner.backends.local.descriptors import readable
 from sealrun_runner.backends.usage import Usage
 from sealrun_runner.guest.deadline import ANSWER_SECONDS, SIGNALS
@@ -41,7 +40,7 @@ class WorkerRun(CellRun):
         self._cell.kill()
 
     async def _listen(self) -> None:
-        channel, reads = self._cell.channel.fileno(), 0
+        channel = self._cell.channel.fileno()
         await readable(channel)
         while self._conversation.done is None:
             try:
@@ -52,8 +51,7 @@ class WorkerRun(CellRun):
             if not data:
                 return
             await self._conversation.feed(data)
-            if (reads := reads + 1) % READS_BETWEEN_YIELDS == 0:
-                await asyncio.sleep(0)
+            await self._give_way()
 
     async def _ending(self) -> Ending:
         done, error = self._conversation.done, self._conversation.error
