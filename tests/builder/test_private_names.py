@@ -1,6 +1,7 @@
 """A name that the operator's own index has never comes from another, in a build."""
 
 import hashlib
+import os
 from pathlib import Path
 
 import pytest
@@ -144,3 +145,16 @@ def test_the_public_index_is_last_even_as_an_extra(tmp_path):
 def test_a_named_npm_configuration_must_be_readable(tmp_path):
     with pytest.raises(FileNotFoundError):
         find_registries(RegistrySettings(npm_config=tmp_path / "gone"), host_environment(tmp_path))
+
+
+def test_a_provider_fetches_its_installer_from_the_first_index_with_it(own, registry, tmp_path, monkeypatch):
+    registry.add_wheel("acme", "1.0")
+    monkeypatch.setattr(install, "_TOOLS", tmp_path / "tools")
+    indexes = {"PIP_INDEX_URL": f"{registry.url}/simple", "PIP_EXTRA_INDEX_URL": f"{own.url}/simple"}
+    order = commands._pip_order(find_registries(RegistrySettings(), host_environment(tmp_path, **indexes)))
+    for name in ("PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+    install.fetch_uv({**order, "uv": "acme==1.0"})
+    assert (tmp_path / "tools/acme-1.0.dist-info").exists() and not registry.requests

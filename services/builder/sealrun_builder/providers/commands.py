@@ -41,12 +41,15 @@ def _url(registry: Registry) -> str:
 def _pip_order(registries: Registries) -> dict[str, object]:
     indexes = in_order(registries)
     options = [
-        f"{'--find-links' if each.is_flat else '--extra-index-url'}={_url(each.registry)}" for each in indexes
+        ["--no-index", f"--find-links={_url(each.registry)}"]
+        if each.is_flat
+        else [f"--index-url={_url(each.registry)}"]
+        for each in indexes
     ]
     return {
         "uv_config": uv_config(indexes),
-        # Only for fetching uv itself, at an exact version.
-        "pip_indexes": [*options[:-1], f"--index-url={registries.pip_index.url}"],
+        # Only for fetching uv itself, at an exact version: pip's options for each index in turn.
+        "pip_indexes": options,
     }
 
 

@@ -4,6 +4,7 @@ A build's log is the only way back, so it ends by printing its report there, pac
 """
 
 import base64
+import contextlib
 import importlib.metadata
 import json
 import os
@@ -72,11 +73,21 @@ def link(name: str, target: str) -> None:
     (_BIN / name).symlink_to(target)
 
 
+def fetch_uv(order: dict[str, Any]) -> None:
+    """Given several indexes at once, pip would take whichever file it liked best."""
+    pip = (sys.executable, "-m", "pip", "install", "--quiet", "--no-cache-dir", f"--target={_TOOLS}")
+    *own_indexes, main_index = order["pip_indexes"]
+    for options in own_indexes:
+        with contextlib.suppress(Failed):
+            run("pip", *pip, *options, order["uv"])
+            return
+    run("pip", *pip, *main_index, order["uv"])
+
+
 def add_python_packages(order: dict[str, Any], scratch: Path) -> None:
     uv = shutil.which("uv", path=f"{_TOOLS}/bin:{os.environ['PATH']}")
     if uv is None:
-        pip = (sys.executable, "-m", "pip", "install", "--quiet", "--no-cache-dir", f"--target={_TOOLS}")
-        run("pip", *pip, *order["pip_indexes"], order["uv"])
+        fetch_uv(order)
         uv = f"{_TOOLS}/bin/uv"
     wanted, lock = scratch / "requirements.in", scratch / "requirements.txt"
     wanted.write_text("\n".join(order["pip"]))
