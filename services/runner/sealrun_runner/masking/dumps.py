@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from itertools import accumulate
 
-_OFFSET = rb"\n00[0-9a-f]{4,6}"
+_OFFSET = rb"\n0[0-9a-f]{5,7}"
 _ROW = re.compile(
     _OFFSET + rb"(?:: ((?:[0-9a-fA-F]{2}){1,16}+(?: (?:[0-9a-fA-F]{2}){1,16}+){0,63}+)"
     rb"| {1,2}([0-9a-f]{2}(?: {1,2}[0-9a-f]{2}(?![^ \r\n])){0,63}+))(?![^ \r\n])[^\r\n]{0,300}"
