@@ -74,6 +74,19 @@ def test_a_plain_result_is_masked_by_name_after_a_rotation(tenant):
     assert tenant.run("console.log(params.v, {{KEY}})", **given).stdout == "{{KEY}} {{KEY}}\n"
 
 
+async def test_a_plain_result_is_masked_by_name_after_a_deletion(server, tenant):
+    ran = tenant.run("return {{KEY}}")
+    given = {"inputs": {"v": ran.result}, "mask_secrets": ran.outcome.secrets_in_result}
+    tenant.call("DeleteSecret", name="KEY")
+    assert tenant.run("console.log(params.v)", **given).stdout == "{{KEY}}\n"
+    tenant.call("PutSecret", name="KEY", value=SECOND)
+    assert tenant.run("console.log(params.v, {{KEY}})", **given).stdout == "{{KEY}} {{KEY}}\n"
+    # A token that may not use the secret has no guess confirmed, and nor has anyone once the copy expires.
+    assert limited(tenant).run("console.log(params.v)", **given).stdout == f"{FIRST}\n"
+    await sql(server, "UPDATE secrets.run_secrets SET expire_time = now() WHERE tenant = $1", tenant.tenant)
+    assert tenant.run("console.log(params.v)", **given).stdout == f"{FIRST}\n"
+
+
 def test_it_goes_through_a_session_with_a_connections_values(tenant):
     tenant.call("PutConnection", name="db", values={"password": SECOND})
     given = tenant.run("return {{KEY}}", output_path="a.txt").outcome.result

@@ -62,9 +62,9 @@ async def open_secrets(settings: SecretsSettings, database_url: Secret) -> Async
         held = HeldSecretStore(database, keys, settings.max_held_secret_bytes)
         servicers = [
             SecretsServicer(
-                Secrets(database, keys, settings),
+                Secrets(database, keys, held, settings),
                 Connections(database, keys, settings),
-                Binder(database, keys, settings.max_bind_bytes),
+                Binder(database, keys, held, settings.max_bind_bytes),
                 RunData(database, keys),
                 DataKeys(database, keys, held),
                 held,

@@ -514,7 +514,7 @@ class BindResponse(_message.Message):
 
     @_builtins.property
     def earlier(self) -> _containers.RepeatedCompositeFieldContainer[Global___BoundSecret]:
-        """For masking too: the earlier versions that are kept of `mask_names`."""
+        """For masking too: the earlier versions that are kept of `mask_names`, and those lately deleted."""
 
     @_builtins.property
     def similar_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

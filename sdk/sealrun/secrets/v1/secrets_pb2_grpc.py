@@ -179,7 +179,7 @@ class SecretsServiceServicer:
 
     def DeleteSecret(self, request, context):
         """Destroys a secret and all its versions. An unknown name is NOT_FOUND. Stored data that may hold one
-        keeps a copy, which only masking uses.
+        keeps a copy, which only masking uses. So does `mask_secrets`, for 2 days.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -51,7 +51,7 @@ class SecretsServiceStub:
     """
     DeleteSecret: _grpc.UnaryUnaryMultiCallable[_secrets_pb2.DeleteSecretRequest, _empty_pb2.Empty]
     """Destroys a secret and all its versions. An unknown name is NOT_FOUND. Stored data that may hold one
-    keeps a copy, which only masking uses.
+    keeps a copy, which only masking uses. So does `mask_secrets`, for 2 days.
     """
     ListSecretVersions: _grpc.UnaryUnaryMultiCallable[_secrets_pb2.ListSecretVersionsRequest, _secrets_pb2.ListSecretVersionsResponse]
     """Lists the versions that are kept of a secret, newest first."""
@@ -115,7 +115,7 @@ class SecretsServiceAsyncStub(SecretsServiceStub):
     """
     DeleteSecret: _aio.UnaryUnaryMultiCallable[_secrets_pb2.DeleteSecretRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     """Destroys a secret and all its versions. An unknown name is NOT_FOUND. Stored data that may hold one
-    keeps a copy, which only masking uses.
+    keeps a copy, which only masking uses. So does `mask_secrets`, for 2 days.
     """
     ListSecretVersions: _aio.UnaryUnaryMultiCallable[_secrets_pb2.ListSecretVersionsRequest, _secrets_pb2.ListSecretVersionsResponse]  # type: ignore[assignment]
     """Lists the versions that are kept of a secret, newest first."""
@@ -206,7 +206,7 @@ class SecretsServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
         """Destroys a secret and all its versions. An unknown name is NOT_FOUND. Stored data that may hold one
-        keeps a copy, which only masking uses.
+        keeps a copy, which only masking uses. So does `mask_secrets`, for 2 days.
         """
 
     @_abc_1.abstractmethod

@@ -1,6 +1,7 @@
 """Copies of the secrets that stored data may hold. They are for masking, and are never bound for code."""
 
 import asyncio
+import contextlib
 import uuid
 from collections.abc import Iterator
 from datetime import timedelta
@@ -23,6 +24,28 @@ _MAX_TTL = timedelta(days=7)
 _UNKNOWN_ORIGIN = ""  # In place of a run's id.
 _UNKNOWN_ORIGIN_BYTES = 4 * MIB
 _UNKNOWN_ORIGIN_TTL = timedelta(hours=1)  # So that an upgrade doesn't decrypt every secret for every value.
+_DELETED = "deleted/"  # In place of a run's id, with the secret's name and a slash.
+_DELETED_TTL = timedelta(days=2)  # As long as a run's own secrets are remembered.
+_VERSIONS = f"""
+    SELECT name, v.version, ciphertext, false AS is_connection, cardinality(allowed_hosts) > 0 AS sealed,
+        {KEY_COLUMNS}
+    FROM secrets s JOIN secret_versions v USING (tenant, name) JOIN tenant_keys k ON k.id = v.key_id
+    WHERE s.tenant = $1 AND name = $2 ORDER BY v.version"""
+# For each name that the token may use, the copies from its last three deletions. "0" sorts just after "/".
+_COPIES_OF_DELETED = f"""
+    SELECT h.name, h.version, h.ciphertext, {KEY_COLUMNS}
+    FROM tokens t, unnest($3::text[]) AS wanted (name), LATERAL (
+        SELECT held FROM run_secrets WHERE tenant = $1 AND expire_time > now()
+            AND run_id > '{_DELETED}' || wanted.name || '/' AND run_id < '{_DELETED}' || wanted.name || '0'
+        ORDER BY expire_time DESC LIMIT 3
+    ) deleted, held_secrets h JOIN tenant_keys k ON k.id = h.key_id
+    WHERE t.id = $2 AND coalesce(wanted.name = ANY(t.secrets), true)
+        AND h.tenant = $1 AND h.name = deleted.held"""
+_BOUNDED_COPIES = f"""
+    SELECT * FROM (
+        SELECT *, sum(octet_length(ciphertext)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes_so_far
+        FROM ({_COPIES_OF_DELETED}) copies
+    ) counted WHERE bytes_so_far <= {4 * MIB}"""
 _ALL_SECRETS = f"""
     SELECT name, version, ciphertext, is_connection, sealed, {KEY_COLUMNS} FROM (
         SELECT *, sum(octet_length(ciphertext)) OVER (ORDER BY age, is_connection, name) AS bytes_so_far
@@ -64,6 +87,16 @@ def _encrypted(key: Key, tenant: str, held: pb.HeldSecrets) -> tuple[str, bytes]
     plaintext = held.SerializeToString(deterministic=True)
     name = key.keyed_hash(plaintext).hex()
     return name, key.encrypt(plaintext, (Purpose.HELD_SECRETS, tenant, name, 0))
+
+
+async def _record_recall(
+    connection: Connection, tenant: str, token_id: str, run_id: str, held: pb.HeldSecrets
+) -> None:
+    await connection.execute(
+        "INSERT INTO audit_events (tenant, actor_token_id, action, subject, masked_secrets)"
+        " VALUES ($1, $2, 'bind.recall', $3, $4)",
+        *(tenant, token_id, run_id, sorted({each.name for each in held.secrets})),
+    )
 
 
 class _Union:
@@ -140,6 +173,25 @@ class HeldSecretStore:
         held = pb.HeldSecrets(secrets=secrets)
         return await self._keep(connection, tenant, _UNKNOWN_ORIGIN, held, _UNKNOWN_ORIGIN_TTL)
 
+    async def keep_deleted(self, connection: Connection, tenant: str, name: str) -> None:
+        """A plain result may still be on its way to a step that names this secret in `mask_secrets`."""
+        rows = await connection.fetch(_VERSIONS, tenant, name)
+        if secrets := list(_all_values(Decryptor(self._keys, tenant), rows)):
+            held, holder = pb.HeldSecrets(secrets=secrets), f"{_DELETED}{name}/{uuid.uuid4().hex}"
+            with contextlib.suppress(ResourceExhausted):  # A lack of room must never prevent a deletion.
+                await self._keep(connection, tenant, holder, held, _DELETED_TTL)
+
+    async def deleted(self, tenant: str, run_id: str, token_id: str, names: list[str]) -> pb.HeldSecrets:
+        """The values that these secrets had when they were lately deleted."""
+        union = _Union(Decryptor(self._keys, tenant))
+        rows = await self._database.fetch(_BOUNDED_COPIES, tenant, token_id, names)
+        for row in rows:
+            await asyncio.to_thread(union.add, row)
+        if rows:
+            async with self._database.acquire() as connection:
+                await _record_recall(connection, tenant, token_id, run_id, union.held)
+        return union.held
+
     async def recall(self, tenant: str, request: pb.RecallSecretsRequest) -> pb.HeldSecrets:
         run_id = fields.text(request.run_id, "run_id", fields.MAX_ID, required=True)
         token_id = fields.text(request.caller_token_id, "caller_token_id", fields.MAX_ID, required=True)
@@ -162,11 +214,7 @@ class HeldSecretStore:
                 )
                 await asyncio.to_thread(union.add, row)
             if names:
-                await connection.execute(
-                    "INSERT INTO audit_events (tenant, actor_token_id, action, subject, masked_secrets)"
-                    " VALUES ($1, $2, 'bind.recall', $3, $4)",
-                    *(tenant, token_id, run_id, sorted({each.name for each in union.held.secrets})),
-                )
+                await _record_recall(connection, tenant, token_id, run_id, union.held)
         return union.held
 
     async def prune(self) -> None:

@@ -13,6 +13,7 @@ from sealrun_secrets import fields
 from sealrun_secrets.access.limits import outside_limits
 from sealrun_secrets.keys.envelope import Purpose
 from sealrun_secrets.keys.tenant import Decryptor, TenantKeys, no_such_tenant
+from sealrun_secrets.stored.held_secrets import HeldSecretStore
 from sealrun_secrets.vault.connections import no_such_connection
 from sealrun_secrets.vault.contents import Contents
 from sealrun_secrets.vault.similar import similar_names
@@ -20,6 +21,7 @@ from sealrun_secrets.vault.similar import similar_names
 _BIND = Path(__file__).with_name("bind.sql").read_text(encoding="utf-8")
 _MAX_NAMES = 10_000
 _MAX_CONNECTIONS = 50
+_NO_HOST = "deleted.invalid"  # A copy keeps only that it was sealed, which any host says.
 _CLOSED = {
     "CONNECTION_PRIVATE": "it is private",
     "CONNECTION_SANDBOX_DISABLED": "its use in sandboxes is switched off",
@@ -56,8 +58,8 @@ def _connection(decrypt: Decryptor, row: Record, blank: bool) -> BoundConnection
 
 
 class Binder:
-    def __init__(self, database: Database, keys: TenantKeys, max_bytes: int) -> None:
-        self._database, self._keys, self._max_bytes = database, keys, max_bytes
+    def __init__(self, database: Database, keys: TenantKeys, held: HeldSecretStore, max_bytes: int) -> None:
+        self._database, self._keys, self._held, self._max_bytes = database, keys, held, max_bytes
 
     async def bind(self, tenant: str, request: BindRequest) -> BindResponse:
         fields.at_most(request.connections, "connections", _MAX_CONNECTIONS)
@@ -86,9 +88,24 @@ class Binder:
             else:
                 target = response.secrets if row["kind"] == "secret" else response.masked
                 target.append(_secret(decrypt, row, request.check_only))
+        if request.mask_names and not request.check_only:
+            response.earlier.extend(await self._deleted(tenant, request))
         response.connections.extend(connections[name] for name in request.connections)
         response.similar_names.extend(await similar_names(self._database, tenant, request, response))
         return response
+
+    async def _deleted(self, tenant: str, request: BindRequest) -> list[BoundSecret]:
+        names = sorted(set(_possible_names(request.mask_names, "mask_names")))
+        held = await self._held.deleted(tenant, request.run_id, request.caller_token_id, names)
+        return [
+            BoundSecret(
+                name=each.name,
+                value=each.value,
+                version=each.version,
+                allowed_hosts=[_NO_HOST] if each.sealed else [],
+            )
+            for each in held.secrets
+        ]
 
     def _refusal(self, reason: str, name: str) -> ServiceError:
         match reason:

@@ -24,6 +24,7 @@ from sealrun_secrets.keys.envelope import Purpose
 from sealrun_secrets.keys.tenant import KEY_COLUMNS, Decryptor, TenantKeys, lock_tenant
 from sealrun_secrets.paging import Page
 from sealrun_secrets.settings import SecretsSettings
+from sealrun_secrets.stored.held_secrets import HeldSecretStore
 from sealrun_secrets.vault.seals import Seal
 
 _SELECT = """
@@ -68,8 +69,10 @@ async def _save(connection: Connection, tenant: str, secret: pb.Secret, seal: Se
 
 
 class Secrets:
-    def __init__(self, database: Database, keys: TenantKeys, settings: SecretsSettings) -> None:
-        self._database, self._keys, self._settings = database, keys, settings
+    def __init__(
+        self, database: Database, keys: TenantKeys, held: HeldSecretStore, settings: SecretsSettings
+    ) -> None:
+        self._database, self._keys, self._held, self._settings = database, keys, held, settings
 
     @contextlib.asynccontextmanager
     async def _changing(self, call: Call, name: str) -> AsyncIterator[tuple[Connection, pb.Secret]]:
@@ -187,6 +190,7 @@ class Secrets:
     async def delete(self, call: Call, name: str) -> None:
         async with self._changing(call, name) as (connection, secret):
             _existing(secret)
+            await self._held.keep_deleted(connection, call.tenant, name)
             await connection.execute("DELETE FROM secrets WHERE tenant = $1 AND name = $2", call.tenant, name)
             await audit.record(connection, call, "secret.delete", name)
 
