@@ -39,6 +39,32 @@ def test_integers_keep_their_digits(run):
     assert ran.warnings == []
 
 
+def test_parsing_keeps_the_digits_of_integers(run):
+    long_id = 1234567890123456789
+    ran = run(
+        """const text = JSON.stringify(params);
+        const errorOf = (json) => { try { JSON.parse(json) } catch (error) { return error.name } };
+        console.log("%j %s", params, "%j");
+        return [JSON.parse(text), await new Response(text).json(),
+          JSON.parse(text, function (key, value) { return key === "a" ? typeof this.id : value }),
+          JSON.parse("[1e30, 0.12345678901234567890, 9007199254740992]").map((each) => typeof each).join(),
+          errorOf(`{${params.id}: 1}`), errorOf(`0${params.id}`), JSON.parse(null)]""",
+        inputs={"a": 1, "id": long_id},
+    )
+    same = {"a": 1, "id": long_id}
+    assert ran.result[:3] == [same, same, {"a": "bigint", "id": long_id}]
+    assert ran.result[3:] == ["number,number,number", "SyntaxError", "SyntaxError", None]
+    assert json.loads(ran.stdout.removesuffix(" %j\n")) == same
+
+
+def test_a_type_error_leads_to_its_fix(run):
+    inputs = {"id": 2**64 + 1, "user": {"name": "a"}}
+    assert "Number(x)" in run("return params.id / 2", inputs=inputs).error.message
+    assert (
+        "Did you mean 'name'?" in run("await 1;\nreturn params.user.nmae.length", inputs=inputs).error.message
+    )
+
+
 def test_everyday_types(run):
     ran = run(
         """class Money extends Uint8Array { toJSON() { return "own" } }

@@ -174,8 +174,8 @@ function describe(reason, thrown, position) {
     fault.stack = cut(stack);
     if (position) ({ line: fault.line, column: fault.column } = inCodePoints(position));
     else fault.line = work.lineOfThrown(thrown);
-    if (name === "ReferenceError" || name === "SyntaxError") {
-      const hint = require("./hints.js").hintFor(name, fault.message, program);
+    if (name === "ReferenceError" || name === "SyntaxError" || name === "TypeError") {
+      const hint = require("./hints.js").hintFor(name, fault.message, program, fault.line);
       if (hint) fault.message += `. ${hint}`;
     }
   } catch {

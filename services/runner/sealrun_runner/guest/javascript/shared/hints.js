@@ -8,6 +8,8 @@ const LONGEST_NAME = 64;
 const WORDS = /\/\/.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|(?<!\.)\.[\w$]+|([\p{ID_Start}$_][\p{ID_Continue}$]*)/gu;
 const KEYWORDS = /^(?:a(?:sync|wait)|break|c(?:ase|atch|lass|onst)|do|else|f(?:inally|or)|i[fn]|let|new|of|return|try|var|while)$/;
 
+const isObject = (value) => typeof value === "object" && value !== null;
+
 // Counts insertions, removals, changes and swaps of neighbours.
 function distance(a, b) {
   const rows = [Array.from({ length: b.length + 1 }, (_, j) => j)];
@@ -60,8 +62,32 @@ function forInvalidJson(message, { texts = [] }) {
   return "";
 }
 
+// V8 names the field that was read from `undefined`, but not the one before it, where the slip is.
+function forMissingField(field, { source, texts = [], values }, line) {
+  const roots = new Map([["params", texts[0]], ...values.map(({ identifier }, i) => [identifier, texts[i + 1]])]);
+  const code = source.split("\n")[line - 1] ?? "";
+  for (const [chain] of code.matchAll(/(?<![\w$.])[\w$]+(?:\.[\w$]+)+/g)) {
+    const [root, ...path] = chain.split(".");
+    let holder = roots.get(root);
+    while (isObject(holder) && path[0] in holder) holder = holder[path.shift()];
+    if (!isObject(holder) || path[1] !== field || path[0].length > LONGEST_NAME) continue;
+    const near = nearest(path[0], Object.keys(holder));
+    if (near) return `There is no field '${path[0]}'. Did you mean '${near}'?`;
+  }
+  return "";
+}
+
+function forTypeError(message, program, line) {
+  if (/^Cannot (?:mix BigInt|convert a BigInt)/.test(message)) {
+    return "An integer too long for a number is a BigInt: use BigInt(x) on the other operand, or Number(x) to round it.";
+  }
+  const read = /^Cannot read properties of undefined \(reading '(.*)'\)$/.exec(message);
+  return read ? forMissingField(read[1], program, line) : "";
+}
+
 // `program` has the step's source, the names of its inputs, and the values that it was given.
-function hintFor(type, message, program) {
+function hintFor(type, message, program, line) {
+  if (type === "TypeError") return forTypeError(message, program, line);
   const unknown = type === "ReferenceError" && /^(\S+) is not defined$/.exec(message);
   if (unknown) return forUnknownName(unknown[1], program);
   return type === "SyntaxError" && message.includes("JSON") ? forInvalidJson(message, program) : "";

@@ -1,7 +1,7 @@
-// JSON whose integers keep their digits: inputs are read with BigInt where they need it, and BigInt is written.
+// JSON whose integers keep their digits: text is read with BigInt where it needs it, and BigInt is written.
 "use strict";
 
-const { apply, defineProperty, indexOf, parse, stringify } = require("./builtins.js");
+const { apply, defineProperty, indexOf, keys, parse, stringify } = require("./builtins.js");
 
 const BigIntPrototype = BigInt.prototype;
 
@@ -38,7 +38,10 @@ function longIntegers(json) {
 
 function parseExactly(json) {
   const integers = longIntegers(json);
-  if (integers.length === 0) return parse(json);
+  return integers.length === 0 ? parse(json) : parseWithBigInts(json, integers);
+}
+
+function parseWithBigInts(json, integers) {
   const tag = newTag();
   let tagged = "";
   let done = 0;
@@ -48,6 +51,19 @@ function parseExactly(json) {
   }
   const revive = (_, value) => (typeof value === "string" && value.startsWith(tag) ? BigInt(value.slice(tag.length)) : value);
   return parse(tagged + json.slice(done), revive);
+}
+
+// Applies a reviver as `JSON.parse` does. The language's own pass would show it tags in place of BigInts.
+function revived(holder, key, reviver) {
+  const value = holder[key];
+  if (typeof value === "object" && value !== null) {
+    for (const name of keys(value)) {
+      const item = revived(value, name, reviver);
+      if (item === undefined) delete value[name];
+      else value[name] = item;
+    }
+  }
+  return apply(reviver, holder, [key, value]);
 }
 
 const untagged = (text, tag) => text?.replace(new RegExp(`"${tag}(-?\\d+)"`, "g"), "$1");
@@ -78,6 +94,17 @@ function stringifyWithBigInts(value, names, space) {
 }
 
 const exact = {
+  parse(text, reviver) {
+    const json = `${text}`;
+    const hasReviver = typeof reviver === "function";
+    // A reviver with a third parameter reads each number's digits for itself.
+    const integers = hasReviver && reviver.length > 2 ? [] : longIntegers(json);
+    if (integers.length === 0) return parse(json, reviver);
+    parse(json); // Tags would move a syntax error's position, or hide the error.
+    const value = parseWithBigInts(json, integers);
+    return hasReviver ? revived({ "": value }, "", reviver) : value;
+  },
+
   stringify(value, replacer, space) {
     if (typeof replacer === "function") return stringifyWithReplacer(value, replacer, space);
     try {
@@ -91,6 +118,7 @@ const exact = {
 };
 
 function install() {
+  defineProperty(JSON, "parse", { __proto__: null, value: exact.parse });
   defineProperty(JSON, "stringify", { __proto__: null, value: exact.stringify });
 }
 
