@@ -192,6 +192,7 @@ def test_exit_codes_are_as_in_node(run):
     [
         ("function spin() {\n  for (;;);\n}\nawait sleep(1); spin()", 2),
         ("async function wait() {\n  await 1;\n  await sleep(1e5);\n}\nawait wait()", 3),
+        ("clearTimeout(setTimeout(() => {}, 1e5));\nsetTimeout(() => {}, 1e5);\nsetTimeout(() => {}, 1)", 2),
     ],
 )
 def test_a_time_out_says_where_the_code_was(run, ending, code, line):

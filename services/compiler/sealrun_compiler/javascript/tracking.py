@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from sealrun_compiler.javascript.drafts import Change
 from sealrun_compiler.javascript.tree import Place, Tree
 
-_WORTH_A_PARSE = re.compile(r"\b(?:await|then|catch|finally|throw|reject|race|any|Promise|fetch)\b")
+_WORTH_A_PARSE = re.compile(
+    r"\b(?:await|then|catch|finally|throw|reject|race|any|Promise|fetch|setTimeout)\b"
+)
 _RACE = re.compile(r"\bPromise\s*\.\s*any\b|\brace\b")
 _INTERVAL = re.compile(r"\bsetInterval\b")
 # A wait of our own making, which is always over before the code's first statement.
@@ -217,6 +219,8 @@ class _Tracker:
         receiver = callee.field("object")
         if word == "reject":
             self._thrown(next(arguments.parts(), None))
+        elif self._text[name.start : name.end] == "setTimeout" and not _is_optional_chain(call, self._text):
+            self._wrap(call, f"__sealrun_work.timer({self._line(call)},")
         elif word in _CHAINING and receiver and receiver.type != "super":
             # To hold the step, a chain's last link is enough.
             is_needed = self._traces or not _is_followed(call, self._text)

@@ -268,6 +268,14 @@ module.exports = {
   warn: (fault) => step.warn(fault),
   onDeadline: () => step.reportWhereabouts(),
 
+  pendingTimers() {
+    const handles = [];
+    mapForEach(timers, (timer) => {
+      if (timer.isReferenced) handles[handles.length] = timer.handle;
+    });
+    return handles;
+  },
+
   // Stands for the step's code that is running now, for calls that are made for it after an `await`.
   origin: () => new work.Task(),
 

@@ -11,6 +11,7 @@ const loop = require("./loop.js");
 const platform = {
   send: host.send,
   toBase64: undefined,
+  pendingTimers: loop.pendingTimers,
   compile(source) {
     const request = [source, 0, 0];
     const value = host.compile(request);

@@ -143,8 +143,10 @@ function watchTimers() {
   Object.assign(globalThis, { setTimeout: timersModule.setTimeout, setInterval: timersModule.setInterval });
 }
 
+const pendingTimers = () => [...timers].filter((timer) => !timer._destroyed && timer.hasRef());
+
 // Whether a one-shot timer holds the step.
-const hasOwnTimer = () => [...timers].some((timer) => !timer._destroyed && timer.hasRef() && !lingers(timer));
+const hasOwnTimer = () => pendingTimers().some((timer) => !lingers(timer));
 
 // Packages that are loaded ahead of the step may keep these functions, so they are replaced at once.
 watchTimers();
@@ -185,4 +187,4 @@ replace(globalThis, "fetch", (fetch) => async (...values) => {
   }
 });
 
-module.exports = { takeBackNeeded, traceOrigins, windDown };
+module.exports = { pendingTimers, takeBackNeeded, traceOrigins, windDown };

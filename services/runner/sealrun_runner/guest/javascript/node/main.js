@@ -27,6 +27,7 @@ const isHandled = (event) => process.listenerCount(event) > 0;
 const platform = {
   send: channel.send,
   toBase64: (bytes) => Buffer.from(bytes).toString("base64"),
+  pendingTimers: ending.pendingTimers,
   watchRaces: ending.traceOrigins,
   handles: (error) => isHandled("uncaughtException") && process.emit("uncaughtException", error, "uncaughtException"),
   compile(source) {

@@ -2,6 +2,7 @@
 //   send(kind, text)   writes a frame
 //   compile(source)    gives { value }, or { error, line, column }; the source's first line is line 0
 //   toBase64(bytes)
+//   pendingTimers()    gives the handles of the referenced timers that are yet to fire
 //   watchRaces()       optional: the step has a race, so the runtime must know what starts what
 //   handles(error)     optional: offers what the body threw to the step's own handlers; true if it has any
 "use strict";
@@ -86,7 +87,8 @@ class Step {
 
   // The step has run out of time.
   reportWhereabouts() {
-    this.#platform.send("X", stringify(errors.whereabouts(this.#waitingLine || work.chainLine())));
+    const line = this.#waitingLine || work.chainLine() || work.timerLine(this.#platform.pendingTimers());
+    this.#platform.send("X", stringify(errors.whereabouts(line)));
   }
 
   get #waitingLine() {

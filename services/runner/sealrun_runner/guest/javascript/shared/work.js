@@ -168,6 +168,9 @@ function claim(mark, value) {
   }
 }
 
+// The line that set each timer, kept with what `setTimeout` returned.
+const timerLines = newLabel();
+
 let lastThrown = { value: undefined, line: 0 };
 
 // The step's code has this as `__sealrun_work`.
@@ -202,6 +205,11 @@ const hooks = {
     if (fresh.length > mark) claim(mark, value);
     if (--openCalls === 0) fresh.length = 0;
     return value;
+  },
+
+  timer(line, handle) {
+    if (typeof handle === "object" && handle !== null) timerLines.set(handle, line);
+    return handle;
   },
 
   // A value that is no Error has no trace to tell where it was thrown.
@@ -257,6 +265,15 @@ module.exports = {
   chainLine() {
     for (let task = awaited.next; task !== awaited; task = task.next) {
       if (task.line > 0 && !task.isLost) return task.line;
+    }
+    return 0;
+  },
+
+  // The line that set the first of these timers, or 0.
+  timerLine(handles) {
+    for (let i = 0; i < handles.length; i++) {
+      const line = timerLines.get(handles[i]);
+      if (line) return line;
     }
     return 0;
   },
