@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BUF := js/node_modules/.bin/buf
-JS_SOURCES := js/package-lock.json js/bundle.mjs $(wildcard js/entries/*)
+BUF := guest/bundling/node_modules/.bin/buf
+JS_SOURCES := guest/bundling/package-lock.json guest/bundling/bundle.mjs $(wildcard guest/bundling/entries/*)
 
-SPLIT_TESTS := $(filter-out %/test_serving.py %/test_packages.py %/test_network.py,$(wildcard tests/e2e/test_*.py))
+SPLIT_TESTS := $(filter-out %/test_packages.py %/test_network.py,$(wildcard tests/steps/test_*.py))
 
 .PHONY: install system demo test test-split bench docs lint protos lock
 
@@ -12,11 +12,11 @@ install: system .venv/.installed
 system:
 	@scripts/install_system_packages.sh
 
-js/node_modules/.installed: js/package-lock.json
-	cd js && npm ci --no-audit --no-fund --loglevel=error
+guest/bundling/node_modules/.installed: guest/bundling/package-lock.json
+	cd guest/bundling && npm ci --no-audit --no-fund --loglevel=error
 	@touch $@
 
-.venv/.installed: pyproject.toml requirements.lock js/node_modules/.installed $(JS_SOURCES)
+.venv/.installed: pyproject.toml requirements.lock guest/bundling/node_modules/.installed $(JS_SOURCES)
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock uv
 	$(BIN)/python scripts/uv_pip.py install --quiet --requirements requirements.lock
@@ -42,7 +42,7 @@ docs: install
 .PHONY: test-base test-s3 chaos seaweedfs
 
 test-base: install
-	$(BIN)/pytest -q -s tests/builder/whole_base.py tests/e2e/python_libraries.py
+	$(BIN)/pytest -q -s tests/builder/whole_base.py tests/steps/python_libraries.py
 
 # SeaweedFS's `weed` from PATH, or else from conda-forge.
 test-s3 chaos: export PATH := $(PATH):$(CURDIR)/.venv/seaweedfs/bin
@@ -59,7 +59,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy tests/client/typed_use.py examples/demo/pipeline.py
+	$(BIN)/mypy tests/clients/python/typed_use.py examples/demo/pipeline.py
 	$(BIN)/lint-imports
 	$(BUF) lint
 	$(BIN)/python scripts/generate_stubs.py --check
@@ -75,37 +75,37 @@ lock:
 .PHONY: test-providers test-live
 
 test-providers: install
-	SEALRUN_TEST_PROVIDERS=all $(BIN)/pytest -q tests/providers
+	SEALRUN_TEST_PROVIDERS=all $(BIN)/pytest -q tests/runner/backends
 
 # Makes, and pays for, real machines at each provider whose key is set.
 test-live: install
-	SEALRUN_TEST_PROVIDERS=live $(BIN)/pytest -q tests/providers/test_backends.py tests/providers/thorough/test_backends.py
+	SEALRUN_TEST_PROVIDERS=live $(BIN)/pytest -q tests/runner/backends/test_backends.py tests/runner/backends/thorough/test_backends.py
 
 .PHONY: stubs breaking released test-languages
 
 TS_CLIENT := clients/typescript
-RELEASED := tests/languages/released.binpb
+RELEASED := tests/clients/languages/released.binpb
 
 $(TS_CLIENT)/node_modules/.installed: $(TS_CLIENT)/package-lock.json
 	cd $(TS_CLIENT) && npm ci --no-audit --no-fund --loglevel=error
 	@touch $@
 
-stubs: js/node_modules/.installed $(TS_CLIENT)/node_modules/.installed
+stubs: guest/bundling/node_modules/.installed $(TS_CLIENT)/node_modules/.installed
 	scripts/generate_other_stubs.sh
 
-breaking: js/node_modules/.installed
+breaking: guest/bundling/node_modules/.installed
 	$(BUF) breaking --against $(RELEASED)
 
 # At a release: its protos become what `make breaking` compares with.
-released: js/node_modules/.installed
+released: guest/bundling/node_modules/.installed
 	$(BUF) build --exclude-source-info --output $(RELEASED)
 
 test-languages: install
-	@scripts/install_system_packages.sh $$(grep -v '^#' tests/languages/packages.txt) \
+	@scripts/install_system_packages.sh $$(grep -v '^#' tests/clients/languages/packages.txt) \
 		$$(command -v javac >/dev/null || echo default-jdk-headless)
 	@scripts/install_conda_tools.sh languages grpcurl=1.9
 	@$(MAKE) --no-print-directory stubs
-	$(BIN)/pytest -q tests/languages
+	$(BIN)/pytest -q tests/clients/languages
 
 .PHONY: test-deploy
 

@@ -18,7 +18,7 @@ def _medians(call: Callable[[], object]) -> tuple[str, str]:
 
 
 def _v8_alone() -> tuple[str, str]:
-    from sealrun_runner.guest.javascript.worker import warm
+    from sealrun_guest.javascript.worker import warm
 
     factory = warm()
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from bench.server import checked_call, family, fresh_server, memory_figure, pss, server_pid
 from bench.speed import CALLERS, PAUSE_SECONDS
 from bench.timing import Calls
-from sealrun_common.secret import Secret
-from sealrun_runner.masking.masker import Hidden, Masker, MaskingStream
+from sealrun_base.secret import Secret
+from sealrun_runner.masking.masker import MaskedValue, Masker, MaskingStream
 from tests.support.server import Server, start_server, step
 
 MB = 1_000_000
@@ -68,13 +68,13 @@ for _ in range(300):
 
 def masker_alone() -> Iterator[Figure]:
     """By CPU time, so that it says the same on a busy machine."""
-    keys = [Hidden(f"K{n}", "***", Secret(f"sk/{os.urandom(20).hex()}")) for n in range(100)]
+    keys = [MaskedValue(f"K{n}", "***", Secret(f"sk/{os.urandom(20).hex()}")) for n in range(100)]
     line = "2026-01-01T00:00:00Z INFO order 48213 was sent to the warehouse, 3 items, 59.90 EUR\n"
     escaped = json.dumps({"message": line, "path": "/orders/new%20items"}) + "\n"
     floods = (
         ("100 secrets, plain logs", keys, line * 200_000, "100 MB/s"),
         ("100 secrets, escapes on every line", keys, escaped * 150_000, ""),
-        ("a match at every byte", [Hidden("PIN", "***", Secret("000000"))], "0" * 2_000_000, "linear"),
+        ("a match at every byte", [MaskedValue("PIN", "***", Secret("000000"))], "0" * 2_000_000, "linear"),
     )
     for name, hidden, text, goal in floods:
         stream, data, began = MaskingStream(Masker(hidden)), text.encode(), time.process_time()

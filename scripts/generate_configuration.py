@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic.fields import FieldInfo
 
-from sealrun_common.settings import Settings
+from sealrun_base.settings import Settings
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs/configuration.md"
@@ -19,9 +19,9 @@ installation the same limits. This page is made from the source by `make docs`.
 """
 # A setting is listed under the first of these whose class has it.
 SECTIONS = {
-    "Server": ["sealrun_cli.server.settings.ServerSettings"],
+    "Server": ["sealrun_server.settings.ServerSettings"],
     "Steps, values and sessions": ["sealrun_runner.settings.RunnerSettings"],
-    "The local jail": ["sealrun_runner.backends.local.backend.LocalSettings"],
+    "The local jail": ["sealrun_runner.backends.jail.backend.LocalSettings"],
     "Network": ["sealrun_runner.egress.settings.EgressSettings"],
     "Tools and agents": [
         "sealrun_runner.tools.settings.ToolSettings",
@@ -31,12 +31,12 @@ SECTIONS = {
         "sealrun_runner.backends.remote.settings.RemoteSettings",
         "sealrun_builder.providers.settings.ProviderBuildSettings",
     ],
-    "Database": ["sealrun_common.database.DatabaseSettings"],
-    "Blob store": ["sealrun_common.blobs.BlobSettings"],
+    "Database": ["sealrun_base.database.DatabaseSettings"],
+    "Blob store": ["sealrun_base.blobs.BlobSettings"],
     "Compiler": ["sealrun_compiler.settings.CompilerSettings"],
     "Builder, images and registries": ["sealrun_builder.settings.BuilderSettings"],
     "Secrets and tokens": ["sealrun_secrets.settings.SecretsSettings"],
-    "Telemetry": ["sealrun_common.telemetry.settings.TelemetrySettings"],
+    "Telemetry": ["sealrun_base.telemetry.settings.TelemetrySettings"],
 }
 
 

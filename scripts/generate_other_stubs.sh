@@ -19,4 +19,4 @@ case $(protoc --version) in
     find "$source" -name '*.proto' -exec sed -i 's/ \[debug_redact = true\]//' {} +
     ;;
 esac
-js/node_modules/.bin/buf generate "$source"
+guest/bundling/node_modules/.bin/buf generate "$source"

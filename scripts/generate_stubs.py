@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-PROTOS, SDK = ROOT / "protos", ROOT / "sdk"
+PROTOS, SDK = ROOT / "protos", ROOT / "clients" / "python"
 
 
 def generate() -> dict[Path, bytes]:

@@ -14,7 +14,7 @@ class BundleHook(BuildHookInterface):  # type: ignore[type-arg]
             return
         if not shutil.which("npm"):
             raise SystemExit("Building sealrun needs Node.js 20 or later, with npm, on PATH.")
-        folder = Path(self.root, "js")
+        folder = Path(self.root, "guest", "bundling")
         if not (folder / "node_modules").exists():
             subprocess.run(["npm", "ci", "--omit=dev", "--no-audit", "--no-fund"], cwd=folder, check=True)
         subprocess.run(["node", "bundle.mjs"], cwd=folder, check=True)

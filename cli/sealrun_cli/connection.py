@@ -56,7 +56,7 @@ class Target:
         with contextlib.ExitStack() as stack:
             address, token = self.address, None
             if not self.has_server:
-                from sealrun_cli.server.private import private_server
+                from sealrun_server.private import private_server
 
                 folder = find_data_dir(self.data_dir)
                 address = f"http://{stack.enter_context(private_server(folder))}"

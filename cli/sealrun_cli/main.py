@@ -8,32 +8,35 @@ from typing import Annotated
 import typer
 
 from sealrun.errors import SealrunError
+from sealrun_base.errors import StartupError
 from sealrun_cli.failure import BadInput, report
-from sealrun_common.errors import StartupError
 
-# Name: (a function or a `typer.Typer`, as `module:attribute` below this package; its line in the help).
+# Name: (a function or a `typer.Typer`, as `module:attribute`; its line in the help).
 COMMANDS = {
-    "run": ("commands.run:run", "Run a file as a step."),
-    "check": ("commands.check:check", "Find the faults in a step's code without running it."),
-    "serve": ("server.command:serve", "Run the server, or one of its services."),
-    "doctor": ("commands.doctor:doctor", "Show what isolation this host gives, and how to mend it."),
-    "status": ("commands.status:status", "Show the server, its limits and your token's scopes."),
-    "secrets": ("commands.secrets:app", "Store and seal secrets."),
-    "connections": ("commands.connections:app", "Store sets of credentials for script steps."),
-    "sandboxes": ("commands.sandboxes:app", "Save and build environments with packages."),
-    "builds": ("commands.builds:app", "Follow and retry the builds of images."),
-    "tools": ("commands.tools:app", "Save, call, export and draft tools for models."),
-    "mcp": ("mcp.command:mcp", "Serve the saved tools to MCP clients."),
-    "agent": ("commands.agent:agent", "Have a model run commands until it has reached a goal."),
-    "sessions": ("commands.sessions:app", "Share a working folder between steps."),
-    "values": ("commands.values:app", "Upload and download files and large JSON."),
-    "tables": ("commands.tables:app", "Read the tables that steps wrote."),
-    "runs": ("commands.runs:app", "Look up and cancel runs."),
-    "usage": ("commands.runs:usage", "Sum a month's runs."),
-    "tenants": ("commands.tenants:app", "Create and configure tenants."),
-    "tokens": ("commands.tokens:app", "Create and revoke tokens."),
-    "keys": ("commands.keys:app", "Rotate encryption keys."),
-    "audit": ("commands.audit:audit", "List binds of secrets and admin changes."),
+    "run": ("sealrun_cli.commands.run:run", "Run a file as a step."),
+    "check": ("sealrun_cli.commands.check:check", "Find the faults in a step's code without running it."),
+    "serve": ("sealrun_server.command:serve", "Run the server, or one of its services."),
+    "doctor": (
+        "sealrun_cli.commands.doctor:doctor",
+        "Show what isolation this host gives, and how to mend it.",
+    ),
+    "status": ("sealrun_cli.commands.status:status", "Show the server, its limits and your token's scopes."),
+    "secrets": ("sealrun_cli.commands.secrets:app", "Store and seal secrets."),
+    "connections": ("sealrun_cli.commands.connections:app", "Store sets of credentials for script steps."),
+    "sandboxes": ("sealrun_cli.commands.sandboxes:app", "Save and build environments with packages."),
+    "builds": ("sealrun_cli.commands.builds:app", "Follow and retry the builds of images."),
+    "tools": ("sealrun_cli.commands.tools:app", "Save, call, export and draft tools for models."),
+    "mcp": ("sealrun_cli.mcp.command:mcp", "Serve the saved tools to MCP clients."),
+    "agent": ("sealrun_cli.commands.agent:agent", "Have a model run commands until it has reached a goal."),
+    "sessions": ("sealrun_cli.commands.sessions:app", "Share a working folder between steps."),
+    "values": ("sealrun_cli.commands.values:app", "Upload and download files and large JSON."),
+    "tables": ("sealrun_cli.commands.tables:app", "Read the tables that steps wrote."),
+    "runs": ("sealrun_cli.commands.runs:app", "Look up and cancel runs."),
+    "usage": ("sealrun_cli.commands.runs:usage", "Sum a month's runs."),
+    "tenants": ("sealrun_cli.commands.tenants:app", "Create and configure tenants."),
+    "tokens": ("sealrun_cli.commands.tokens:app", "Create and revoke tokens."),
+    "keys": ("sealrun_cli.commands.keys:app", "Rotate encryption keys."),
+    "audit": ("sealrun_cli.commands.audit:audit", "List binds of secrets and admin changes."),
 }
 
 
@@ -67,7 +70,7 @@ def build_app(wanted: str) -> typer.Typer:
             app.command(name, help=summary)(lambda: None)
             continue
         module, attribute = target.split(":")
-        command = getattr(importlib.import_module(f"sealrun_cli.{module}"), attribute)
+        command = getattr(importlib.import_module(module), attribute)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, help=summary, no_args_is_help=True)
         else:

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
+from sealrun_base.json_hints import with_hint
 from sealrun_cli.failure import BadInput
-from sealrun_common.json_hints import with_hint
 
 STDIN = Path("-")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Unpack
 
 from sealrun import Client, Event, Json, Log, Outcome, StepOptions
-from sealrun_cli.server.private import private_server
+from sealrun_server.private import private_server
 
 HERE = Path(__file__).parent
 

@@ -8,17 +8,17 @@ from google.protobuf import message_factory
 
 from sealrun.builder.v1 import builder_pb2 as pb
 from sealrun.type.v1.code_pb2 import LANGUAGE_PYTHON
+from sealrun_base.blobs import BlobSettings, open_blob_store
+from sealrun_base.identity import Principal, Scope
+from sealrun_base.rpc.peers import RemotePeer, open_channel
+from sealrun_base.rpc.server import serving
+from sealrun_base.secret import Secret
+from sealrun_base.settings import MIB
 from sealrun_builder.main import BuilderSettings, open_builder
-from sealrun_common.blobs import BlobSettings, open_blob_store
-from sealrun_common.identity import Principal, Scope
-from sealrun_common.images.cache import open_image_cache
-from sealrun_common.jail.image import view_image
-from sealrun_common.jail.spawn import running
-from sealrun_common.jail.spec import JailSpec, Tmpfs
-from sealrun_common.rpc.peers import RemotePeer, open_channel
-from sealrun_common.rpc.server import serving
-from sealrun_common.secret import Secret
-from sealrun_common.settings import MIB
+from sealrun_sandbox.images.cache import open_image_cache
+from sealrun_sandbox.jail.image import view_image
+from sealrun_sandbox.jail.spawn import running
+from sealrun_sandbox.jail.spec import JailSpec, Tmpfs
 
 SERVICE = pb.DESCRIPTOR.services_by_name["BuilderService"]
 PATIENCE = 3600  # pytest's own time-out comes first.

@@ -2,10 +2,10 @@
 
 import pytest
 
-from sealrun_common.blobs import BlobSettings, open_blob_store
-from sealrun_common.errors import Unavailable
+from sealrun_base.blobs import BlobSettings, open_blob_store
+from sealrun_base.errors import Unavailable
 from tests.builder.harness import running_builder
-from tests.builder.test_blobs import (  # noqa: F401 (they run here with this file's `store`)
+from tests.libs.test_blobs import (  # noqa: F401 (they run here with this file's `store`)
     read,
     test_a_broken_put_leaves_nothing_and_keeps_its_error,
     test_a_cancelled_put_leaves_nothing,

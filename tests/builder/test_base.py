@@ -4,9 +4,9 @@ import pytest
 
 from sealrun.builder.v1.builder_pb2 import BUILD_STATE_READY
 from sealrun.type.v1.code_pb2 import LANGUAGE_JAVASCRIPT, LANGUAGE_SHELL
+from sealrun_base.errors import DataLoss
 from sealrun_builder.base import BaseManifest, BasePackage
-from sealrun_common.errors import DataLoss
-from sealrun_common.images.layers import layer_key
+from sealrun_sandbox.images.layers import layer_key
 
 pytestmark = pytest.mark.timeout(1200)
 

@@ -10,8 +10,8 @@ import tarfile
 import pytest
 
 from sealrun.builder.v1 import builder_pb2 as pb
+from sealrun_base.errors import InvalidArgument, StartupError
 from sealrun_builder.catalog import load_catalog
-from sealrun_common.errors import InvalidArgument, StartupError
 from tests.builder.harness import running_builder
 from tests.support.registry import tar_of, zip_of
 

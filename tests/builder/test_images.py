@@ -9,11 +9,11 @@ import pytest
 import zstandard
 
 from sealrun.builder.v1.builder_pb2 import Image, Layer
-from sealrun_common.blobs import BlobSettings, open_blob_store
-from sealrun_common.errors import DataLoss, FailedPrecondition
-from sealrun_common.images import archive
-from sealrun_common.images.cache import ImageCacheSettings, open_image_cache
-from sealrun_common.images.layers import layer_key, pack_layer, upload_layer
+from sealrun_base.blobs import BlobSettings, open_blob_store
+from sealrun_base.errors import DataLoss, FailedPrecondition
+from sealrun_sandbox.images import archive
+from sealrun_sandbox.images.cache import ImageCacheSettings, open_image_cache
+from sealrun_sandbox.images.layers import layer_key, pack_layer, upload_layer
 from tests.support.registry import tar_of
 
 

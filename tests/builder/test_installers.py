@@ -8,9 +8,9 @@ import pytest
 
 from sealrun.builder.v1 import builder_pb2 as pb
 from sealrun.type.v1.code_pb2 import LANGUAGE_JAVASCRIPT
-from sealrun_common.certificates import Authority
-from sealrun_common.errors import StartupError
-from sealrun_common.settings import MIB
+from sealrun_base.errors import StartupError
+from sealrun_base.settings import MIB
+from sealrun_net.certificates import Authority
 from tests.support.registry import open_registry, tar_of, zip_of
 
 

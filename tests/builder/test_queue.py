@@ -12,14 +12,14 @@ from google.protobuf.empty_pb2 import Empty
 from sealrun.builder.v1 import builder_pb2 as pb
 from sealrun.secrets.v1 import access_pb2
 from sealrun.type.v1.code_pb2 import LANGUAGE_PYTHON
-from sealrun_common.database import embedded_postgres
+from sealrun_base.database import embedded_postgres
 from tests.builder.harness import eventually, running_builder
 from tests.support.database import run_sql
 
 LONE_BUILDER = """
 import asyncio, sys
 from pathlib import Path
-from sealrun_common.secret import Secret
+from sealrun_base.secret import Secret
 from tests.builder.harness import running_builder
 
 async def main():

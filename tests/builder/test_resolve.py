@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from sealrun.type.v1.code_pb2 import LANGUAGE_JAVASCRIPT, LANGUAGE_PYTHON, LANGUAGE_SHELL
-from sealrun_common.errors import FailedPrecondition, InvalidArgument, PermissionDenied
-from sealrun_common.images.layers import layer_key
+from sealrun_base.errors import FailedPrecondition, InvalidArgument, PermissionDenied
+from sealrun_sandbox.images.layers import layer_key
 
 
 @pytest.fixture(scope="module", autouse=True)

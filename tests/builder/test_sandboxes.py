@@ -2,7 +2,7 @@ import pytest
 
 from sealrun.builder.v1 import builder_pb2 as pb
 from sealrun.type.v1.code_pb2 import LANGUAGE_JAVASCRIPT, LANGUAGE_PYTHON, LANGUAGE_SHELL, LANGUAGE_TYPESCRIPT
-from sealrun_common import errors
+from sealrun_base import errors
 from tests.builder.harness import eventually
 
 Kind = pb.BuildFailure

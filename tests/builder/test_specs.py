@@ -5,6 +5,7 @@ from ipaddress import ip_address
 
 import pytest
 
+from sealrun_base.errors import InvalidArgument
 from sealrun_builder.base import load_base
 from sealrun_builder.catalog import load_catalog
 from sealrun_builder.detection import detect_packages
@@ -15,8 +16,7 @@ from sealrun_builder.log import BuildLog
 from sealrun_builder.recipe import BuildFailed, Source
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.spec import Ecosystem, parse_spec
-from sealrun_common.errors import InvalidArgument
-from sealrun_common.registries import find_registries
+from sealrun_net.registries import find_registries
 
 SETTINGS = BuilderSettings()
 PIP, NPM = Ecosystem.PIP, Ecosystem.NPM

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from sealrun.runner.v1.run_service_pb2 import RunRecord
-from sealrun_common.database import embedded_postgres
+from sealrun_base.database import embedded_postgres
 from tests.chaos.fleet import REPLICAS, Fleet
 from tests.chaos.load import SECRET, Load, execute, insisting, new_mark, witnessed
 from tests.support.processes import running_with

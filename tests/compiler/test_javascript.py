@@ -12,8 +12,8 @@ from py_mini_racer import MiniRacer
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun.type.v1 import code_pb2
-from sealrun_common.languages import normalize_code
-from sealrun_common.settings import CodeLimits
+from sealrun_base.languages import normalize_code
+from sealrun_base.settings import CodeLimits
 from sealrun_compiler.compile import compile_code
 
 JS, TS = code_pb2.LANGUAGE_JAVASCRIPT, code_pb2.LANGUAGE_TYPESCRIPT

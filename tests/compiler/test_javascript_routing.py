@@ -4,7 +4,7 @@ import pytest
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun.type.v1 import code_pb2
-from sealrun_common.settings import CodeLimits
+from sealrun_base.settings import CodeLimits
 from sealrun_compiler.compile import compile_code
 
 

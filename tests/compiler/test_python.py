@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun.type.v1 import code_pb2
-from sealrun_common.settings import CodeLimits
+from sealrun_base.settings import CodeLimits
 from sealrun_compiler.compile import compile_code
-from sealrun_runner.guest import wire
-from sealrun_runner.guest.python import returns
-from sealrun_runner.guest.python.program import Program
+from sealrun_guest import wire
+from sealrun_guest.python import returns
+from sealrun_guest.python.program import Program
 
 LIMITS = CodeLimits()
 BLOCK = {"n": 4, "name": "Ann", "odd.key": [1, None]}

@@ -12,8 +12,8 @@ import pytest
 from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun.compiler.v1.compiler_pb2_grpc import CompilerServiceStub
 from sealrun.type.v1 import code_pb2
-from sealrun_common.identity import Principal, Scope
-from sealrun_common.rpc.server import serving
+from sealrun_base.identity import Principal, Scope
+from sealrun_base.rpc.server import serving
 from sealrun_compiler.main import CompilerSettings, open_compiler
 
 # sucrase tries each `<` as the start of type arguments, and backtracks.

@@ -21,8 +21,8 @@ from pathlib import Path
 import dns.message
 import dns.rrset
 
-from sealrun_common.database.installation import host_folders
-from sealrun_common.jail.interpreters import find_node
+from sealrun_base.database.installation import host_folders
+from sealrun_sandbox.jail.interpreters import find_node
 from tests.deploy.tools import DEPLOY, ROOT
 from tests.support.server import COMMAND, eventually
 

@@ -1,6 +1,6 @@
 """A flood of output rests only for other tenants."""
 
-from sealrun_runner.backends.local.metering import Arrivals
+from sealrun_runner.backends.jail.metering import Arrivals
 
 
 def test_only_another_tenants_recent_step_is_a_neighbour():

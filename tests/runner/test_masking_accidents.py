@@ -12,7 +12,7 @@ import pytest
 
 from sealrun_runner.masking.masker import MaskingStream
 from sealrun_runner.masking.results import mask_json
-from tests.runner.test_masking_rule import masker, runs, streamed
+from tests.runner.masking.test_masking_rule import masker, runs, streamed
 
 KEY = "ghp_Xk29LmQp7Rt4Vw8Yz1Bc5Df3Gh6Jn0Ms2Pq4"
 DUMPERS = ["xxd", "xxd -c 8", "xxd -g1 -u", "hexdump -C", "od -tx1"]

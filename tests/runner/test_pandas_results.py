@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sealrun_runner.guest.python.results import ResultWriter
-from tests.e2e.python_libraries import BIG, TABLES
+from sealrun_guest.python.results import ResultWriter
+from tests.steps.python_libraries import BIG, TABLES
 
 
 @pytest.mark.parametrize("code", [each for each in TABLES if not each.startswith("pl.")])

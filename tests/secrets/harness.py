@@ -9,10 +9,10 @@ import pytest
 from google.protobuf import message_factory
 
 from sealrun.secrets.v1 import access_pb2, keys_pb2, secrets_pb2
-from sealrun_common.errors import ServiceError
-from sealrun_common.rpc.peers import RemotePeer, open_channel
-from sealrun_common.rpc.server import serving
-from sealrun_common.secret import Secret
+from sealrun_base.errors import ServiceError
+from sealrun_base.rpc.peers import RemotePeer, open_channel
+from sealrun_base.rpc.server import serving
+from sealrun_base.secret import Secret
 from sealrun_secrets.main import SecretsSettings, open_secrets
 from tests.support.database import run_sql
 

@@ -2,9 +2,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from sealrun_common.errors import ServiceError
-from sealrun_common.rpc.peers import remote_authenticator
-from sealrun_common.secret import Secret
+from sealrun_base.errors import ServiceError
+from sealrun_base.rpc.peers import remote_authenticator
+from sealrun_base.secret import Secret
 from tests.secrets.harness import METHODS, Client, all_pages, eventually, refused
 
 READS = {"GetSecret", "ListSecrets", "ListSecretVersions", "GetConnection", "ListConnections"}

@@ -9,15 +9,15 @@ import sys
 import asyncpg
 import pytest
 
-from sealrun_common.database import DatabaseSettings, embedded_postgres, open_database
-from sealrun_common.errors import StartupError, Unavailable
-from sealrun_common.secret import Secret
+from sealrun_base.database import DatabaseSettings, embedded_postgres, open_database
+from sealrun_base.errors import StartupError, Unavailable
+from sealrun_base.secret import Secret
 from tests.secrets.harness import eventually, open_vault, refused
 from tests.support.database import run_sql
 
 SERVER = """
 import asyncio, pathlib, sys
-from sealrun_common.database import embedded_postgres
+from sealrun_base.database import embedded_postgres
 from tests.secrets.harness import open_vault
 
 async def main(data_dir):

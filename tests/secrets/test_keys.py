@@ -3,7 +3,7 @@ import base64
 
 import pytest
 
-from sealrun_common.errors import StartupError
+from sealrun_base.errors import StartupError
 from sealrun_secrets.keys.envelope import Key, Purpose
 from sealrun_secrets.keys.rotation import Rotation
 from tests.secrets.harness import eventually, open_vault, refused

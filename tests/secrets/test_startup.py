@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from sealrun_common.errors import StartupError
+from sealrun_base.errors import StartupError
 from tests.secrets.harness import Client, open_vault, refused
 
 FILES = {"root-key", "admin-token", "platform-token", "runner-token", "builder-token"}

@@ -7,8 +7,8 @@ import uuid
 import asyncpg
 import pytest
 
-from sealrun_common.database import embedded_postgres
-from sealrun_common.secret import Secret
+from sealrun_base.database import embedded_postgres
+from sealrun_base.secret import Secret
 
 
 async def run_sql(url, query, *args):

@@ -21,7 +21,7 @@ from urllib.parse import parse_qsl, urlsplit
 import brotli
 import zstandard
 
-from sealrun_common.certificates import Authority
+from sealrun_net.certificates import Authority
 
 COMPRESSORS = {
     "gzip": gzip.compress,

@@ -8,10 +8,10 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from sealrun_common.images.cache import host_traits
+from sealrun_sandbox.images.cache import host_traits
+from tests.runner.tools.harness import schema
 from tests.support.registry import open_registry
 from tests.support.server import start_server
-from tests.tools.harness import schema
 from tests.upgrade import contents
 
 FOLDERS = Path(__file__).with_name("folders")

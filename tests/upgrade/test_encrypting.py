@@ -8,7 +8,7 @@ import uuid
 
 from sealrun.runner.v1.value_pb2 import File, Value
 from sealrun_runner.values.layout import claim_plain_blob
-from tests.storage.harness import connect, files_holding
+from tests.runner.values.harness import connect, files_holding
 from tests.support.server import eventually, refused, start_server
 from tests.upgrade import contents
 from tests.upgrade.keep import FOLDERS

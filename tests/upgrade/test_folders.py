@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from sealrun.runner.v1.outcome_pb2 import STATUS_SUCCEEDED
-from sealrun_common.images.cache import host_traits
+from sealrun_sandbox.images.cache import host_traits
 from tests.support.registry import open_registry
 from tests.support.server import start_server
 from tests.upgrade import contents

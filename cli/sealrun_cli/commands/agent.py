@@ -10,6 +10,7 @@ import typer
 
 from sealrun import AgentEvent, AgentOptions, AgentOutcome, AgentRemark, CommandEnded, CommandStarted, Log
 from sealrun.errors import SealrunError
+from sealrun_base.errors import StartupError
 from sealrun_cli import run_report, transfers
 from sealrun_cli.connection import Target, with_server
 from sealrun_cli.failure import complain, note, report, warn
@@ -18,7 +19,6 @@ from sealrun_cli.package_lists import read_dependencies
 from sealrun_cli.quantities import duration_option, size_option
 from sealrun_cli.reading import STDIN, only, pairs, read_text
 from sealrun_cli.step_inputs import read_values
-from sealrun_common.errors import StartupError
 
 Words = list[str] | None
 

@@ -7,11 +7,11 @@ import typer
 
 from sealrun._client.arguments import dialect_number, language_number
 from sealrun.compiler.v1 import compiler_pb2 as pb
+from sealrun_base.errors import ServiceError
+from sealrun_base.settings import CodeLimits
 from sealrun_cli.failure import BadInput, note
 from sealrun_cli.output import JsonFlag, as_dict, print_facts, print_json
 from sealrun_cli.source import DialectChoice, DialectOption, LanguageOption, Source
-from sealrun_common.errors import ServiceError
-from sealrun_common.settings import CodeLimits
 from sealrun_compiler.compile import compile_code
 
 

@@ -17,7 +17,7 @@ def doctor(
     as_json: JsonFlag = False,
 ) -> None:
     """Show what isolation this host gives, and how to mend what is missing."""
-    from sealrun_cli.server.host import host_checks  # It loads the whole runner.
+    from sealrun_server.host import host_checks  # It loads the whole runner.
 
     checks = host_checks(find_data_dir(data_dir))
     broken = any(each.required and not each.passed for each in checks)

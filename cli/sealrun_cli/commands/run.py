@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from sealrun import SealrunError, StepOptions, Table
+from sealrun_base.errors import StartupError
 from sealrun_cli import run_report, transfers
 from sealrun_cli.connection import Target, with_server
 from sealrun_cli.displays import save_displays
@@ -17,7 +18,6 @@ from sealrun_cli.quantities import duration_option, size_option
 from sealrun_cli.reading import only, pairs
 from sealrun_cli.source import DialectChoice, DialectOption, LanguageOption, Source
 from sealrun_cli.step_inputs import read_values
-from sealrun_common.errors import StartupError
 
 Words = list[str] | None
 DATA, OUTPUT, PACKAGES, ACCESS, LIMITS = "Data", "Output", "Packages", "Secrets and network", "Limits"

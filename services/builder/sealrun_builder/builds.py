@@ -12,13 +12,13 @@ from enum import StrEnum
 import msgspec
 from asyncpg import Record
 
+from sealrun_base import telemetry
+from sealrun_base.database import Connection, Database
+from sealrun_base.errors import NotFound, ResourceExhausted, Unavailable
 from sealrun_builder.making import Maker
 from sealrun_builder.providers.products import holds_of
 from sealrun_builder.recipe import Failure, Product, Recipe, digest_of, to_json
 from sealrun_builder.settings import BuilderSettings
-from sealrun_common import telemetry
-from sealrun_common.database import Connection, Database
-from sealrun_common.errors import NotFound, ResourceExhausted, Unavailable
 
 COLUMNS = (
     "id, state, summary, attempts, failure, product, create_time, start_time, end_time, due_time,"

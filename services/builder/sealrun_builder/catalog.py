@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from sealrun_common.errors import StartupError
+from sealrun_base.errors import StartupError
 
 _BUILT_IN = Path(__file__).with_name("data") / "clis.toml"
 

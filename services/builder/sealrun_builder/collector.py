@@ -1,13 +1,13 @@
 """Removes builds and layers that nothing uses, and all that a deleted tenant had."""
 
+from sealrun_base.blobs import BlobStore
+from sealrun_base.database import Database
 from sealrun_builder.builds import lock_tenant
 from sealrun_builder.providers.maker import ProviderMaker
 from sealrun_builder.providers.products import is_hold
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.tenants import Tenants
-from sealrun_common.blobs import BlobStore
-from sealrun_common.database import Database
-from sealrun_common.images.layers import LAYERS_PREFIX, layer_key
+from sealrun_sandbox.images.layers import LAYERS_PREFIX, layer_key
 
 # A builder that has lost its build may still be uploading a layer that it held.
 _UPLOAD_SECONDS = 3600

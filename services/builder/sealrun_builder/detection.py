@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection, Iterable
 
+from sealrun_base.errors import invalid_field
 from sealrun_builder.requirements import MAX_LINE, Refused, npm_name, npm_requirement
 from sealrun_builder.settings import BuilderSettings
-from sealrun_common.errors import invalid_field
 
 # Newer ones exist only with `node:` in front.
 _NODE_BUILT_IN = re.compile(

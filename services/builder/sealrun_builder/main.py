@@ -4,6 +4,12 @@ import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+from sealrun_base.blobs import BlobStore
+from sealrun_base.database import open_database
+from sealrun_base.peers import Peer
+from sealrun_base.rpc.servicer import Servicer
+from sealrun_base.secret import Secret
+from sealrun_base.tasks import every, in_background
 from sealrun_builder.base import load_base
 from sealrun_builder.builds import Builds
 from sealrun_builder.catalog import load_catalog
@@ -17,12 +23,6 @@ from sealrun_builder.servicer import BuilderServicer
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.tenants import Tenants
 from sealrun_builder.worker import Worker
-from sealrun_common.blobs import BlobStore
-from sealrun_common.database import open_database
-from sealrun_common.peers import Peer
-from sealrun_common.rpc.servicer import Servicer
-from sealrun_common.secret import Secret
-from sealrun_common.tasks import every, in_background
 
 __all__ = ["BuilderSettings", "open_builder"]
 

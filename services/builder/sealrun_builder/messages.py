@@ -7,13 +7,13 @@ from typing import TypeVar
 
 from sealrun.builder.v1 import builder_pb2 as pb
 from sealrun.type.v1 import code_pb2
+from sealrun_base.errors import InvalidArgument, invalid_field
+from sealrun_base.languages import language_and_dialect
 from sealrun_builder.builds import Build, State
 from sealrun_builder.catalog import ManagedCli
 from sealrun_builder.recipe import Product
 from sealrun_builder.sandboxes import Sandbox
 from sealrun_builder.spec import Ecosystem
-from sealrun_common.errors import InvalidArgument, invalid_field
-from sealrun_common.languages import language_and_dialect
 
 Item = TypeVar("Item")
 

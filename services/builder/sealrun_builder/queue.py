@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import msgspec
 
+from sealrun_base.database import Database
 from sealrun_builder.builds import layers_of, lock_tenant, new_build_id
 from sealrun_builder.recipe import Failure, Product, Recipe, to_json
 from sealrun_builder.settings import BuilderSettings
-from sealrun_common.database import Database
 
 # $1: the builds that the asker is running. A failed one is retried while a sandbox has it, or for $2
 # seconds after a step wanted it; otherwise each typo would be retried until it is collected.

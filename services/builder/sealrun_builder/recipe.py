@@ -14,7 +14,7 @@ from msgspec import Struct
 from sealrun.builder.v1.builder_pb2 import Image
 from sealrun_builder.catalog import ManagedCli
 from sealrun_builder.spec import Spec
-from sealrun_common.images.layout import DEFAULT_IMAGE_ID
+from sealrun_sandbox.images.layout import DEFAULT_IMAGE_ID
 
 FORMAT = 1
 _SUMMARY_LENGTH = 200

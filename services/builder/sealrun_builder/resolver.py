@@ -9,6 +9,8 @@ import contextlib
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 
+from sealrun_base.blobs import BlobStore
+from sealrun_base.errors import DataLoss, FailedPrecondition, invalid_field
 from sealrun_builder.base import BaseManifest
 from sealrun_builder.builds import Build, Builds, State
 from sealrun_builder.detection import detect_packages
@@ -20,9 +22,7 @@ from sealrun_builder.requirements import npm_name
 from sealrun_builder.sandboxes import Sandbox, Sandboxes
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.spec import Ecosystem, Spec, parse_spec
-from sealrun_common.blobs import BlobStore
-from sealrun_common.errors import DataLoss, FailedPrecondition, invalid_field
-from sealrun_common.images.layers import is_intact
+from sealrun_sandbox.images.layers import is_intact
 
 _MAX_IMPORTS = 1000
 _LANGUAGES = {Ecosystem.PIP: "Python", Ecosystem.NPM: "JavaScript"}

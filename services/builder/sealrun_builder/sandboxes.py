@@ -9,6 +9,8 @@ from datetime import datetime
 import msgspec
 from asyncpg import Record
 
+from sealrun_base.database import Connection, Database
+from sealrun_base.errors import Aborted, AlreadyExists, FailedPrecondition, NotFound, ResourceExhausted
 from sealrun_builder.base import BaseManifest
 from sealrun_builder.builds import Build, Builds, State, lock_tenant
 from sealrun_builder.catalog import ManagedCli
@@ -17,8 +19,6 @@ from sealrun_builder.providers.products import backend_of
 from sealrun_builder.recipe import Product, Recipe, to_json
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.spec import Ecosystem, Spec, is_name
-from sealrun_common.database import Connection, Database
-from sealrun_common.errors import Aborted, AlreadyExists, FailedPrecondition, NotFound, ResourceExhausted
 
 _BASE = ""
 # Steps may still be running in what a sandbox lets go of, so its time as unused starts now.

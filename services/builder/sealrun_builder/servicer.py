@@ -8,6 +8,8 @@ from datetime import datetime
 from google.protobuf.empty_pb2 import Empty
 
 from sealrun.builder.v1 import builder_pb2 as pb
+from sealrun_base.identity import Call, Scope
+from sealrun_base.rpc.servicer import Servicer, requires
 from sealrun_builder import messages
 from sealrun_builder.base import BaseManifest
 from sealrun_builder.builds import Builds
@@ -18,8 +20,6 @@ from sealrun_builder.sandboxes import Sandboxes
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.spec import Ecosystem, Spec, check_name, parse_spec
 from sealrun_builder.tenants import Tenants
-from sealrun_common.identity import Call, Scope
-from sealrun_common.rpc.servicer import Servicer, requires
 
 _manages = requires(Scope.MANAGE_SANDBOXES)
 _reads = requires(Scope.MANAGE_SANDBOXES, Scope.READ, Scope.RUN)

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr
 
-from sealrun_common.database.settings import DatabaseSettings
-from sealrun_common.images.cache import ImageCacheSettings
-from sealrun_common.jail.user import JailSettings
-from sealrun_common.registries import RegistrySettings
-from sealrun_common.settings import GIB, MIB
+from sealrun_base.database.settings import DatabaseSettings
+from sealrun_base.settings import GIB, MIB
+from sealrun_net.registries import RegistrySettings
+from sealrun_sandbox.images.cache import ImageCacheSettings
+from sealrun_sandbox.jail.user import JailSettings
 
 
 class BuilderSettings(RegistrySettings, DatabaseSettings, JailSettings, ImageCacheSettings):

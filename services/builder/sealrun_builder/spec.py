@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from sealrun_base.errors import InvalidArgument, Violation, invalid_field
 from sealrun_builder import requirements
 from sealrun_builder.requirements import MAX_LINE, Refused
 from sealrun_builder.settings import BuilderSettings
-from sealrun_common.errors import InvalidArgument, Violation, invalid_field
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 _MAX_TEXT = 64 * 1024

@@ -6,11 +6,11 @@ import time
 from google.protobuf.empty_pb2 import Empty
 
 from sealrun.secrets.v1 import access_pb2
+from sealrun_base.errors import ServiceError
+from sealrun_base.identity import Call
+from sealrun_base.peers import Peer
+from sealrun_base.tasks import log_failure
 from sealrun_builder.settings import BuilderSettings
-from sealrun_common.errors import ServiceError
-from sealrun_common.identity import Call
-from sealrun_common.peers import Peer
-from sealrun_common.tasks import log_failure
 
 _TIMEOUT_SECONDS = 5
 _LIMIT_TTL_SECONDS = 2

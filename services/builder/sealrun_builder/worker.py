@@ -6,6 +6,10 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
+from sealrun_base import telemetry
+from sealrun_base.errors import DataLoss, ServiceError, Unavailable
+from sealrun_base.tasks import alongside, every, log_failure
+from sealrun_base.telemetry import metrics
 from sealrun_builder.builds import POLL_SECONDS, Builds, News
 from sealrun_builder.log import BuildLog
 from sealrun_builder.making import Maker, Order
@@ -13,10 +17,6 @@ from sealrun_builder.queue import Claim, LeaseLost, Queue
 from sealrun_builder.recipe import BuildFailed, Failure, FailureKind, Product
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.tenants import Tenants
-from sealrun_common import telemetry
-from sealrun_common.errors import DataLoss, ServiceError, Unavailable
-from sealrun_common.tasks import alongside, every, log_failure
-from sealrun_common.telemetry import metrics
 
 _FLUSH_SECONDS = 0.3
 _OUTAGE_SECONDS = 120

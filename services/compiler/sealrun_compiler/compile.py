@@ -4,9 +4,9 @@ import importlib
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun.type.v1 import code_pb2
-from sealrun_common.errors import invalid_field
-from sealrun_common.languages import MAX_NAMES, blocks_by_key, language_and_dialect, normalize_code
-from sealrun_common.settings import CodeLimits
+from sealrun_base.errors import invalid_field
+from sealrun_base.languages import MAX_NAMES, blocks_by_key, language_and_dialect, normalize_code
+from sealrun_base.settings import CodeLimits
 from sealrun_compiler.slips import report_slips
 from sealrun_compiler.unit import TooManyUses, Unit
 

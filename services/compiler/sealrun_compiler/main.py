@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from sealrun_common.rpc.servicer import Servicer
+from sealrun_base.rpc.servicer import Servicer
 from sealrun_compiler.pool import WorkerPool
 from sealrun_compiler.servicer import CompilerServicer
 from sealrun_compiler.settings import CompilerSettings

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from sealrun_common.languages import block_key
+from sealrun_base.languages import block_key
 
 _PLACEHOLDER = r"\{\{[ \t]*(?P<name>[A-Za-z_][A-Za-z0-9_]*+)[ \t]*\}\}"
 # Not only \w: that misses the combining marks which many scripts write their letters with.

@@ -9,7 +9,7 @@ import logging
 from dataclasses import dataclass
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
-from sealrun_common.errors import ResourceExhausted, Unavailable
+from sealrun_base.errors import ResourceExhausted, Unavailable
 from sealrun_compiler.process import WorkerLost, WorkerProcess, started_worker
 from sealrun_compiler.settings import CompilerSettings
 

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
-from sealrun_common.settings import CodeLimits
+from sealrun_base.settings import CodeLimits
 from sealrun_compiler.settings import CompilerSettings
 from sealrun_compiler.worker import LENGTH
 

@@ -1,9 +1,9 @@
 """CompilerService."""
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
-from sealrun_common.identity import Call, Scope
-from sealrun_common.rpc.servicer import Servicer, requires
-from sealrun_common.settings import CodeLimits
+from sealrun_base.identity import Call, Scope
+from sealrun_base.rpc.servicer import Servicer, requires
+from sealrun_base.settings import CodeLimits
 from sealrun_compiler.compile import validate
 from sealrun_compiler.pool import WorkerPool
 

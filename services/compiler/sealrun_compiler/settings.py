@@ -2,7 +2,7 @@
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from sealrun_common.settings import GIB, CodeLimits
+from sealrun_base.settings import GIB, CodeLimits
 
 
 class CompilerSettings(CodeLimits):

@@ -11,8 +11,8 @@ import re
 from collections.abc import Callable, Iterator
 
 from sealrun.type.v1 import code_pb2
-from sealrun_common.languages import block_key
-from sealrun_common.suggestions import nearest_name
+from sealrun_base.languages import block_key
+from sealrun_base.suggestions import nearest_name
 from sealrun_compiler.marks import Mark, Placeholder, Reference, find_look_alikes
 from sealrun_compiler.unit import Unit
 

@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun.type.v1 import code_pb2
-from sealrun_common.suggestions import nearest_name
+from sealrun_base.suggestions import nearest_name
 from sealrun_compiler.marks import Mark, Placeholder, Reference, find_marks
 
 MAX_DIAGNOSTICS = 100

@@ -17,7 +17,7 @@ from typing import BinaryIO
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun.type.v1 import code_pb2
-from sealrun_common.settings import CodeLimits
+from sealrun_base.settings import CodeLimits
 from sealrun_compiler.compile import compile_code
 
 LENGTH = struct.Struct("!I")

@@ -10,54 +10,54 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sealrun.runner.v1.step_pb2 import Limits
-from sealrun_common import telemetry
-from sealrun_common.blobs import BlobStore
-from sealrun_common.database import open_database
-from sealrun_common.errors import ServiceError
-from sealrun_common.images.cache import ImageCacheSettings, open_image_cache
-from sealrun_common.ledger import Ledger
-from sealrun_common.peers import Peer
-from sealrun_common.rpc.servicer import Servicer
-from sealrun_common.scratch import own_folder
-from sealrun_common.secret import Secret
-from sealrun_common.tasks import every, in_background
-from sealrun_common.telemetry import metrics
-from sealrun_runner import purging
-from sealrun_runner.admission.main import open_admission
-from sealrun_runner.agent.models import Models
+from sealrun_base import telemetry
+from sealrun_base.blobs import BlobStore
+from sealrun_base.database import open_database
+from sealrun_base.errors import ServiceError
+from sealrun_base.ledger import Ledger
+from sealrun_base.peers import Peer
+from sealrun_base.rpc.servicer import Servicer
+from sealrun_base.secret import Secret
+from sealrun_base.tasks import every, in_background
+from sealrun_base.telemetry import metrics
 from sealrun_runner.agent.servicer import AgentServicer
 from sealrun_runner.agent.settings import AgentSettings
-from sealrun_runner.allowances import Allowances
-from sealrun_runner.backends.local.backend import LocalBackend, LocalSettings, open_local_backend
-from sealrun_runner.backends.local.template import Furnishing
+from sealrun_runner.api.run_service import RunServicer
+from sealrun_runner.api.runner_service import RunnerServicer
+from sealrun_runner.api.value_service import ValueServicer
+from sealrun_runner.backends.jail.backend import LocalBackend, LocalSettings, open_local_backend
+from sealrun_runner.backends.jail.template import SandboxExtras
 from sealrun_runner.backends.remote.main import RemoteSettings, open_remote_backend
 from sealrun_runner.backends.routing import Backends
-from sealrun_runner.caps.main import open_caps
-from sealrun_runner.cluster import HEARTBEAT_SECONDS, Cluster, Dial
-from sealrun_runner.delivery import Delivery
+from sealrun_runner.clients.compiler import Programs
+from sealrun_runner.clients.tenants import Tenants
+from sealrun_runner.cluster.membership import HEARTBEAT_SECONDS, Cluster, Dial
 from sealrun_runner.egress.main import EgressSettings, open_egress
-from sealrun_runner.images import Images
-from sealrun_runner.pipeline import Pipeline
-from sealrun_runner.programs import Programs
+from sealrun_runner.llm.models import Models
+from sealrun_runner.model.step import limits_of
+from sealrun_runner.output.delivery import Delivery
 from sealrun_runner.runs.active import ActiveRuns
 from sealrun_runner.runs.claims import Claims
 from sealrun_runner.runs.history import History
 from sealrun_runner.runs.outcomes import KeptOutcomes
 from sealrun_runner.runs.requests import IdempotentRuns
-from sealrun_runner.runs.servicer import RunServicer
-from sealrun_runner.servicer import RunnerServicer
-from sealrun_runner.sessions import Sessions
 from sealrun_runner.settings import RunnerSettings
-from sealrun_runner.step import limits_of
-from sealrun_runner.tenants import Tenants
+from sealrun_runner.steps.images import Images
+from sealrun_runner.steps.pipeline import Pipeline
+from sealrun_runner.steps.secrets import Vault
+from sealrun_runner.steps.sessions import Sessions
+from sealrun_runner.tenancy import purging
+from sealrun_runner.tenancy.admission.main import open_admission
+from sealrun_runner.tenancy.allowances import Allowances
+from sealrun_runner.tenancy.caps.main import open_caps
 from sealrun_runner.tools.main import open_tools
 from sealrun_runner.values.keys import DataKeys
 from sealrun_runner.values.plain_blobs import PlainBlobs
-from sealrun_runner.values.servicer import ValueServicer
 from sealrun_runner.values.store import ValueStore
 from sealrun_runner.values.tables import Tables
 from sealrun_runner.values.transformer import Transformer
-from sealrun_runner.vault import Vault
+from sealrun_sandbox.images.cache import ImageCacheSettings, open_image_cache
+from sealrun_sandbox.scratch import own_folder
 
 __all__ = ["RunnerPeers", "RunnerSettings", "open_runner", "open_sandboxes"]
 
@@ -91,7 +91,7 @@ class Runner:
 
 
 def open_sandboxes(
-    settings: RunnerSettings, folder: Path, furnishing: Furnishing | None = None
+    settings: RunnerSettings, folder: Path, furnishing: SandboxExtras | None = None
 ) -> AbstractAsyncContextManager[LocalBackend]:
     process, isolate = (limits_of(Limits(), settings, in_isolate=each) for each in (False, True))
     return open_local_backend(LocalSettings(data_dir=settings.data_dir), folder, process, isolate, furnishing)

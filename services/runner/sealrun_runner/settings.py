@@ -5,9 +5,9 @@ from typing import Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from sealrun_common.cpus import usable_cpus
-from sealrun_common.providers.settings import BackendChoice
-from sealrun_common.settings import GIB, MIB, CodeLimits
+from sealrun_base.settings import GIB, MIB, CodeLimits
+from sealrun_sandbox.cpus import usable_cpus
+from sealrun_sandbox.providers.settings import BackendChoice
 
 _DAY = 86_400
 _MOST_RUNNING_BY_DEFAULT = 2048

@@ -5,8 +5,8 @@ import json
 from asyncpg import Record
 
 from sealrun.secrets.v1 import access_pb2
-from sealrun_common.database import Connection, Database
-from sealrun_common.identity import Call
+from sealrun_base.database import Connection, Database
+from sealrun_base.identity import Call
 from sealrun_secrets import fields
 from sealrun_secrets.keys.tenant import no_such_tenant
 from sealrun_secrets.paging import Page

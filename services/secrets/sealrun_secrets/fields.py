@@ -8,8 +8,8 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from sealrun_common.errors import invalid_field
-from sealrun_common.hosts import parse_host_pattern
+from sealrun_base.errors import invalid_field
+from sealrun_net.hosts import parse_host_pattern
 
 MAX_NAME = 128
 MAX_DESCRIPTION = 1000

@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sealrun_common.database import open_database
-from sealrun_common.identity import DEFAULT_TENANT, Authenticator
-from sealrun_common.rpc.servicer import Servicer
-from sealrun_common.secret import Secret
-from sealrun_common.tasks import every, in_background
+from sealrun_base.database import open_database
+from sealrun_base.identity import DEFAULT_TENANT, Authenticator
+from sealrun_base.rpc.servicer import Servicer
+from sealrun_base.secret import Secret
+from sealrun_base.tasks import every, in_background
 from sealrun_secrets.access.first_tokens import admit_first_tokens
 from sealrun_secrets.access.tenants import Tenants
 from sealrun_secrets.access.tokens import Tokens

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 from asyncpg import Record
 from google.protobuf.message import Message
 
-from sealrun_common.errors import InvalidArgument, invalid_field
+from sealrun_base.errors import InvalidArgument, invalid_field
 
 _DEFAULT_SIZE = 100
 _MAX_SIZE = 1000

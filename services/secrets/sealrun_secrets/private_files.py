@@ -5,9 +5,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from sealrun_common.errors import StartupError
-from sealrun_common.secret import Secret
-from sealrun_common.settings import KIB
+from sealrun_base.errors import StartupError
+from sealrun_base.secret import Secret
+from sealrun_base.settings import KIB
 from sealrun_secrets.settings import SecretsSettings
 
 _MAX_FILE_BYTES = 64 * KIB

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr
 
-from sealrun_common.database import DatabaseSettings
-from sealrun_common.settings import KIB, MIB
+from sealrun_base.database import DatabaseSettings
+from sealrun_base.settings import KIB, MIB
 
 DAY = 86400
 

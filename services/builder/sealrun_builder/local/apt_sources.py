@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from sealrun_builder.recipe import BuildFailed
 from sealrun_builder.settings import BuilderSettings
-from sealrun_common.registries import Registry, basic
+from sealrun_net.registries import Registry, basic
 
 _DEBIAN_KEYS = Path("/usr/share/keyrings")
 _LINE = re.compile(r"\s*deb\s+(?:\[([^\]]*)\]\s*)?(\S+)\s+(\S+)([^#]*)(?:#.*)?")

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from sealrun.builder.v1.builder_pb2 import Image, Layer
+from sealrun_base.blobs import BlobStore
 from sealrun_builder.catalog import ManagedCli
 from sealrun_builder.local import clis, debian, npm, pip
 from sealrun_builder.local.apt_sources import AptSources, find_apt_sources
@@ -17,11 +18,10 @@ from sealrun_builder.local.workshop import InstallerFailed, Workshop
 from sealrun_builder.making import Order
 from sealrun_builder.recipe import BuildFailed, Package, Product, Source, digest_of
 from sealrun_builder.requirements import npm_name, pip_name
-from sealrun_common.blobs import BlobStore
-from sealrun_common.images.cache import ROOT_PYTHON, host_traits
-from sealrun_common.images.layers import is_intact, pack_layer, take_snapshot, unpack_layer, upload_layer
-from sealrun_common.images.layout import ImageLayout, Mount
-from sealrun_common.jail.trees import remove_tree
+from sealrun_sandbox.images.cache import ROOT_PYTHON, host_traits
+from sealrun_sandbox.images.layers import is_intact, pack_layer, take_snapshot, unpack_layer, upload_layer
+from sealrun_sandbox.images.layout import ImageLayout, Mount
+from sealrun_sandbox.jail.trees import remove_tree
 
 _LAYERS = "/opt/sealrun/layers"
 

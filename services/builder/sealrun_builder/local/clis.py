@@ -6,8 +6,8 @@ from dataclasses import replace
 from sealrun_builder.catalog import ManagedCli
 from sealrun_builder.local.workshop import SCRIPTS, InstallerFailed, Workshop
 from sealrun_builder.recipe import BuildFailed, FailureKind, to_json
-from sealrun_common.images.layout import ImageLayout, Mount
-from sealrun_common.registries import Registry
+from sealrun_net.registries import Registry
+from sealrun_sandbox.images.layout import ImageLayout, Mount
 
 
 async def install(shop: Workshop, image: ImageLayout, cli: ManagedCli, home: Mount) -> None:

@@ -13,9 +13,9 @@ from pathlib import Path
 from sealrun_builder.local.apt_sources import AptSources
 from sealrun_builder.local.workshop import CERTIFICATES, SCRIPTS, TOOLS, Room, Workshop
 from sealrun_builder.recipe import BuildFailed, Package, Source
-from sealrun_common.images.cache import ROOT_PYTHON
-from sealrun_common.images.layout import DEFAULT_IMAGE, Mount
-from sealrun_common.jail.spec import Entry, File, Folder
+from sealrun_sandbox.images.cache import ROOT_PYTHON
+from sealrun_sandbox.images.layout import DEFAULT_IMAGE, Mount
+from sealrun_sandbox.jail.spec import Entry, File, Folder
 
 # Besides Debian's essential packages: what the guest, the host's Node and everyday scripts need.
 ROOT_PACKAGES = (

@@ -9,18 +9,18 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+from sealrun_base.blobs import BlobStore
 from sealrun_builder.local.assembly import Assembly
 from sealrun_builder.local.surroundings import Surroundings, check_settings, survey
 from sealrun_builder.local.workshop import Workshop
 from sealrun_builder.making import Maker, Order
 from sealrun_builder.recipe import Product, digest_of
 from sealrun_builder.settings import BuilderSettings
-from sealrun_common.blobs import BlobStore
-from sealrun_common.images.cache import ImageCache, host_traits, open_image_cache
-from sealrun_common.jail.cgroups import CgroupTree
-from sealrun_common.jail.interpreters import find_node
-from sealrun_common.jail.trees import remove_tree
-from sealrun_common.scratch import own_folder
+from sealrun_sandbox.images.cache import ImageCache, host_traits, open_image_cache
+from sealrun_sandbox.jail.cgroups import CgroupTree
+from sealrun_sandbox.jail.interpreters import find_node
+from sealrun_sandbox.jail.trees import remove_tree
+from sealrun_sandbox.scratch import own_folder
 
 
 def _describe_platform() -> str:

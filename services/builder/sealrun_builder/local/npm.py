@@ -7,9 +7,9 @@ import msgspec
 from sealrun_builder.local.workshop import CERTIFICATES, TOOLS, Workshop
 from sealrun_builder.recipe import BuildFailed, Package, Source
 from sealrun_builder.requirements import split_npm
-from sealrun_common.images.layout import ImageLayout, Mount
-from sealrun_common.jail.interpreters import find_node
-from sealrun_common.jail.spec import File
+from sealrun_sandbox.images.layout import ImageLayout, Mount
+from sealrun_sandbox.jail.interpreters import find_node
+from sealrun_sandbox.jail.spec import File
 
 _HEADERS = f"{TOOLS}/node"
 

@@ -11,10 +11,10 @@ from packaging.utils import canonicalize_name
 
 from sealrun_builder.local.workshop import SCRIPTS, TOOLS, InstallerFailed, Room, Workshop
 from sealrun_builder.recipe import BuildFailed, Package, Source
-from sealrun_common.images.layout import ImageLayout, Mount
-from sealrun_common.jail.interpreters import BIN
-from sealrun_common.jail.spec import File, Tmpfs
-from sealrun_common.pip_indexes import PipIndex, digests_in, in_order, uv_config
+from sealrun_net.pip_indexes import PipIndex, digests_in, in_order, uv_config
+from sealrun_sandbox.images.layout import ImageLayout, Mount
+from sealrun_sandbox.jail.interpreters import BIN
+from sealrun_sandbox.jail.spec import File, Tmpfs
 
 _UV = f"{TOOLS}/uv"
 _CONFIG = "/run/uv.toml"

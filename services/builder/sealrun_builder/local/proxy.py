@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 import h11
 
 from sealrun_builder.local.routes import CONNECT_SECONDS, Refused, Routes, Streams
-from sealrun_common.certificates import Authority
-from sealrun_common.hosts import join_host_port, normalize_host, split_host_port
+from sealrun_net.certificates import Authority
+from sealrun_net.hosts import join_host_port, normalize_host, split_host_port
 
 _MAX_CONNECTIONS = 128
 _CHUNK = 256 * 1024

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
-from sealrun_common.addresses import closed_kind, is_own
-from sealrun_common.hosts import Address, HostPattern, as_address, join_host_port
-from sealrun_common.registries import Registries, Registry
-from sealrun_common.secret import Secret
+from sealrun_base.secret import Secret
+from sealrun_net.addresses import closed_kind, is_own
+from sealrun_net.hosts import Address, HostPattern, as_address, join_host_port
+from sealrun_net.registries import Registries, Registry
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 CONNECT_SECONDS = 20

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urljoin, urlsplit
 
+from sealrun_base.errors import StartupError
 from sealrun_builder.local.routes import Routes
 from sealrun_builder.settings import BuilderSettings
-from sealrun_common.certificates import Authority, certificates_in, client_context
-from sealrun_common.errors import StartupError
-from sealrun_common.hosts import HostPattern, parse_host_pattern
-from sealrun_common.registries import Registries, find_registries
+from sealrun_net.certificates import Authority, certificates_in, client_context
+from sealrun_net.hosts import HostPattern, parse_host_pattern
+from sealrun_net.registries import Registries, find_registries
 
 _SAMPLED_PAGES = 200
 

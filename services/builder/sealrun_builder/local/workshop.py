@@ -12,22 +12,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from subprocess import PIPE
 
+from sealrun_base.settings import MIB
+from sealrun_base.tasks import alongside
 from sealrun_builder.local import scripts
 from sealrun_builder.local.proxy import Proxy
 from sealrun_builder.local.surroundings import Surroundings
 from sealrun_builder.log import printable
 from sealrun_builder.recipe import BuildFailed
 from sealrun_builder.settings import BuilderSettings
-from sealrun_common.images.layout import ImageLayout, Mount
-from sealrun_common.jail.cgroups import Cgroup
-from sealrun_common.jail.image import view_image
-from sealrun_common.jail.seccomp import Seccomp
-from sealrun_common.jail.spawn import running
-from sealrun_common.jail.spec import STEP_UID, Entry, File, JailSpec, Tmpfs
-from sealrun_common.jail.user import host_user
-from sealrun_common.registries import Registry
-from sealrun_common.settings import MIB
-from sealrun_common.tasks import alongside
+from sealrun_net.registries import Registry
+from sealrun_sandbox.images.layout import ImageLayout, Mount
+from sealrun_sandbox.jail.cgroups import Cgroup
+from sealrun_sandbox.jail.image import view_image
+from sealrun_sandbox.jail.seccomp import Seccomp
+from sealrun_sandbox.jail.spawn import running
+from sealrun_sandbox.jail.spec import STEP_UID, Entry, File, JailSpec, Tmpfs
+from sealrun_sandbox.jail.user import host_user
 
 TOOLS = "/run/build"  # In the jail, like the next two.
 SCRIPTS = f"{TOOLS}/scripts"

@@ -9,12 +9,12 @@ from pathlib import Path
 import msgspec
 from packaging.utils import canonicalize_name
 
+from sealrun_base.settings import MIB
 from sealrun_builder.local.failures import explain
 from sealrun_builder.recipe import BuildFailed, Package, Product, Recipe, Source, to_json
 from sealrun_builder.requirements import pip_name, split_npm
-from sealrun_common.pip_indexes import in_order, uv_config
-from sealrun_common.registries import Registries, Registry
-from sealrun_common.settings import MIB
+from sealrun_net.pip_indexes import in_order, uv_config
+from sealrun_net.registries import Registries, Registry
 
 _INSTALL = Path(__file__).with_name("scripts") / "install.py"
 _FETCH_CLI = Path(__file__).parents[1] / "local" / "scripts" / "fetch_cli.py"

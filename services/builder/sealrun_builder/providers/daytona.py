@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 from daytona import v2
 
+from sealrun_base.secret import Secret
 from sealrun_builder.providers.service import QuotaReached
 from sealrun_builder.providers.settings import ProviderBuildSettings
-from sealrun_common.providers.daytona import calling, new_client
-from sealrun_common.providers.failures import retrying
-from sealrun_common.secret import Secret
+from sealrun_sandbox.providers.daytona import calling, new_client
+from sealrun_sandbox.providers.failures import retrying
 
 _POLL_SECONDS = 1
 _MAX_LINE_CHARACTERS = 64 * 1024

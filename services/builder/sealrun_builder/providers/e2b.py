@@ -6,10 +6,10 @@ from typing import TypeVar
 
 import e2b
 
+from sealrun_base.secret import Secret
 from sealrun_builder.providers.settings import ProviderBuildSettings
-from sealrun_common.providers.e2b import api_options, calling
-from sealrun_common.providers.failures import retrying
-from sealrun_common.secret import Secret
+from sealrun_sandbox.providers.e2b import api_options, calling
+from sealrun_sandbox.providers.failures import retrying
 
 T = TypeVar("T")
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import msgspec
 
 from sealrun.builder.v1.builder_pb2 import ProviderImage
+from sealrun_base.errors import FailedPrecondition, StartupError
 from sealrun_builder.base import BaseManifest
 from sealrun_builder.making import Maker, Order
 from sealrun_builder.providers.commands import ReportReader, install_command, pip_requirements
@@ -19,10 +20,9 @@ from sealrun_builder.recipe import BuildFailed, FailureKind, Package, Product, R
 from sealrun_builder.requirements import npm_name, pip_name
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.tenants import Tenants
-from sealrun_common.errors import FailedPrecondition, StartupError
-from sealrun_common.providers.failures import ProviderFailure, Trouble
-from sealrun_common.providers.settings import TITLES, provider_key
-from sealrun_common.registries import Registries, find_registries
+from sealrun_net.registries import Registries, find_registries
+from sealrun_sandbox.providers.failures import ProviderFailure, Trouble
+from sealrun_sandbox.providers.settings import TITLES, provider_key
 
 _TIDY_SECONDS = 10
 _log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt
 
-from sealrun_common.providers.settings import BackendChoice, ProviderSettings
+from sealrun_sandbox.providers.settings import BackendChoice, ProviderSettings
 
 
 class ProviderBuildSettings(ProviderSettings, BackendChoice):

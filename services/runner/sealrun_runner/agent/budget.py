@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sealrun.runner.v1.agent_service_pb2 import AgentBudget
-from sealrun_common.errors import invalid_field
+from sealrun_base.errors import invalid_field
 from sealrun_runner.agent.settings import AgentSettings
 
 

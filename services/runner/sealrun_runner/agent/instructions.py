@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sealrun_runner.guest.inputs import upper_snake_case
+from sealrun_guest.inputs import upper_snake_case
 from sealrun_runner.tools.function import Function
 
 RUN_COMMAND = Function(

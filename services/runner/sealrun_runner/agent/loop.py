@@ -7,14 +7,14 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from sealrun.runner.v1 import outcome_pb2 as pb
 from sealrun.runner.v1.agent_service_pb2 import AgentOutcome, AgentStarted, ExecuteAgentResponse
-from sealrun_common.errors import ServiceError
+from sealrun_base.errors import ServiceError
 from sealrun_runner.agent import instructions
 from sealrun_runner.agent.budget import Budget
-from sealrun_runner.agent.chat import Chat, Reply, ToolCall, ToolResult
 from sealrun_runner.agent.excerpt import Excerpt
 from sealrun_runner.agent.machine import Machine
 from sealrun_runner.agent.settings import AgentSettings
-from sealrun_runner.collector import MAX_WARNINGS
+from sealrun_runner.llm.chat import Chat, Reply, ToolCall, ToolResult
+from sealrun_runner.output.collector import MAX_WARNINGS
 from sealrun_runner.tools.function import dumps
 
 EmitAgent = Callable[[ExecuteAgentResponse], Awaitable[None]]

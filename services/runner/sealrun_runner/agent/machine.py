@@ -11,19 +11,19 @@ from sealrun.runner.v1.outcome_pb2 import Outcome
 from sealrun.runner.v1.runner_pb2 import ExecuteResponse, OpenSessionRequest, RunResponse
 from sealrun.runner.v1.step_pb2 import Step as StepMessage
 from sealrun.type.v1 import code_pb2
-from sealrun_common.errors import (
+from sealrun_base.errors import (
     FailedPrecondition,
     InvalidArgument,
     ResourceExhausted,
     ServiceError,
     Violation,
 )
-from sealrun_common.identity import Call
-from sealrun_runner.events import Emit
-from sealrun_runner.forwarding import forward
-from sealrun_runner.pipeline import Pipeline
-from sealrun_runner.step import parse_step
-from sealrun_runner.unary import run_to_end
+from sealrun_base.identity import Call
+from sealrun_runner.cluster.forwarding import forward
+from sealrun_runner.model.events import Emit
+from sealrun_runner.model.step import parse_step
+from sealrun_runner.output.unary import run_to_end
+from sealrun_runner.steps.pipeline import Pipeline
 
 OnLog = Callable[[str, str], Awaitable[None]]  # Takes `stdout` or `stderr`, and the text.
 

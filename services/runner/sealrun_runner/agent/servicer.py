@@ -4,17 +4,17 @@ import functools
 from collections.abc import AsyncGenerator
 
 from sealrun.runner.v1 import agent_service_pb2 as pb
-from sealrun_common.errors import invalid_field
-from sealrun_common.identity import Call, Scope
-from sealrun_common.rpc.servicer import Servicer, requires
-from sealrun_common.settings import KIB
+from sealrun_base.errors import invalid_field
+from sealrun_base.identity import Call, Scope
+from sealrun_base.rpc.servicer import Servicer, requires
+from sealrun_base.settings import KIB
 from sealrun_runner.agent.budget import parse_budget
 from sealrun_runner.agent.instructions import RUN_COMMAND, instructions
 from sealrun_runner.agent.loop import Agent, EmitAgent
 from sealrun_runner.agent.machine import open_machine
-from sealrun_runner.agent.models import Models
-from sealrun_runner.events import stream_events
-from sealrun_runner.pipeline import Pipeline
+from sealrun_runner.llm.models import Models
+from sealrun_runner.model.events import stream_events
+from sealrun_runner.steps.pipeline import Pipeline
 
 _MAX_GOAL_BYTES = 64 * KIB
 _RISK = (

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, model_validator
 
-from sealrun_common.settings import KIB, Settings
+from sealrun_base.settings import KIB, Settings
 
 
 class AgentSettings(Settings):

@@ -6,9 +6,9 @@ import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
-from sealrun_common.settings import MIB
-from sealrun_runner.guest import wire
-from sealrun_runner.job import Content, Fault, HostCallError, Job, Sink, StepFailed
+from sealrun_base.settings import MIB
+from sealrun_guest import wire
+from sealrun_runner.model.job import Content, Diagnostic, HostCallError, Job, Sink, StepFailed
 
 _MAX_CALLS = 2000  # Waiting or running.
 _RUNNING_CALLS = 16
@@ -63,7 +63,7 @@ def _framed(content: Callable[[], AsyncIterator[bytes]]) -> Content:
 
 
 def _broken(problem: str) -> StepFailed:
-    return StepFailed(Fault("CHANNEL_BROKEN", f"The step wrote {problem} to its result channel."))
+    return StepFailed(Diagnostic("CHANNEL_BROKEN", f"The step wrote {problem} to its result channel."))
 
 
 def _record(payload: bytes) -> dict[str, Any]:
@@ -76,19 +76,19 @@ def _record(payload: bytes) -> dict[str, Any]:
     return fields
 
 
-def fault_from(fields: dict[str, Any]) -> Fault:
+def fault_from(fields: dict[str, Any]) -> Diagnostic:
     def text(name: str) -> str:
         return value if isinstance(value := fields.get(name), str) else ""
 
     def number(name: str) -> int:
         return value if isinstance(value := fields.get(name), int) and 0 < value < 2**31 else 0
 
-    return Fault(
+    return Diagnostic(
         text("reason"), text("message"), text("type"), number("line"), number("column"), text("stack")
     )
 
 
-class Conversation:
+class GuestChannel:
     """One step's. `send` writes whole frames to the guest; `close` must follow."""
 
     def __init__(self, job: Job, sink: Sink, send: Callable[[bytes], Awaitable[None]]) -> None:
@@ -99,7 +99,7 @@ class Conversation:
         self._calls: dict[int, asyncio.Task[None]] = {}
         self._turns: tuple[asyncio.Semaphore, asyncio.Lock] | None = None
         self._answering: int | None = None
-        self.error: Fault | None = None
+        self.error: Diagnostic | None = None
         self.done: dict[str, Any] | None = None
         self.is_tidy = True  # Whether both directions stand between frames, so the channel could go on.
 
@@ -157,14 +157,16 @@ class Conversation:
         self._body += part
         if self._held + len(self._body) > _MAX_HELD_BYTES:
             message = f"The step's unfinished requests hold more than {_MAX_HELD_BYTES // MIB} MiB."
-            raise StepFailed(Fault("REQUESTS_TOO_LARGE", message))
+            raise StepFailed(Diagnostic("REQUESTS_TOO_LARGE", message))
 
     def _begin_call(self, fields: dict[str, Any]) -> None:
         number, method, arguments = fields.get("id"), fields.get("method"), fields.get("arguments")
         if not (isinstance(number, int) and isinstance(arguments, dict)) or number in self._calls:
             raise _broken("a malformed call")
         if len(self._calls) >= _MAX_CALLS:
-            raise StepFailed(Fault("TOO_MANY_REQUESTS", f"The step has over {_MAX_CALLS:,} requests open."))
+            raise StepFailed(
+                Diagnostic("TOO_MANY_REQUESTS", f"The step has over {_MAX_CALLS:,} requests open.")
+            )
         body, self._body = bytes(self._body), bytearray()
         size = len(body) + len(str(arguments))
         self._held += size

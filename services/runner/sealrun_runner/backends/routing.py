@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 
-from sealrun_common.errors import FailedPrecondition, StartupError
-from sealrun_runner.job import Backend
+from sealrun_base.errors import FailedPrecondition, StartupError
+from sealrun_runner.model.job import Backend
 
 
 class Backends:

@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from sealrun_common.errors import ServiceError
-from sealrun_runner.job import Ending, Fault, Job, Limits, Runtime, Sink
+from sealrun_base.errors import ServiceError
+from sealrun_runner.model.job import Diagnostic, ExitReport, Job, Limits, Runtime, Sink
 
-Run = Callable[[Job, Sink], Awaitable[Ending]]
+Run = Callable[[Job, Sink], Awaitable[ExitReport]]
 
 
 class _Answer:
@@ -29,7 +29,7 @@ class _Answer:
 
     async def file(self, name: str, size: int, chunks: AsyncIterator[bytes]) -> None: ...
 
-    def warn(self, warning: Fault) -> None: ...
+    def warn(self, warning: Diagnostic) -> None: ...
 
 
 async def trial_result(

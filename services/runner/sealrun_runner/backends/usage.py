@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
-from sealrun_runner.job import Fault
+from sealrun_runner.model.job import Diagnostic
 
 _MOST_OF_THE_LAST_SPACE = 3  # A step may still write a third of it.
 
@@ -26,7 +26,7 @@ class Shortage(StrEnum):
     DISK = "DISK_BUDGET_EXHAUSTED"
 
     @property
-    def fault(self) -> Fault:
+    def fault(self) -> Diagnostic:
         if self is Shortage.MEMORY:
             message = (
                 "The server's steps ran out of memory together, and this one was stopped because it had"
@@ -34,7 +34,7 @@ class Shortage(StrEnum):
             )
         else:
             message = "The server's disk is nearly full, and this step was stopped for writing the most."
-        return Fault(self.value, message)
+        return Diagnostic(self.value, message)
 
 
 class Sandboxes(Protocol):

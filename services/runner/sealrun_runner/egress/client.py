@@ -9,7 +9,7 @@ from urllib.parse import quote, urljoin, urlsplit
 
 import h11
 
-from sealrun_common.hosts import join_host_port, normalize_host
+from sealrun_net.hosts import join_host_port, normalize_host
 from sealrun_runner.egress.dialer import Dialer
 from sealrun_runner.egress.http import HungUp, Peer
 from sealrun_runner.egress.record import EgressError, Record

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import h11
 
-from sealrun_common.certificates import client_context
-from sealrun_common.hosts import Address, as_address, join_host_port
-from sealrun_common.registries import Registry
+from sealrun_net.certificates import client_context
+from sealrun_net.hosts import Address, as_address, join_host_port
+from sealrun_net.registries import Registry
 from sealrun_runner.egress.http import Peer
 from sealrun_runner.egress.record import EgressError
 from sealrun_runner.egress.resolver import Resolver

@@ -20,7 +20,7 @@ from sealrun_runner.egress.pipe import Pipe
 from sealrun_runner.egress.record import EgressError
 from sealrun_runner.egress.routes import Router
 from sealrun_runner.egress.seals import Seals
-from sealrun_runner.job import HostCallError
+from sealrun_runner.model.job import HostCallError
 
 Answer = tuple[dict[str, Any], bytes]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sealrun_runner.backends.local.template import Furnishing
+from sealrun_runner.backends.jail.template import SandboxExtras
 from sealrun_runner.egress.mirror.link import NPM_HOST, PYPI_HOST
 
 _BUNDLE = "/opt/sealrun/certificates.pem"
@@ -18,7 +18,7 @@ _BUNDLE_VARIABLES = (
 )
 
 
-def furnish(certificates: Sequence[str]) -> Furnishing:
+def furnish(certificates: Sequence[str]) -> SandboxExtras:
     environment = {
         **dict.fromkeys(_BUNDLE_VARIABLES, _BUNDLE),
         "SYSTEM_WGETRC": _WGETRC,  # Built on GnuTLS, it reads none of those.
@@ -32,4 +32,4 @@ def furnish(certificates: Sequence[str]) -> Furnishing:
         **dict.fromkeys(("NPM_CONFIG_AUDIT", "NPM_CONFIG_FUND", "NPM_CONFIG_UPDATE_NOTIFIER"), "false"),
     }
     files = {_BUNDLE: "\n".join((*certificates, "")), _WGETRC: f"ca_certificate = {_BUNDLE}\n"}
-    return Furnishing({path: text.encode() for path, text in files.items()}, environment)
+    return SandboxExtras({path: text.encode() for path, text in files.items()}, environment)

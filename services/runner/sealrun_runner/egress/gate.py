@@ -10,13 +10,13 @@ import socket
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Protocol
 
-from sealrun_common.tasks import log_failure
+from sealrun_base.tasks import log_failure
+from sealrun_guest.network import OWN_ADDRESS, RESOLVER
 from sealrun_runner.egress import steering
 from sealrun_runner.egress.names import NameServer
 from sealrun_runner.egress.record import EgressError, Record
 from sealrun_runner.egress.steering import Endpoint, Syn
 from sealrun_runner.egress.streams import SocketStream, Stream
-from sealrun_runner.guest.network import OWN_ADDRESS, RESOLVER
 
 _BATCH = 64  # Packets to take before other runs get a turn.
 _MAX_LOOK_UPS = 512

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 
 import h11
 
-from sealrun_common.certificates import Authority
-from sealrun_common.settings import MIB
+from sealrun_base.settings import MIB
+from sealrun_net.certificates import Authority
 from sealrun_runner.egress.codings import can_decode, decoded
 from sealrun_runner.egress.dialer import Dialer
 from sealrun_runner.egress.http import HungUp, Peer, has_body, header, make_request, without

@@ -5,10 +5,10 @@ import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
-from sealrun_common.certificates import Authority
-from sealrun_common.errors import invalid_field
-from sealrun_common.registries import RegistrySettings
-from sealrun_runner.backends.local.template import Furnishing
+from sealrun_base.errors import invalid_field
+from sealrun_net.certificates import Authority
+from sealrun_net.registries import RegistrySettings
+from sealrun_runner.backends.jail.template import SandboxExtras
 from sealrun_runner.egress.client import Client
 from sealrun_runner.egress.dialer import Dialer
 from sealrun_runner.egress.furnishing import furnish
@@ -28,7 +28,7 @@ _MAX_STEP_PATTERNS = 256
 
 
 class Egress:
-    def __init__(self, shared: Shared, furnishing: Furnishing) -> None:
+    def __init__(self, shared: Shared, furnishing: SandboxExtras) -> None:
         self._shared, self.furnishing = shared, furnishing
         settings = shared.settings
         self._rules = Rules.parse("the server", settings.egress_allow_hosts, settings.egress_deny_hosts)

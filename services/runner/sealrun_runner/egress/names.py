@@ -8,10 +8,10 @@ from collections.abc import Container
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
-from sealrun_common.hosts import normalize_host
+from sealrun_guest.network import OWN_ADDRESS
+from sealrun_net.hosts import normalize_host
 from sealrun_runner.egress.record import EgressError, NoSuchHost, Refused
 from sealrun_runner.egress.routes import Router
-from sealrun_runner.guest.network import OWN_ADDRESS
 
 _MAX_NAMES = 10_000
 _TTL_SECONDS = 60

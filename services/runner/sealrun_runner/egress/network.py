@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sealrun_common.certificates import Authority
-from sealrun_common.secret import Secret
+from sealrun_base.secret import Secret
+from sealrun_net.certificates import Authority
 from sealrun_runner.egress.client import Client
 from sealrun_runner.egress.dialer import Dialer
 from sealrun_runner.egress.fetch import Fetcher
@@ -24,7 +24,7 @@ from sealrun_runner.egress.resolver import Resolver
 from sealrun_runner.egress.routes import Router, Topology
 from sealrun_runner.egress.seals import Seal, Seals
 from sealrun_runner.egress.settings import EgressSettings
-from sealrun_runner.job import Fault
+from sealrun_runner.model.job import Diagnostic
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +60,7 @@ class RunNetwork:
         return list(self._record.contacts)
 
     @property
-    def warnings(self) -> Sequence[Fault]:
+    def warnings(self) -> Sequence[Diagnostic]:
         """Why connections were refused and seals withheld. A jailed program sees only an errno. Unmasked."""
         return list(self._record.warnings)
 

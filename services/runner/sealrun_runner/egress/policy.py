@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from sealrun_common.hosts import HostPattern, parse_host_pattern
+from sealrun_net.hosts import HostPattern, parse_host_pattern
 
 pattern_of = lru_cache(maxsize=4096)(parse_host_pattern)
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from sealrun_common.hosts import join_host_port
-from sealrun_runner.job import Fault
+from sealrun_net.hosts import join_host_port
+from sealrun_runner.model.job import Diagnostic
 
 _MAX_CONTACTS = 100
 _MAX_WARNINGS = 10
@@ -35,7 +35,7 @@ class Contact:
 class Record:
     def __init__(self) -> None:
         self.contacts: dict[Contact, None] = {}  # An ordered set, as is the next.
-        self.warnings: dict[Fault, None] = {}
+        self.warnings: dict[Diagnostic, None] = {}
 
     def reached(self, host: str, port: int) -> None:
         self._add(Contact(host, port))
@@ -49,7 +49,7 @@ class Record:
 
     def warn(self, reason: str, message: str) -> None:
         if len(self.warnings) < _MAX_WARNINGS:
-            self.warnings[Fault(reason, message)] = None
+            self.warnings[Diagnostic(reason, message)] = None
 
     def _add(self, contact: Contact) -> None:
         if contact in self.contacts:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
-from sealrun_common.hosts import Address, as_address
+from sealrun_net.hosts import Address, as_address
 from sealrun_runner.egress.record import EgressError, NoSuchHost
 
 _THREADS = 64

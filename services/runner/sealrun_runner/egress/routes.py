@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
-from sealrun_common.addresses import carried, closed_kind, is_own
-from sealrun_common.errors import StartupError
-from sealrun_common.hosts import Address, as_address, join_host_port, normalize_host
-from sealrun_common.registries import Registry
+from sealrun_base.errors import StartupError
+from sealrun_net.addresses import carried, closed_kind, is_own
+from sealrun_net.hosts import Address, as_address, join_host_port, normalize_host
+from sealrun_net.registries import Registry
 from sealrun_runner.egress.policy import Policy
 from sealrun_runner.egress.record import EgressError, NoSuchHost, Record
 from sealrun_runner.egress.resolver import Resolver

@@ -12,14 +12,14 @@ from urllib.parse import quote
 
 import h11
 
-from sealrun_common.hosts import normalize_host, split_host_port
-from sealrun_common.secret import Secret
+from sealrun_base.secret import Secret
+from sealrun_net.hosts import normalize_host, split_host_port
+from sealrun_runner.buffers.pacing import Pace
 from sealrun_runner.egress.http import Headers, header, make_request
 from sealrun_runner.egress.policy import pattern_of
 from sealrun_runner.egress.record import EgressError, Record
 from sealrun_runner.egress.routes import Route
-from sealrun_runner.masking.masker import Hidden, Masker, MaskingStream
-from sealrun_runner.pacing import Pace
+from sealrun_runner.masking.masker import MaskedValue, Masker, MaskingStream
 
 _LARGE_CHARACTERS = 2000
 _STAND_IN = re.compile(rb"sealed_[0-9a-f]{32}")
@@ -93,7 +93,7 @@ class Seals:
     @cached_property
     def _masker(self) -> Masker:
         return Masker(
-            Hidden(name, self.stand_ins[name].reveal(), seal.value, whole_only=True)
+            MaskedValue(name, self.stand_ins[name].reveal(), seal.value, whole_only=True)
             for name, seal in self._seals.items()
         )
 

@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, field_validator
 from pydantic_settings import NoDecode
 
-from sealrun_common.hosts import as_address, normalize_host, parse_host_pattern, split_host_port
-from sealrun_common.registries import Registry
-from sealrun_common.settings import Settings
+from sealrun_base.settings import Settings
+from sealrun_net.hosts import as_address, normalize_host, parse_host_pattern, split_host_port
+from sealrun_net.registries import Registry
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ import struct
 import subprocess
 from dataclasses import dataclass
 
-from sealrun_runner.guest.network import ADMITTED_MARK, RESOLVER, attribute, message, raise_netlink_error
+from sealrun_guest.network import ADMITTED_MARK, RESOLVER, attribute, message, raise_netlink_error
 
 _SYN, _RST, _ACK = 0x02, 0x04, 0x10
 

@@ -5,8 +5,8 @@ import ssl
 from collections.abc import Mapping
 from pathlib import Path
 
-from sealrun_common.certificates import certificates_in, client_context
-from sealrun_common.errors import StartupError
+from sealrun_base.errors import StartupError
+from sealrun_net.certificates import certificates_in, client_context
 
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 _VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")

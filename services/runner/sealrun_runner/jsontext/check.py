@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import msgspec
 
+from sealrun_runner.buffers.pacing import Pace
 from sealrun_runner.jsontext.strings import BACKSLASH, QUOTE, Chunker, protect, without_lone_surrogates
-from sealrun_runner.pacing import Pace
 
 _SKIPPER = msgspec.json.Decoder(msgspec.Raw)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))

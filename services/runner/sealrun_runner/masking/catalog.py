@@ -4,7 +4,7 @@ import string
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from sealrun_common.secret import Secret
+from sealrun_base.secret import Secret
 from sealrun_runner.masking.forms import Form, forms_of, is_lost_when_squeezed, literal_forms_of
 from sealrun_runner.masking.index import MAX_HELD_BYTES, Index
 from sealrun_runner.masking.parts import MIN_LENGTH, credentials_in
@@ -14,7 +14,7 @@ _WORD = bytes(byte for byte in range(256) if byte not in b" \t\r\n")
 _LINE = bytes(byte for byte in range(256) if byte not in b"\r\n")
 
 
-class Hidden(NamedTuple):
+class MaskedValue(NamedTuple):
     """A value to mask."""
 
     name: str  # For `secrets_in_result`; empty if no secret of that name can be passed on.
@@ -25,7 +25,7 @@ class Hidden(NamedTuple):
     whole_only: bool = False
 
 
-def _parts_to_mask(hidden: Hidden, credentials: list[str]) -> list[str]:
+def _parts_to_mask(hidden: MaskedValue, credentials: list[str]) -> list[str]:
     if not hidden.whole_only:
         return credentials
     # With no runs to go by, a PEM that is printed a line at a time is known by its lines.
@@ -40,8 +40,8 @@ def _alphabet(texts: list[str]) -> bytes:
 
 
 class Catalog:
-    def __init__(self, hidden: list[Hidden]) -> None:
-        self.owners: dict[bytes, Hidden] = {}
+    def __init__(self, hidden: list[MaskedValue]) -> None:
+        self.owners: dict[bytes, MaskedValue] = {}
         forms: list[Form] = []
         literal: list[Form] = []
         values = [(each, each.value.reveal()) for each in hidden]
@@ -62,7 +62,7 @@ class Catalog:
             [part for value in unreadable for part in credentials[value] or [value]]
         )
 
-    def _owned(self, hidden: Hidden, forms: Iterable[Form]) -> Iterator[Form]:
+    def _owned(self, hidden: MaskedValue, forms: Iterable[Form]) -> Iterator[Form]:
         for form in forms:
             self.owners.setdefault(form.text, hidden)
             yield form._replace(is_awaited=False) if hidden.whole_only else form

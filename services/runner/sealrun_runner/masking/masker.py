@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from sealrun_runner.masking.catalog import Catalog, Hidden
+from sealrun_runner.masking.catalog import Catalog, MaskedValue
 from sealrun_runner.masking.dumps import Dump
 from sealrun_runner.masking.forms import count_gaps
 from sealrun_runner.masking.index import MAX_HELD_BYTES, Match
 from sealrun_runner.masking.normal import Decoded, squeeze, start_of_last, unsqueezed
 from sealrun_runner.masking.parts import MIN_LENGTH, RUN_LENGTH
 
-__all__ = ["Hidden", "Masker", "MaskingStream"]
+__all__ = ["MaskedValue", "Masker", "MaskingStream"]
 
 # Chance spells a shorter match too often, as `0 0 0 0 0 0` does `000000`, so its white space must fit too.
 _UNMISTAKABLE_BYTES = 12
@@ -22,7 +22,7 @@ _HELD_BEGINNING_AT_LINE_END = 4
 _CONTEXT_BYTES = 512  # Of output already sent, in which the beginning of a match is still recognized.
 
 
-Span = tuple[int, int, Hidden]
+Span = tuple[int, int, MaskedValue]
 
 
 def _whole_characters(data: bytes, start: int, end: int) -> tuple[int, int]:
@@ -120,7 +120,7 @@ class _Reading:
 class Masker:
     """One run's secrets. Nothing is built until there is something to mask."""
 
-    def __init__(self, hidden: Iterable[Hidden] = ()) -> None:
+    def __init__(self, hidden: Iterable[MaskedValue] = ()) -> None:
         self.hidden = [each for each in hidden if each.value.reveal()]
         self._built: Catalog | None = None
         self._names_within: dict[str, set[str]] = {}
@@ -129,7 +129,7 @@ class Masker:
         return bool(self.hidden)
 
     @cached_property
-    def short(self) -> dict[bytes, Hidden]:
+    def short(self) -> dict[bytes, MaskedValue]:
         """The values that are masked only where they are a whole string of the result."""
         return {
             each.value.reveal().encode(): each
@@ -138,7 +138,7 @@ class Masker:
         }
 
     @cached_property
-    def _long(self) -> list[Hidden]:
+    def _long(self) -> list[MaskedValue]:
         return [each for each in self.hidden if len(each.value.reveal()) >= MIN_LENGTH]
 
     def prepare(self) -> None:
@@ -180,7 +180,7 @@ class Masker:
         """The stretches to mask, by start and then longest first. They may overlap."""
         return self.scan(data, last=True)[0]
 
-    def names_within(self, hidden: Hidden) -> set[str]:
+    def names_within(self, hidden: MaskedValue) -> set[str]:
         """Its name, and those of the secrets that its value holds."""
         value = hidden.value.reveal()
         if value not in self._names_within:

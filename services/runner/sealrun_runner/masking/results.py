@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncIterator, Iterable, Iterator
 
+from sealrun_runner.buffers.pacing import Pace
 from sealrun_runner.jsontext.strings import Chunker, escape, restore, unescape
 from sealrun_runner.masking.masker import Masker, MaskingStream
-from sealrun_runner.pacing import Pace
 
 _NEVER_IN_UTF8 = b"\xff"
 _SHORT_STRING_BYTES = 64  # Enough for a short secret with every character escaped.

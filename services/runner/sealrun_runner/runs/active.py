@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 
 from sealrun.runner.v1.outcome_pb2 import STATUS_CANCELLED, StepError
 from sealrun.runner.v1.run_service_pb2 import RunRecord
-from sealrun_common import telemetry
-from sealrun_common.errors import ServiceError
-from sealrun_common.identity import Call
+from sealrun_base import telemetry
+from sealrun_base.errors import ServiceError
+from sealrun_base.identity import Call
+from sealrun_runner.model.step import Step
 from sealrun_runner.runs.history import History
 from sealrun_runner.runs.measures import measure
-from sealrun_runner.step import Step
 
 _NO_SANDBOX = ("SANDBOX_UNAVAILABLE", "ISOLATION_UNAVAILABLE")
 

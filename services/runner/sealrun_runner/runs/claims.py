@@ -9,9 +9,9 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from sealrun.secrets.v1 import secrets_pb2
-from sealrun_common.database import Database
-from sealrun_common.errors import Unavailable
-from sealrun_common.peers import Peer
+from sealrun_base.database import Database
+from sealrun_base.errors import Unavailable
+from sealrun_base.peers import Peer
 
 _LONGEST_RUN = timedelta(days=1)
 _VAULT_SECONDS = 30

@@ -5,8 +5,8 @@ import struct
 from collections.abc import AsyncIterable
 
 from sealrun.runner.v1.runner_pb2 import ExecuteResponse
-from sealrun_runner.events import Emit
-from sealrun_runner.spool import Spool
+from sealrun_runner.buffers.spool import Spool
+from sealrun_runner.model.events import Emit
 
 _SIZE = struct.Struct("!I")
 

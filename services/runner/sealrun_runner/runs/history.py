@@ -9,10 +9,10 @@ from typing import Any
 
 from sealrun.runner.v1.outcome_pb2 import Status
 from sealrun.runner.v1.run_service_pb2 import MonthlyUsage, RunRecord
-from sealrun_common.database import Database
-from sealrun_common.errors import NotFound, invalid_field
-from sealrun_common.settings import MIB
-from sealrun_common.tasks import log_failure
+from sealrun_base.database import Database
+from sealrun_base.errors import NotFound, invalid_field
+from sealrun_base.settings import MIB
+from sealrun_base.tasks import log_failure
 
 FLUSH_SECONDS = 0.2
 _RETRY_SECONDS = 1

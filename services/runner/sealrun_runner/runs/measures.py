@@ -3,8 +3,8 @@
 from sealrun.runner.v1.outcome_pb2 import Status
 from sealrun.runner.v1.run_service_pb2 import RunRecord
 from sealrun.type.v1.code_pb2 import Dialect, Language
-from sealrun_common import telemetry
-from sealrun_common.telemetry import metrics
+from sealrun_base import telemetry
+from sealrun_base.telemetry import metrics
 
 _NO_OUTCOME = {RunRecord.STATE_REFUSED: "refused", RunRecord.STATE_OUTCOME_UNKNOWN: "outcome_unknown"}
 

@@ -4,14 +4,14 @@ from collections.abc import AsyncIterator
 from datetime import timedelta
 
 from sealrun.secrets.v1 import secrets_pb2
-from sealrun_common.database import Database
-from sealrun_common.errors import FailedPrecondition
-from sealrun_common.peers import Peer
-from sealrun_common.settings import MIB
+from sealrun_base.database import Database
+from sealrun_base.errors import FailedPrecondition
+from sealrun_base.peers import Peer
+from sealrun_base.settings import MIB
+from sealrun_runner.buffers.spool import Spool
+from sealrun_runner.clients.tenants import Tenants
 from sealrun_runner.runs.claims import OF_RUNNER, Key
 from sealrun_runner.settings import RunnerSettings
-from sealrun_runner.spool import Spool
-from sealrun_runner.tenants import Tenants
 from sealrun_runner.values.store import ValueStore
 
 PART_BYTES = MIB

@@ -11,7 +11,7 @@ from pathlib import Path
 from sealrun.runner.v1 import runner_pb2
 from sealrun.runner.v1.outcome_pb2 import STATUS_CANCELLED
 from sealrun.runner.v1.runner_pb2 import ExecuteResponse
-from sealrun_common.errors import (
+from sealrun_base.errors import (
     FailedPrecondition,
     PermissionDenied,
     ResourceExhausted,
@@ -19,18 +19,18 @@ from sealrun_common.errors import (
     Unavailable,
     invalid_field,
 )
-from sealrun_common.identity import Call
-from sealrun_common.tasks import log_failure
-from sealrun_runner.admission import Admission
-from sealrun_runner.cluster import Cluster
-from sealrun_runner.events import Emit
-from sealrun_runner.forwarding import forward
-from sealrun_runner.pipeline import CodeBegan
+from sealrun_base.identity import Call
+from sealrun_base.tasks import log_failure
+from sealrun_runner.buffers.spool import Spool, off_loop_if_large
+from sealrun_runner.cluster.forwarding import forward
+from sealrun_runner.cluster.membership import Cluster
+from sealrun_runner.model.events import Emit
+from sealrun_runner.model.step import Step
 from sealrun_runner.runs.claims import Claim, Claims, Key
 from sealrun_runner.runs.event_log import EventLog, frame_size, play_frames
 from sealrun_runner.runs.outcomes import PART_BYTES, KeptOutcomes
-from sealrun_runner.spool import Spool, off_loop_if_large
-from sealrun_runner.step import Step
+from sealrun_runner.steps.pipeline import CodeBegan
+from sealrun_runner.tenancy.admission import Admission
 
 _PATIENCE_SECONDS = 60  # For a database or vault that is restarting.
 _COPIES_OF_A_PART = 4  # Encrypted, plain, as an event, and on the wire.

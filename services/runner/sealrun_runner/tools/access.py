@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from sealrun.runner.v1.step_pb2 import SecretAccess
 from sealrun.runner.v1.tool_service_pb2 import PutToolRequest
-from sealrun_common.errors import PermissionDenied
-from sealrun_common.identity import Principal
+from sealrun_base.errors import PermissionDenied
+from sealrun_base.identity import Principal
 
 
 def require_tool(principal: Principal, name: str) -> None:

@@ -5,23 +5,23 @@ from dataclasses import replace
 
 from sealrun.runner.v1.step_pb2 import Step as StepMessage
 from sealrun.runner.v1.tool_service_pb2 import CallToolResponse, Tool
-from sealrun_common.errors import InvalidArgument, Violation
-from sealrun_common.identity import Call
-from sealrun_common.json_hints import with_hint
-from sealrun_common.languages import MAX_NAMES
-from sealrun_runner.admission import Admission
+from sealrun_base.errors import InvalidArgument, Violation
+from sealrun_base.identity import Call
+from sealrun_base.json_hints import with_hint
+from sealrun_base.languages import MAX_NAMES
+from sealrun_runner.buffers.spool import off_loop_if_large
 from sealrun_runner.jsontext.check import BadJson, check_json
 from sealrun_runner.jsontext.paths import members
 from sealrun_runner.jsontext.strings import without_lone_surrogates
-from sealrun_runner.pipeline import Pipeline
-from sealrun_runner.spool import off_loop_if_large
-from sealrun_runner.step import parse_step
+from sealrun_runner.model.step import parse_step
+from sealrun_runner.output.unary import run_to_end
+from sealrun_runner.steps.pipeline import Pipeline
+from sealrun_runner.tenancy.admission import Admission
 from sealrun_runner.tools.access import require_secrets
 from sealrun_runner.tools.checking import listed
 from sealrun_runner.tools.function import Function, dumps
 from sealrun_runner.tools.model_text import model_text
 from sealrun_runner.tools.schemas import Schemas
-from sealrun_runner.unary import run_to_end
 
 
 def _bad_arguments(tool: Tool, faults: list[Violation]) -> InvalidArgument:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from sealrun.compiler.v1 import compiler_pb2
 from sealrun.runner.v1.tool_service_pb2 import PutToolRequest, Tool
 from sealrun.type.v1 import code_pb2
-from sealrun_common.errors import InvalidArgument, Violation, invalid_field
-from sealrun_common.hosts import parse_host_pattern
-from sealrun_common.identity import Call
-from sealrun_common.languages import DIALECTS, language_and_dialect
-from sealrun_runner.programs import Programs
+from sealrun_base.errors import InvalidArgument, Violation, invalid_field
+from sealrun_base.identity import Call
+from sealrun_base.languages import DIALECTS, language_and_dialect
+from sealrun_net.hosts import parse_host_pattern
+from sealrun_runner.clients.compiler import Programs
+from sealrun_runner.model.step import check_limits
 from sealrun_runner.settings import RunnerSettings
-from sealrun_runner.step import check_limits
 from sealrun_runner.tools.access import secret_access_to_save
 from sealrun_runner.tools.function import Function, dumps, read_function
 from sealrun_runner.tools.schemas import Schemas

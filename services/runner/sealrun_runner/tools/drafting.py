@@ -4,10 +4,10 @@ from typing import Any
 
 from sealrun.runner.v1 import tool_service_pb2 as pb
 from sealrun.type.v1 import code_pb2
-from sealrun_common.errors import Unavailable, invalid_field
-from sealrun_common.identity import Call
-from sealrun_runner.agent.chat import Reply, ToolResult
-from sealrun_runner.agent.models import Models
+from sealrun_base.errors import Unavailable, invalid_field
+from sealrun_base.identity import Call
+from sealrun_runner.llm.chat import Reply, ToolResult
+from sealrun_runner.llm.models import Models
 from sealrun_runner.tools.checking import Checker, code_kind, listed
 from sealrun_runner.tools.function import MAX_DESCRIPTION, Function, dumps
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from sealrun.runner.v1 import tool_service_pb2 as pb
-from sealrun_common.errors import FailedPrecondition, invalid_field
-from sealrun_common.identity import Call
-from sealrun_common.settings import MIB
+from sealrun_base.errors import FailedPrecondition, invalid_field
+from sealrun_base.identity import Call
+from sealrun_base.settings import MIB
 from sealrun_runner.tools.access import require_tool
 from sealrun_runner.tools.function import Function, dumps
 from sealrun_runner.tools.store import ToolStore, tool_not_found

@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass
 from typing import Any, NoReturn, Self
 
-from sealrun_common.errors import Violation
-from sealrun_common.json_hints import with_hint
-from sealrun_common.settings import KIB
+from sealrun_base.errors import Violation
+from sealrun_base.json_hints import with_hint
+from sealrun_base.settings import KIB
 from sealrun_runner.jsontext.check import BadJson, check_json
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")

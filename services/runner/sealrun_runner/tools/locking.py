@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from sealrun.builder.v1.builder_pb2 import ResolveRequest, ResolveResponse
 from sealrun.runner.v1.tool_service_pb2 import Tool
-from sealrun_common.errors import Unavailable
-from sealrun_common.identity import Call
-from sealrun_common.peers import Peer
+from sealrun_base.errors import Unavailable
+from sealrun_base.identity import Call
+from sealrun_base.peers import Peer
 
 _RESOLVE_SECONDS = 3600  # A build's own limit, and its wait in the queue, end sooner.
 

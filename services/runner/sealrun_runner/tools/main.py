@@ -3,10 +3,10 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from sealrun_common.database import Database
-from sealrun_common.peers import Peer
-from sealrun_runner.agent.models import Models
-from sealrun_runner.pipeline import Pipeline
+from sealrun_base.database import Database
+from sealrun_base.peers import Peer
+from sealrun_runner.llm.models import Models
+from sealrun_runner.steps.pipeline import Pipeline
 from sealrun_runner.tools.calling import Calls
 from sealrun_runner.tools.checking import Checker
 from sealrun_runner.tools.schemas import Schemas

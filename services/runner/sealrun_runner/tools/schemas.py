@@ -12,9 +12,9 @@ import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import Sequence
 
-from sealrun_common.errors import Unavailable, Violation
-from sealrun_common.settings import MIB
-from sealrun_runner.admission import Admission
+from sealrun_base.errors import Unavailable, Violation
+from sealrun_base.settings import MIB
+from sealrun_runner.tenancy.admission import Admission
 from sealrun_runner.tools import schema_worker
 
 _WORKERS = 4

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from google.protobuf.empty_pb2 import Empty
 
 from sealrun.runner.v1 import tool_service_pb2 as pb
-from sealrun_common.errors import InvalidArgument
-from sealrun_common.identity import Call, Scope
-from sealrun_common.peers import Peer
-from sealrun_common.rpc.servicer import Servicer, requires
-from sealrun_runner.agent.models import Models
-from sealrun_runner.paging import page_size
-from sealrun_runner.tenants import Tenants
+from sealrun_base.errors import InvalidArgument
+from sealrun_base.identity import Call, Scope
+from sealrun_base.paging import page_size
+from sealrun_base.peers import Peer
+from sealrun_base.rpc.servicer import Servicer, requires
+from sealrun_runner.clients.tenants import Tenants
+from sealrun_runner.llm.models import Models
 from sealrun_runner.tools.access import require_tool
 from sealrun_runner.tools.calling import Calls
 from sealrun_runner.tools.checking import Checker, listed

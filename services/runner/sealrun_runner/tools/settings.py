@@ -2,7 +2,7 @@
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from sealrun_common.settings import MIB, Settings
+from sealrun_base.settings import MIB, Settings
 
 
 class ToolSettings(Settings):

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from asyncpg import Record
 
 from sealrun.runner.v1.tool_service_pb2 import Tool
-from sealrun_common.database import Connection, Database
-from sealrun_common.errors import Aborted, AlreadyExists, NotFound, ResourceExhausted, invalid_field
-from sealrun_common.settings import MIB
+from sealrun_base.database import Connection, Database
+from sealrun_base.errors import Aborted, AlreadyExists, NotFound, ResourceExhausted, invalid_field
+from sealrun_base.settings import MIB
 from sealrun_runner.tools.function import NAME
 
 _MAX_QUERY = 200

@@ -17,8 +17,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA512
 from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
-from sealrun_common.settings import KIB
-from sealrun_runner.spool import off_loop_if_large
+from sealrun_base.settings import KIB
+from sealrun_runner.buffers.spool import off_loop_if_large
 
 _SALT_BYTES, _COMMITMENT_BYTES = 24, 32
 _KEY_BYTES, _NONCE_BYTES, _TAG_BYTES = 32, 12, 16

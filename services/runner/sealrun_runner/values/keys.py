@@ -6,7 +6,7 @@ from typing import NamedTuple
 from google.protobuf.empty_pb2 import Empty
 
 from sealrun.secrets.v1 import stored_data_pb2 as pb
-from sealrun_common.peers import Peer
+from sealrun_base.peers import Peer
 from sealrun_runner.values.cipher import Cipher
 
 _CALL_SECONDS = 30

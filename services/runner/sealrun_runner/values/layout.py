@@ -1,6 +1,6 @@
 """Where stored data lies in the blob store, and who may move it."""
 
-from sealrun_common.database import Connection
+from sealrun_base.database import Connection
 
 
 def encrypted_blob(tenant: str, id: str) -> str:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from sealrun_common.suggestions import nearest_name
+from sealrun_base.suggestions import nearest_name
 from sealrun_runner.jsontext.paths import NULL, Selector, Text, first_character, members
 
 _LISTED_FIELDS = 10

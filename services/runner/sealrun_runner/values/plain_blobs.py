@@ -6,10 +6,10 @@ The row says which of these is left to do, so any runner can go on from wherever
 
 import contextlib
 
-from sealrun_common.blobs import BlobStore
-from sealrun_common.database import Database
-from sealrun_common.errors import ServiceError, Unavailable
-from sealrun_common.tasks import log_failure
+from sealrun_base.blobs import BlobStore
+from sealrun_base.database import Database
+from sealrun_base.errors import ServiceError, Unavailable
+from sealrun_base.tasks import log_failure
 from sealrun_runner.values.keys import DataKeys
 from sealrun_runner.values.layout import claim_plain_blob, encrypted_blob, plain_blob
 

@@ -5,8 +5,8 @@ import codecs
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
-from sealrun_common.errors import ServiceError
-from sealrun_runner.job import HostCall, HostCallError
+from sealrun_base.errors import ServiceError
+from sealrun_runner.model.job import HostCall, HostCallError
 from sealrun_runner.values.store import HANDLE, Stored, ValueStore
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sealrun_common.settings import MIB
+from sealrun_base.settings import MIB
 from sealrun_runner.jsontext.paths import Text, compact, first_character, members
 
 MAX_ROW_BYTES = 2 * MIB

@@ -14,13 +14,13 @@ from typing import Any
 from asyncpg import Record
 
 from sealrun.runner.v1.value_pb2 import File, StoredValue, Value
-from sealrun_common.blobs import BlobStore
-from sealrun_common.database import Database
-from sealrun_common.errors import DataLoss, NotFound, ResourceExhausted, ServiceError, invalid_field
-from sealrun_common.tasks import log_failure
+from sealrun_base.blobs import BlobStore
+from sealrun_base.database import Database
+from sealrun_base.errors import DataLoss, NotFound, ResourceExhausted, ServiceError, invalid_field
+from sealrun_base.tasks import log_failure
+from sealrun_runner.buffers.spool import off_loop_if_large
+from sealrun_runner.clients.tenants import Tenants
 from sealrun_runner.settings import RunnerSettings
-from sealrun_runner.spool import off_loop_if_large
-from sealrun_runner.tenants import Tenants
 from sealrun_runner.values.cipher import Cipher, Damaged
 from sealrun_runner.values.keys import DataKey, DataKeys
 from sealrun_runner.values.layout import claim_plain_blob, encrypted_blob, plain_blob

@@ -7,11 +7,11 @@ import json
 import re
 from collections.abc import AsyncIterator, Iterator, Sequence
 
-from sealrun_common.errors import ResourceExhausted
-from sealrun_runner.guest import paths
-from sealrun_runner.job import Content, InputFile
+from sealrun_base.errors import ResourceExhausted
+from sealrun_guest import paths
+from sealrun_runner.buffers.spool import CHUNK_BYTES, Spool, Spools, off_loop_if_large
 from sealrun_runner.jsontext.paths import NULL, Selector, as_text, member
-from sealrun_runner.spool import CHUNK_BYTES, Spool, Spools, off_loop_if_large
+from sealrun_runner.model.job import Content, InputFile
 from sealrun_runner.values.missing import explain_missing, explain_missing_member
 from sealrun_runner.values.store import HANDLE, Stored, ValueStore
 from sealrun_runner.values.transformer import Transformer
@@ -50,7 +50,7 @@ def _slice(spool: Spool, start: int, end: int) -> Content:
     return functools.partial(spool.stream, start, end)
 
 
-class Supply:
+class InputStager:
     """One run's. `on_disk` says whether its sandbox has files."""
 
     def __init__(

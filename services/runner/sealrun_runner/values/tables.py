@@ -5,9 +5,9 @@ import re
 from collections.abc import AsyncIterable, AsyncIterator
 
 from sealrun.runner.v1.value_pb2 import Table
-from sealrun_common.database import Connection, Database
-from sealrun_common.errors import NotFound, invalid_field
-from sealrun_common.settings import MIB
+from sealrun_base.database import Connection, Database
+from sealrun_base.errors import NotFound, invalid_field
+from sealrun_base.settings import MIB
 from sealrun_runner.values.rows import MAX_ROW_BYTES
 from sealrun_runner.values.store import Stored, ValueStore
 

@@ -7,9 +7,9 @@ import sys
 import weakref
 from collections.abc import AsyncIterator, Sequence
 
-from sealrun_common.errors import ServiceError
-from sealrun_common.settings import GIB, KIB, MIB
-from sealrun_runner.spool import Spool, disk_full, off_loop_if_large
+from sealrun_base.errors import ServiceError
+from sealrun_base.settings import GIB, KIB, MIB
+from sealrun_runner.buffers.spool import Spool, disk_full, off_loop_if_large
 from sealrun_runner.values import transforms
 from sealrun_runner.values.formats import WORKBOOK
 from sealrun_runner.values.rows import WrongShape

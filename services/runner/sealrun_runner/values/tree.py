@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from sealrun.runner.v1.value_pb2 import Value
-from sealrun_common.copies import rest_between_copies
-from sealrun_common.errors import invalid_field
-from sealrun_common.json_hints import with_hint
+from sealrun_base.copies import rest_between_copies
+from sealrun_base.errors import invalid_field
+from sealrun_base.json_hints import with_hint
+from sealrun_runner.buffers.spool import off_loop_if_large
 from sealrun_runner.jsontext.check import BadJson, check_json
 from sealrun_runner.jsontext.paths import NULL, Text, index_in, members
-from sealrun_runner.spool import off_loop_if_large
 from sealrun_runner.values.store import Stored, ValueStore, check_file_fields
 from sealrun_runner.values.tables import Tables
 

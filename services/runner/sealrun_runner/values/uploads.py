@@ -5,11 +5,11 @@ import hashlib
 from collections.abc import AsyncIterator
 
 from sealrun.runner.v1.value_service_pb2 import UploadValueRequest
-from sealrun_common.errors import DataLoss, InvalidArgument, invalid_field
+from sealrun_base.errors import DataLoss, InvalidArgument, invalid_field
+from sealrun_runner.buffers.pacing import Pace
+from sealrun_runner.buffers.spool import off_loop_if_large
 from sealrun_runner.jsontext.check import BadJson, JsonChecker
-from sealrun_runner.pacing import Pace
 from sealrun_runner.settings import RunnerSettings
-from sealrun_runner.spool import off_loop_if_large
 from sealrun_runner.values.store import Stored, ValueStore, check_file_fields
 
 _BOM = b"\xef\xbb\xbf"

@@ -3,10 +3,10 @@
 import logging
 import re
 
-from sealrun_common.database import Connection
-from sealrun_common.errors import StartupError
-from sealrun_common.identity import DEFAULT_TENANT, Scope
-from sealrun_common.secret import Secret
+from sealrun_base.database import Connection
+from sealrun_base.errors import StartupError
+from sealrun_base.identity import DEFAULT_TENANT, Scope
+from sealrun_base.secret import Secret
 from sealrun_secrets.access.grants import Grant
 from sealrun_secrets.access.tokens import VALID, insert_token, new_token, token_hash
 from sealrun_secrets.private_files import Source, source_of

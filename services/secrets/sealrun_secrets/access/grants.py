@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from sealrun.secrets.v1.access_pb2 import CreateTokenRequest
-from sealrun_common.errors import InvalidArgument, PermissionDenied, invalid_field
-from sealrun_common.identity import SERVICE_SCOPES, Call, Scope
+from sealrun_base.errors import InvalidArgument, PermissionDenied, invalid_field
+from sealrun_base.identity import SERVICE_SCOPES, Call, Scope
 from sealrun_secrets import fields
 from sealrun_secrets.access.limits import CONNECTION_PREFIX, require_platform
 

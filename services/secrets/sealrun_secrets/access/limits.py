@@ -1,7 +1,7 @@
 """A token's list of secrets. It covers connections too, or they would be a way around it."""
 
-from sealrun_common.errors import PermissionDenied
-from sealrun_common.identity import Principal
+from sealrun_base.errors import PermissionDenied
+from sealrun_base.identity import Principal
 
 CONNECTION_PREFIX = "connections/"
 

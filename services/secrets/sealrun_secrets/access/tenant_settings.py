@@ -8,9 +8,9 @@ from google.protobuf import json_format
 from google.protobuf.field_mask_pb2 import FieldMask
 
 from sealrun.secrets.v1.access_pb2 import Tenant, TenantNetwork, TenantSettings, UpdateTenantRequest
-from sealrun_common.errors import invalid_field
-from sealrun_common.identity import Principal
-from sealrun_common.providers.settings import TITLES
+from sealrun_base.errors import invalid_field
+from sealrun_base.identity import Principal
+from sealrun_sandbox.providers.settings import TITLES
 from sealrun_secrets import fields
 from sealrun_secrets.access.limits import require_platform
 

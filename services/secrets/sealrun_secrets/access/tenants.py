@@ -3,9 +3,9 @@
 from asyncpg import Record
 
 from sealrun.secrets.v1 import access_pb2
-from sealrun_common.database import Connection, Database
-from sealrun_common.errors import AlreadyExists, FailedPrecondition, invalid_field
-from sealrun_common.identity import DEFAULT_TENANT, SERVICE_SCOPES, TENANT_NAME, Call
+from sealrun_base.database import Connection, Database
+from sealrun_base.errors import AlreadyExists, FailedPrecondition, invalid_field
+from sealrun_base.identity import DEFAULT_TENANT, SERVICE_SCOPES, TENANT_NAME, Call
 from sealrun_secrets import audit
 from sealrun_secrets.access import tenant_settings
 from sealrun_secrets.keys.tenant import TenantKeys, lock_tenant, no_such_tenant

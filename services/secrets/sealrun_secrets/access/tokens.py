@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from asyncpg import Record
 
 from sealrun.secrets.v1 import access_pb2
-from sealrun_common.database import Connection, Database
-from sealrun_common.errors import NotFound, ResourceExhausted, Unauthenticated
-from sealrun_common.identity import Call, Principal
-from sealrun_common.secret import Secret
+from sealrun_base.database import Connection, Database
+from sealrun_base.errors import NotFound, ResourceExhausted, Unauthenticated
+from sealrun_base.identity import Call, Principal
+from sealrun_base.secret import Secret
 from sealrun_secrets import audit, fields
 from sealrun_secrets.access.grants import Grant, parse_grant
 from sealrun_secrets.keys.tenant import lock_tenant

@@ -5,9 +5,9 @@ import contextlib
 import os
 import re
 
-from sealrun_common.database import Connection
-from sealrun_common.errors import StartupError, Unavailable
-from sealrun_common.secret import Secret
+from sealrun_base.database import Connection
+from sealrun_base.errors import StartupError, Unavailable
+from sealrun_base.secret import Secret
 from sealrun_secrets.keys.envelope import KEY_BYTES, Key, fingerprint
 from sealrun_secrets.private_files import Source
 

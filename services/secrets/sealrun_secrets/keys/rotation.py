@@ -5,10 +5,10 @@ import contextlib
 import uuid
 
 from sealrun.secrets.v1.keys_pb2 import RootKeyStatus, TenantKeyStatus
-from sealrun_common.database import Connection, Database
-from sealrun_common.errors import DataLoss, FailedPrecondition, NotFound, ResourceExhausted, StartupError
-from sealrun_common.identity import Call
-from sealrun_common.tasks import log_failure
+from sealrun_base.database import Connection, Database
+from sealrun_base.errors import DataLoss, FailedPrecondition, NotFound, ResourceExhausted, StartupError
+from sealrun_base.identity import Call
+from sealrun_base.tasks import log_failure
 from sealrun_secrets import audit
 from sealrun_secrets.keys.envelope import Purpose
 from sealrun_secrets.keys.root import RootKeys

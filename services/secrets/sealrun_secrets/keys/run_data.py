@@ -2,9 +2,9 @@
 
 import uuid
 
-from sealrun_common.database import Database
-from sealrun_common.errors import DataLoss, FailedPrecondition
-from sealrun_common.settings import MIB
+from sealrun_base.database import Database
+from sealrun_base.errors import DataLoss, FailedPrecondition
+from sealrun_base.settings import MIB
 from sealrun_secrets import fields
 from sealrun_secrets.keys.envelope import Place, Purpose, Undecryptable, key_id_of
 from sealrun_secrets.keys.tenant import KEY_COLUMNS, TenantKeys

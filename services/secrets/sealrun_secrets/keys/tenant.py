@@ -5,8 +5,8 @@ import uuid
 
 from asyncpg import Record
 
-from sealrun_common.database import Connection
-from sealrun_common.errors import DataLoss, NotFound
+from sealrun_base.database import Connection
+from sealrun_base.errors import DataLoss, NotFound
 from sealrun_secrets.keys.envelope import KEY_BYTES, Key, Place, Purpose, Undecryptable
 from sealrun_secrets.keys.root import RootKeys
 

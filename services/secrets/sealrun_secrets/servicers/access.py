@@ -3,8 +3,8 @@
 from google.protobuf.empty_pb2 import Empty
 
 from sealrun.secrets.v1 import access_pb2
-from sealrun_common.identity import Call, Scope
-from sealrun_common.rpc.servicer import Servicer, requires
+from sealrun_base.identity import Call, Scope
+from sealrun_base.rpc.servicer import Servicer, requires
 from sealrun_secrets.access.limits import require_platform
 from sealrun_secrets.access.tenants import Tenants
 from sealrun_secrets.access.tokens import Tokens, name_list

@@ -1,8 +1,8 @@
 """KeyService."""
 
 from sealrun.secrets.v1 import keys_pb2
-from sealrun_common.identity import Call, Scope
-from sealrun_common.rpc.servicer import Servicer, requires
+from sealrun_base.identity import Call, Scope
+from sealrun_base.rpc.servicer import Servicer, requires
 from sealrun_secrets.access.limits import require_platform
 from sealrun_secrets.keys.rotation import Rotation
 

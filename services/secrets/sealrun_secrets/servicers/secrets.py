@@ -3,8 +3,8 @@
 from google.protobuf.empty_pb2 import Empty
 
 from sealrun.secrets.v1 import connection_pb2, secrets_pb2, stored_data_pb2
-from sealrun_common.identity import Call, Scope
-from sealrun_common.rpc.servicer import Servicer, requires
+from sealrun_base.identity import Call, Scope
+from sealrun_base.rpc.servicer import Servicer, requires
 from sealrun_secrets.keys.run_data import RunData
 from sealrun_secrets.stored.data_keys import DataKeys
 from sealrun_secrets.stored.held_secrets import HeldSecretStore

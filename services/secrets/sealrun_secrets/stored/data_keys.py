@@ -5,9 +5,9 @@ import uuid
 from collections.abc import Sequence
 
 from sealrun.secrets.v1.stored_data_pb2 import CreateDataKeyRequest, DataKey
-from sealrun_common.database import Connection, Database
-from sealrun_common.errors import DataLoss
-from sealrun_common.tasks import log_failure
+from sealrun_base.database import Connection, Database
+from sealrun_base.errors import DataLoss
+from sealrun_base.tasks import log_failure
 from sealrun_secrets import fields
 from sealrun_secrets.keys.envelope import KEY_BYTES, Purpose
 from sealrun_secrets.keys.tenant import KEY_COLUMNS, Decryptor, TenantKeys

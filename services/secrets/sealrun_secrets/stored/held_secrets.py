@@ -9,10 +9,10 @@ from datetime import timedelta
 from asyncpg import Record
 
 from sealrun.secrets.v1 import stored_data_pb2 as pb
-from sealrun_common.database import Connection, Database
-from sealrun_common.errors import DataLoss, FailedPrecondition, ResourceExhausted, invalid_field
-from sealrun_common.settings import MIB
-from sealrun_common.tasks import log_failure
+from sealrun_base.database import Connection, Database
+from sealrun_base.errors import DataLoss, FailedPrecondition, ResourceExhausted, invalid_field
+from sealrun_base.settings import MIB
+from sealrun_base.tasks import log_failure
 from sealrun_secrets import fields
 from sealrun_secrets.keys.envelope import Key, Purpose
 from sealrun_secrets.keys.tenant import KEY_COLUMNS, Decryptor, TenantKeys

@@ -7,8 +7,8 @@ from pathlib import Path
 from asyncpg import Record
 
 from sealrun.secrets.v1.secrets_pb2 import BindRequest, BindResponse, BoundConnection, BoundSecret
-from sealrun_common.database import Database
-from sealrun_common.errors import DataLoss, FailedPrecondition, PermissionDenied, ServiceError
+from sealrun_base.database import Database
+from sealrun_base.errors import DataLoss, FailedPrecondition, PermissionDenied, ServiceError
 from sealrun_secrets import fields
 from sealrun_secrets.access.limits import outside_limits
 from sealrun_secrets.keys.envelope import Purpose

@@ -6,9 +6,9 @@ import uuid
 from asyncpg import Record
 
 from sealrun.secrets.v1 import connection_pb2 as pb
-from sealrun_common.database import Connection, Database
-from sealrun_common.errors import NotFound, PermissionDenied, ResourceExhausted
-from sealrun_common.identity import Call, Scope
+from sealrun_base.database import Connection, Database
+from sealrun_base.errors import NotFound, PermissionDenied, ResourceExhausted
+from sealrun_base.identity import Call, Scope
 from sealrun_secrets import audit, fields
 from sealrun_secrets.access.limits import CONNECTION_PREFIX, allowed_names, require_connection
 from sealrun_secrets.keys.envelope import Purpose

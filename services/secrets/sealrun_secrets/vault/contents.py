@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from sealrun.secrets.v1.connection_pb2 import Connection, PutConnectionRequest, UpdateConnectionRequest
-from sealrun_common.errors import invalid_field
+from sealrun_base.errors import invalid_field
 from sealrun_secrets import fields
 from sealrun_secrets.settings import SecretsSettings
 

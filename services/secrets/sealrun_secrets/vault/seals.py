@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sealrun_common.errors import invalid_field
-from sealrun_common.hosts import HostPattern, parse_host_pattern
+from sealrun_base.errors import invalid_field
+from sealrun_net.hosts import HostPattern, parse_host_pattern
 from sealrun_secrets import fields
 
 _MAX_HOSTS = 100

@@ -8,8 +8,8 @@ from datetime import datetime
 from asyncpg import Record
 
 from sealrun.secrets.v1 import secrets_pb2 as pb
-from sealrun_common.database import Connection, Database
-from sealrun_common.errors import (
+from sealrun_base.database import Connection, Database
+from sealrun_base.errors import (
     Aborted,
     FailedPrecondition,
     NotFound,
@@ -17,7 +17,7 @@ from sealrun_common.errors import (
     ResourceExhausted,
     invalid_field,
 )
-from sealrun_common.identity import Call, Scope
+from sealrun_base.identity import Call, Scope
 from sealrun_secrets import audit, fields
 from sealrun_secrets.access.limits import allowed_names, require_secret
 from sealrun_secrets.keys.envelope import Purpose

@@ -3,9 +3,9 @@
 import asyncio
 
 from sealrun.secrets.v1.secrets_pb2 import BindRequest, BindResponse
-from sealrun_common.database import Database
-from sealrun_common.languages import MAX_NAMES
-from sealrun_common.suggestions import MAX_CANDIDATES, nearest_name
+from sealrun_base.database import Database
+from sealrun_base.languages import MAX_NAMES
+from sealrun_base.suggestions import MAX_CANDIDATES, nearest_name
 from sealrun_secrets import fields
 
 _MAX_UNKNOWN = 10

@@ -4,10 +4,8 @@ import asyncio
 import math
 from collections.abc import Sequence
 
-from sealrun_common.errors import FailedPrecondition
-from sealrun_common.providers.failures import ProviderFailure, Trouble
-from sealrun_common.providers.settings import TITLES
-from sealrun_common.settings import MIB
+from sealrun_base.errors import FailedPrecondition
+from sealrun_base.settings import MIB
 from sealrun_runner.backends.remote.fleet import Fleet, Lease
 from sealrun_runner.backends.remote.image import MachineImage, machine_image
 from sealrun_runner.backends.remote.link import Link
@@ -15,7 +13,9 @@ from sealrun_runner.backends.remote.network import plan_egress
 from sealrun_runner.backends.remote.provider import Provider, Shape
 from sealrun_runner.backends.remote.running import Running
 from sealrun_runner.backends.remote.settings import RemoteSettings
-from sealrun_runner.job import Check, Ending, Job, Runtime, Sink
+from sealrun_runner.model.job import Check, ExitReport, Job, Runtime, Sink
+from sealrun_sandbox.providers.failures import ProviderFailure, Trouble
+from sealrun_sandbox.providers.settings import TITLES
 
 _SYSTEM_MEMORY_MIB = 256  # For the kernel, the provider's daemon and the launcher.
 _MIN_MEMORY_MIB, _MEMORY_STEP_MIB = 512, 128
@@ -84,7 +84,7 @@ class RemoteBackend:
             )
             raise FailedPrecondition("SESSION_MACHINE_FIXED", message)
 
-    async def run(self, job: Job, sink: Sink) -> Ending:
+    async def run(self, job: Job, sink: Sink) -> ExitReport:
         self.admit(job)
         try:
             lease = await self._lease(job)

@@ -5,7 +5,7 @@ import zipfile
 from functools import cache
 from pathlib import Path
 
-from sealrun_runner import guest
+import sealrun_guest
 
 _ONLY_FOR_ISOLATES = {"isolate", "vendor"}
 _ALSO_FOR_NODE = {f"javascript/vendor/{name}.js" for name in ("encoding", "charsets", "language")}
@@ -13,7 +13,7 @@ _ALSO_FOR_NODE = {f"javascript/vendor/{name}.js" for name in ("encoding", "chars
 
 @cache
 def guest_bundle() -> bytes:
-    top, content = Path(guest.__file__).parent, io.BytesIO()
+    top, content = Path(sealrun_guest.__file__).parent, io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for path in sorted(top.rglob("*")):
             inside = path.relative_to(top)

@@ -6,11 +6,11 @@ from datetime import datetime
 
 from daytona import v2
 
-from sealrun_common.providers.daytona import calling, new_client
-from sealrun_common.providers.failures import CALL_SECONDS, ProviderFailure, Trouble
-from sealrun_common.secret import Secret
+from sealrun_base.secret import Secret
 from sealrun_runner.backends.remote.network import Egress
 from sealrun_runner.backends.remote.provider import Listed, Shape
+from sealrun_sandbox.providers.daytona import calling, new_client
+from sealrun_sandbox.providers.failures import CALL_SECONDS, ProviderFailure, Trouble
 
 _START_SECONDS = CALL_SECONDS - 20
 _ENDED = ("destroying", "destroyed")

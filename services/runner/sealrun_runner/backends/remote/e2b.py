@@ -7,11 +7,11 @@ from datetime import datetime
 
 import e2b
 
-from sealrun_common.providers.e2b import api_options, calling
-from sealrun_common.providers.failures import ProviderFailure, Trouble
-from sealrun_common.secret import Secret
+from sealrun_base.secret import Secret
 from sealrun_runner.backends.remote.network import Egress
 from sealrun_runner.backends.remote.provider import Listed, Shape
+from sealrun_sandbox.providers.e2b import api_options, calling
+from sealrun_sandbox.providers.failures import ProviderFailure, Trouble
 
 _PRIVATE_RANGES = ("10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16")
 

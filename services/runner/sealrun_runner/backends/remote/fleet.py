@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from sealrun_common.providers.failures import ProviderFailure, Trouble, retrying
 from sealrun_runner.backends.remote.provider import Listed, Machine, Provider, Shape
 from sealrun_runner.backends.remote.settings import RemoteSettings
+from sealrun_sandbox.providers.failures import ProviderFailure, Trouble, retrying
 
 OURS = {"sealrun": "v1"}  # Another version of these labels would have another value.
 _RUNNER, _KEY, _LEASE, _RUN = "sealrun-runner", "sealrun-key", "sealrun-lease", "sealrun-run"

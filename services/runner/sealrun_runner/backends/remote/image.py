@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from sealrun_common.errors import FailedPrecondition
-from sealrun_common.images.layout import DEFAULT_IMAGE, ImageLayout
-from sealrun_runner.job import Job
+from sealrun_base.errors import FailedPrecondition
+from sealrun_runner.model.job import Job
+from sealrun_sandbox.images.layout import DEFAULT_IMAGE, ImageLayout
 
 
 @dataclass(frozen=True, slots=True)

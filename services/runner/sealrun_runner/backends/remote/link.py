@@ -6,12 +6,12 @@ import secrets
 import time
 from collections import deque
 
-from sealrun_common.providers.failures import ProviderFailure, Trouble, retrying
+from sealrun_guest import wire
+from sealrun_guest.remote import post
 from sealrun_runner.backends.remote.bundle import guest_bundle
 from sealrun_runner.backends.remote.provider import Machine
 from sealrun_runner.backends.remote.settings import RemoteSettings
-from sealrun_runner.guest import wire
-from sealrun_runner.guest.remote import post
+from sealrun_sandbox.providers.failures import ProviderFailure, Trouble, retrying
 
 _LOOK_SECONDS = 2.0  # A stream can stall without ending.
 _POLL_SECONDS = 0.2  # Once the stream has gone.

@@ -4,17 +4,17 @@ import contextlib
 import secrets
 from collections.abc import AsyncIterator, Sequence
 
-from sealrun_common.errors import ServiceError, StartupError
-from sealrun_common.providers.failures import ProviderFailure, Trouble, retrying
-from sealrun_common.providers.settings import TITLES, provider_key
-from sealrun_common.settings import MIB
-from sealrun_common.tasks import every, in_background
+from sealrun_base.errors import ServiceError, StartupError
+from sealrun_base.settings import MIB
+from sealrun_base.tasks import every, in_background
 from sealrun_runner.backends.remote.backend import RemoteBackend
 from sealrun_runner.backends.remote.fleet import OURS, Fleet
 from sealrun_runner.backends.remote.provider import Provider
 from sealrun_runner.backends.remote.settings import RemoteSettings
 from sealrun_runner.backends.trial import trial_result
-from sealrun_runner.job import Backend, Check, Limits, Runtime
+from sealrun_runner.model.job import Backend, Check, Limits, Runtime
+from sealrun_sandbox.providers.failures import ProviderFailure, Trouble, retrying
+from sealrun_sandbox.providers.settings import TITLES, provider_key
 
 __all__ = ["RemoteSettings", "open_remote_backend", "provider_checks"]
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sealrun_common.errors import FailedPrecondition
-from sealrun_common.hosts import HostPattern, as_address, parse_host_pattern
+from sealrun_base.errors import FailedPrecondition
+from sealrun_net.hosts import HostPattern, as_address, parse_host_pattern
 
 
 @dataclass(frozen=True, slots=True)

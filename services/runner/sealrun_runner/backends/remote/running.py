@@ -9,14 +9,14 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from sealrun_common.errors import FailedPrecondition
-from sealrun_common.jail.seccomp import MACHINES, Seccomp, compile_filter
-from sealrun_common.providers.failures import ProviderFailure
-from sealrun_runner.backends.conversation import Conversation, fault_from, job_parts
+from sealrun_base.errors import FailedPrecondition
+from sealrun_guest.remote import post
+from sealrun_runner.backends.conversation import GuestChannel, fault_from, job_parts
 from sealrun_runner.backends.remote.image import MachineImage
 from sealrun_runner.backends.remote.link import Link
-from sealrun_runner.guest.remote import post
-from sealrun_runner.job import Content, Ending, Fault, Job, Sink, Stop
+from sealrun_runner.model.job import Content, Diagnostic, ExitReport, Job, Sink, Stop
+from sealrun_sandbox.jail.seccomp import MACHINES, Seccomp, compile_filter
+from sealrun_sandbox.providers.failures import ProviderFailure
 
 T = TypeVar("T")
 _Size = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
@@ -76,13 +76,13 @@ class Running:
 
     def __init__(self, link: Link, job: Job, image: MachineImage, sink: Sink) -> None:
         self._link, self._job, self._image, self._sink = link, replace(job, image=image.layout), image, sink
-        self._conversation = Conversation(job, sink, self._answer)
+        self._conversation = GuestChannel(job, sink, self._answer)
         self._report: _Report | None = None
         self._bytes_to_come = 0  # Of the files in the report.
         self._has_ended = False
         self.started = False
 
-    async def run(self) -> Ending:
+    async def run(self) -> ExitReport:
         await self._upload()
         self.started = True
         self._link.start()
@@ -144,9 +144,9 @@ class Running:
             self._bytes_to_come -= len(payload)
         return kind, payload
 
-    async def _ending(self, report: _Report) -> Ending:
+    async def _ending(self, report: _Report) -> ExitReport:
         code, error = report.code, self._conversation.error
-        ending = Ending(
+        ending = ExitReport(
             exit_code=code if code >= 0 else 128 - code,
             signal=(report.signal or f"SIG{-code}") if code < 0 else "",
             error=error,
@@ -161,7 +161,7 @@ class Running:
             return ending.timed_out(error)
         if report.breach:
             message = f"The step's files are over its disk limit of {self._job.limits.disk_bytes:,} bytes."
-            return replace(ending, error=Fault("DISK_LIMIT", message))
+            return replace(ending, error=Diagnostic("DISK_LIMIT", message))
         if report.refusal is not None and error is None and not code:
             return replace(ending, error=fault_from(report.refusal))
         await self._hand_over_files(report)

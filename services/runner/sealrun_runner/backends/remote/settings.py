@@ -2,7 +2,7 @@
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from sealrun_common.providers.settings import ProviderSettings
+from sealrun_sandbox.providers.settings import ProviderSettings
 
 
 class RemoteSettings(ProviderSettings):

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from sealrun_common.registries import Registry
+from sealrun_net.registries import Registry
 from sealrun_runner.egress.client import Url
 from sealrun_runner.egress.mirror.upstream import Missing, Upstream
 from sealrun_runner.egress.record import EgressError

@@ -9,8 +9,8 @@ from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
-from sealrun_common.pip_indexes import PipIndex, digests_in, in_order
-from sealrun_common.registries import Registry
+from sealrun_net.pip_indexes import PipIndex, digests_in, in_order
+from sealrun_net.registries import Registry
 from sealrun_runner.egress.mirror.upstream import Missing, Tickets, Upstream
 from sealrun_runner.egress.record import EgressError
 

@@ -13,9 +13,9 @@ from urllib.parse import quote
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
-from sealrun_common.certificates import certificates_in
-from sealrun_common.registries import Registries, Registry, RegistrySettings, find_registries
-from sealrun_common.settings import MIB
+from sealrun_base.settings import MIB
+from sealrun_net.certificates import certificates_in
+from sealrun_net.registries import Registries, Registry, RegistrySettings, find_registries
 from sealrun_runner.egress.client import MAX_REDIRECTS, REDIRECTS, Client, Url
 from sealrun_runner.egress.codings import decoded
 from sealrun_runner.egress.dialer import Dialer

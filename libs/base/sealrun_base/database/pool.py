@@ -1,0 +1,155 @@
+"""A small pool of connections to one service's schema."""
+
+import asyncio
+import contextlib
+import re
+import time
+from collections.abc import AsyncIterator, Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import asyncpg
+from asyncpg.pool import PoolConnectionProxy
+
+from sealrun_base.database.failures import translate, unavailable, why_not_connected
+from sealrun_base.database.migrations import migrate, read_migrations
+from sealrun_base.database.settings import DatabaseSettings
+from sealrun_base.errors import StartupError
+from sealrun_base.secret import Secret
+
+Connection: TypeAlias = "PoolConnectionProxy[asyncpg.Record]"
+
+_SCHEMA_NAME = re.compile(r"[a-z][a-z0-9_]{0,62}")
+_CLOSE_SECONDS = 2
+_RESTART_SECONDS, _RECONNECT_SECONDS = 3, 0.2
+# A plan made while a table was small would otherwise go on scanning it after it has grown.
+_PLAN_ONCE = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off"}
+DRIVER_ERRORS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+
+
+class Database:
+    """asyncpg's pool with bounded waits. A lost database raises `Unavailable`, and the next call reconnects.
+
+    A connection isn't reset between users, which would double each query's cost. So leave nothing on
+    one: use `SET LOCAL` and `pg_advisory_xact_lock`, and pair `add_listener` with `remove_listener`.
+    """
+
+    def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", connect_seconds: float) -> None:
+        self._pool, self._connect_seconds = pool, connect_seconds
+
+    async def _connection(self) -> Connection:
+        """Nothing has been sent yet, so it is safe to wait out a quick restart."""
+        deadline = time.monotonic() + min(_RESTART_SECONDS, self._connect_seconds)
+        while True:
+            try:
+                return await self._pool.acquire(timeout=self._connect_seconds)
+            except DRIVER_ERRORS as error:
+                if time.monotonic() > deadline:
+                    raise translate(error) or unavailable() from None
+            await asyncio.sleep(_RECONNECT_SECONDS)
+
+    @contextlib.asynccontextmanager
+    async def acquire(self) -> AsyncIterator[Connection]:
+        connection = await self._connection()
+        try:
+            yield connection
+        except Exception as error:
+            failure = translate(error)
+            if failure is None:
+                raise
+            with contextlib.suppress(asyncpg.InterfaceError):  # The pool has already dropped it.
+                connection.terminate()
+            raise failure from None
+        finally:
+            # The pool drops a connection that it can't take back, and the caller's work is done.
+            with contextlib.suppress(*DRIVER_ERRORS):
+                await self._pool.release(connection)
+
+    @contextlib.asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Connection]:
+        async with self.acquire() as connection, connection.transaction():
+            yield connection
+
+    async def execute(self, query: str, *args: object) -> str:
+        async with self.acquire() as connection:
+            return await connection.execute(query, *args)
+
+    async def executemany(self, query: str, rows: Iterable[Sequence[object]]) -> None:
+        async with self.acquire() as connection:
+            await connection.executemany(query, rows)
+
+    async def fetch(self, query: str, *args: object) -> list[asyncpg.Record]:
+        async with self.acquire() as connection:
+            return await connection.fetch(query, *args)
+
+    async def fetchrow(self, query: str, *args: object) -> asyncpg.Record | None:
+        async with self.acquire() as connection:
+            return await connection.fetchrow(query, *args)
+
+    async def fetchval(self, query: str, *args: object) -> Any:
+        async with self.acquire() as connection:
+            return await connection.fetchval(query, *args)
+
+
+async def _keep_session(connection: object) -> None:
+    """Replaces the pool's reset query. The pool still rolls back a transaction that was left open."""
+
+
+async def _prepare(url: Secret, schema: str, scripts: list[str], settings: DatabaseSettings) -> None:
+    try:
+        connection = await asyncpg.connect(
+            url.reveal(),
+            timeout=settings.database_connect_seconds,
+            command_timeout=settings.database_start_seconds,
+            server_settings={"search_path": f'"{schema}"'},
+        )
+    except (*DRIVER_ERRORS, ValueError, IndexError, OverflowError) as error:
+        raise StartupError(f"Can't use the database: {why_not_connected(error)}. Check its URL.") from None
+    try:
+        await migrate(connection, schema, scripts)
+    except DRIVER_ERRORS as error:
+        raise StartupError(f"Can't migrate the schema `{schema}`: {translate(error) or error}") from None
+    finally:
+        connection.terminate()
+
+
+@contextlib.asynccontextmanager
+async def open_database(
+    url: Secret,
+    schema: str,
+    migrations: Path,
+    settings: DatabaseSettings | None = None,
+    *,
+    plan_once: bool = False,
+) -> AsyncIterator[Database]:
+    """Create or migrate `schema`, and yield a pool whose unqualified names are in it.
+
+    `plan_once` suits look-ups by key, which PostgreSQL may otherwise plan anew at every call.
+    """
+    if not _SCHEMA_NAME.fullmatch(schema):
+        raise ValueError(f"{schema!r} isn't a schema name")
+    settings = settings or DatabaseSettings()
+    await _prepare(url, schema, await asyncio.to_thread(read_migrations, migrations), settings)
+    pool = await asyncpg.create_pool(
+        url.reveal(),
+        min_size=0,
+        max_size=settings.database_pool_size,
+        reset=_keep_session,
+        timeout=settings.database_connect_seconds,
+        command_timeout=settings.database_query_seconds,
+        server_settings={
+            "search_path": f'"{schema}"',
+            "application_name": f"sealrun {schema}",
+            "default_transaction_isolation": "read committed",
+            "jit": "off",  # Compiling takes longer than any of our queries.
+            **(_PLAN_ONCE if plan_once else {}),
+        },
+    )
+    try:
+        yield Database(pool, settings.database_connect_seconds)
+    finally:
+        try:
+            with contextlib.suppress(*DRIVER_ERRORS):
+                await asyncio.wait_for(pool.close(), _CLOSE_SECONDS)
+        finally:
+            pool.terminate()

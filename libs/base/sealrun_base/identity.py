@@ -1,0 +1,75 @@
+"""Who is calling, for which tenant, and what they may do."""
+
+import re
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from sealrun_base.errors import InvalidArgument, PermissionDenied
+from sealrun_base.secret import Secret
+
+DEFAULT_TENANT = "default"
+TENANT_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
+
+
+class Scope(StrEnum):
+    RUN = "run"
+    READ = "read"
+    CALL_TOOLS = "tools.call"
+    WRITE_TOOLS = "tools.write"
+    WRITE_SECRETS = "secrets.write"
+    MANAGE_SANDBOXES = "sandboxes.manage"
+    ADMIN = "admin"  # Every scope but the services' own.
+    RUNNER = "runner"  # A runner's own identity: the only one that can bind.
+    BUILDER = "builder"  # A builder's own identity: it reads tenants and records audit events.
+
+
+SERVICE_SCOPES = frozenset({Scope.RUNNER, Scope.BUILDER})
+
+
+@dataclass(frozen=True, slots=True)
+class Principal:
+    token_id: str
+    tenant: str | None  # None for a platform or service token, whose calls name their tenant.
+    scopes: frozenset[str]
+    secrets: frozenset[str] | None = None  # None: all. A connection is listed as `connections/NAME`.
+    tools: frozenset[str] | None = None  # None: all.
+
+    @property
+    def is_platform_admin(self) -> bool:
+        return self.tenant is None and Scope.ADMIN in self.scopes
+
+    def has(self, scope: Scope) -> bool:
+        return scope in self.scopes or (Scope.ADMIN in self.scopes and scope not in SERVICE_SCOPES)
+
+    def acting_tenant(self, named: str | None) -> str:
+        """The tenant of a call, given its `sealrun-tenant` metadata."""
+        if self.tenant is not None:
+            if named not in (None, self.tenant):
+                raise PermissionDenied("WRONG_TENANT", "This token belongs to another tenant.")
+            return self.tenant
+        if named is None or not TENANT_NAME.fullmatch(named):
+            raise InvalidArgument(
+                "TENANT_REQUIRED", "This token has no tenant: name a valid one in `sealrun-tenant` metadata."
+            )
+        return named
+
+
+# Raises Unauthenticated for a token that is unknown, expired or revoked.
+Authenticator = Callable[[Secret], Awaitable[Principal]]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """An authorized call."""
+
+    principal: Principal
+    tenant: str
+    deadline: float | None = None  # On `time.monotonic`'s clock.
+    token: Secret | None = None  # As presented, for passing the call on to another runner.
+    request_bytes: int = 0  # As received, since measuring a message costs a copy of it. 0 if unknown.
+
+    def time_left(self, at_most: float) -> float:
+        """The time-out for a call made on this one's behalf."""
+        return at_most if self.deadline is None else max(0.0, min(at_most, self.deadline - time.monotonic()))

@@ -1,0 +1,176 @@
+"""The two kinds of `Peer`, and checking tokens with the service that holds them."""
+
+import asyncio
+import contextlib
+import hashlib
+import time
+from collections.abc import AsyncGenerator
+
+import grpc
+from google.protobuf.descriptor import ServiceDescriptor
+from google.protobuf.message import Message
+
+from sealrun.secrets.v1 import access_pb2
+from sealrun_base import telemetry
+from sealrun_base.errors import DeadlineExceeded, Unauthenticated, Unavailable
+from sealrun_base.identity import Authenticator, Principal
+from sealrun_base.peers import Reply
+from sealrun_base.rpc.retry import RetryingPeer
+from sealrun_base.rpc.server import TENANT_KEY
+from sealrun_base.rpc.servicer import Servicer
+from sealrun_base.rpc.status import from_rpc_error
+from sealrun_base.secret import Secret
+from sealrun_base.settings import MIB
+
+IDENTITY_TTL_SECONDS = 2.0  # The longest that a revoked token goes on working.
+_MAX_IDENTITIES = 10_000
+
+
+def open_channel(
+    address: str, credentials: grpc.ChannelCredentials | None = None, server_name: str = ""
+) -> grpc.aio.Channel:
+    options: list[tuple[str, str | int]] = [
+        ("grpc.max_receive_message_length", 64 * MIB),
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.max_reconnect_backoff_ms", 1000),
+        # A name may stand for several replicas; by default the first would get every call.
+        ("grpc.lb_policy_name", "round_robin"),
+        # By default a name is looked up at most every 30 s, in which all its replicas may be replaced.
+        ("grpc.dns_min_time_between_resolutions_ms", 1000),
+        # A machine that is lost closes nothing. Pings end the calls to it, and take it out of the round.
+        ("grpc.keepalive_time_ms", 10_000),
+        ("grpc.keepalive_timeout_ms", 10_000),
+        ("grpc.http2.ping_timeout_ms", 10_000),
+        ("grpc.http2.max_pings_without_data", 0),
+        # A proxy meant for the outside world must not see bound secrets.
+        ("grpc.enable_http_proxy", 0),
+    ]
+    if credentials is None:
+        return grpc.aio.insecure_channel(address, options)
+    if server_name:
+        options.append(("grpc.ssl_target_name_override", server_name))
+    return grpc.aio.secure_channel(address, credentials, options)
+
+
+def is_connected(channel: grpc.aio.Channel) -> bool:
+    """Whether any replica behind the channel can be reached. An idle channel is told to connect."""
+    return channel.get_state(try_to_connect=True) is grpc.ChannelConnectivity.READY
+
+
+class RemotePeer:
+    def __init__(self, channel: grpc.aio.Channel, service: ServiceDescriptor, token: Secret) -> None:
+        self._channel, self._service, self._token = channel, service, token
+
+    def _metadata(self, tenant: str, span: telemetry.Span) -> tuple[tuple[str, str], ...]:
+        named = [(TENANT_KEY, tenant)] if tenant else []
+        return (("authorization", f"Bearer {self._token.reveal()}"), *named, *span.headers())
+
+    def _error(self, error: grpc.aio.AioRpcError) -> Exception:
+        return from_rpc_error(error, self._service.name.removesuffix("Service").lower())
+
+    async def call(
+        self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float
+    ) -> Reply:
+        name = f"{self._service.full_name}/{method}"
+        rpc = self._channel.unary_unary(f"/{name}", type(request).SerializeToString, reply.FromString)
+        with telemetry.rpc_span(name, "client", current=False) as span:
+            try:
+                return await rpc(request, metadata=self._metadata(tenant, span), timeout=timeout)
+            except grpc.aio.AioRpcError as error:
+                raise self._error(error) from None
+
+    async def stream(
+        self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float
+    ) -> AsyncGenerator[Reply, None]:
+        name = f"{self._service.full_name}/{method}"
+        rpc = self._channel.unary_stream(f"/{name}", type(request).SerializeToString, reply.FromString)
+        with telemetry.rpc_span(name, "client", current=False) as span:
+            replies = rpc(request, metadata=self._metadata(tenant, span), timeout=timeout)
+            try:
+                async for message in replies:
+                    yield message
+            except grpc.aio.AioRpcError as error:
+                raise self._error(error) from None
+            finally:
+                replies.cancel()
+
+
+class OwnIdentityPeer(RemotePeer):
+    """A remote peer called under a service's token, whose refusal is no fault of our caller's token."""
+
+    def _error(self, error: grpc.aio.AioRpcError) -> Exception:
+        found = super()._error(error)
+        if isinstance(found, Unauthenticated):
+            return Unavailable("SERVICE_TOKEN_REFUSED", f"{self._service.name} refused the runner's token.")
+        return found
+
+
+class LocalPeer:
+    """A servicer in this process, under the same rules but without a round trip's millisecond."""
+
+    def __init__(self, servicer: Servicer, principal: Principal) -> None:
+        self._servicer, self._principal = servicer, principal
+
+    async def call(
+        self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float
+    ) -> Reply:
+        handle, rule = self._servicer.handler(method)
+        call = rule.authorize(self._principal, tenant or None, time.monotonic() + timeout)
+        with telemetry.rpc_span(f"{self._servicer.descriptor.full_name}/{method}", "local"):
+            try:
+                async with asyncio.timeout(timeout):
+                    message: Reply = await handle(request, call)
+            except TimeoutError:
+                raise DeadlineExceeded("PEER_UNAVAILABLE", f"{method} didn't answer in time.") from None
+        return message
+
+    async def stream(
+        self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float
+    ) -> AsyncGenerator[Reply, None]:
+        handle, rule = self._servicer.handler(method)
+        call = rule.authorize(self._principal, tenant or None, time.monotonic() + timeout)
+        with telemetry.rpc_span(
+            f"{self._servicer.descriptor.full_name}/{method}", "local", current=False
+        ) as span:
+            async with contextlib.aclosing(handle(request, call)) as replies:
+                while True:
+                    with span.as_parent():
+                        message = await anext(replies, None)
+                    if message is None:
+                        return
+                    yield message
+
+
+def remote_authenticator(channel: grpc.aio.Channel) -> Authenticator:
+    """Ask the secrets service whose token it is, by presenting that very token."""
+    service = access_pb2.DESCRIPTOR.services_by_name["AccessService"]
+
+    async def authenticate(token: Secret) -> Principal:
+        identity = await RetryingPeer(RemotePeer(channel, service, token)).call(
+            "GetIdentity", access_pb2.GetIdentityRequest(), access_pb2.Identity, tenant="", timeout=10
+        )
+        return Principal(
+            identity.token_id,
+            identity.tenant or None,
+            frozenset(identity.scopes),
+            secrets=frozenset(identity.secrets.names) if identity.HasField("secrets") else None,
+            tools=frozenset(identity.tools.names) if identity.HasField("tools") else None,
+        )
+
+    return authenticate
+
+
+def cached(inner: Authenticator) -> Authenticator:
+    """Remember valid tokens briefly, so that a repeated step makes no other call."""
+    known: dict[bytes, tuple[float, Principal]] = {}
+
+    async def authenticate(token: Secret) -> Principal:
+        key, now = hashlib.sha256(token.reveal().encode()).digest(), time.monotonic()
+        entry = known.get(key)
+        if entry is None or entry[0] < now:
+            if len(known) >= _MAX_IDENTITIES:
+                known.clear()
+            entry = known[key] = (now + IDENTITY_TTL_SECONDS, await inner(token))
+        return entry[1]
+
+    return authenticate

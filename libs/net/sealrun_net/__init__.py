@@ -1,0 +1,1 @@
+"""Hosts, addresses, certificates and package registries."""

@@ -1,0 +1,60 @@
+"""RunService."""
+
+from google.protobuf.empty_pb2 import Empty
+
+from sealrun.runner.v1 import run_service_pb2 as pb
+from sealrun_base.identity import Call, Scope
+from sealrun_base.paging import page_size
+from sealrun_base.rpc.servicer import Servicer, requires
+from sealrun_runner.clients.tenants import Tenants
+from sealrun_runner.cluster.membership import Cluster
+from sealrun_runner.runs.active import ActiveRuns
+from sealrun_runner.runs.history import History
+from sealrun_runner.tenancy.allowances import Allowances
+from sealrun_runner.values.store import ValueStore
+
+
+class RunServicer(Servicer):
+    descriptor = pb.DESCRIPTOR.services_by_name["RunService"]
+
+    def __init__(
+        self,
+        history: History,
+        active: ActiveRuns,
+        cluster: Cluster,
+        tenants: Tenants,
+        allowances: Allowances,
+        store: ValueStore,
+    ) -> None:
+        self._history, self._active, self._cluster = history, active, cluster
+        self._tenants, self._allowances, self._store = tenants, allowances, store
+
+    @requires(Scope.READ)
+    async def GetRun(self, request: pb.GetRunRequest, call: Call) -> pb.RunRecord:
+        return (await self._history.get(call.tenant, request.run_id))[0]
+
+    @requires(Scope.READ)
+    async def ListRuns(self, request: pb.ListRunsRequest, call: Call) -> pb.ListRunsResponse:
+        size = page_size(request.page_size)
+        runs, token = await self._history.page(call.tenant, size, request.page_token, request.status)
+        return pb.ListRunsResponse(runs=runs, next_page_token=token)
+
+    @requires(Scope.RUN)
+    async def CancelRun(self, request: pb.CancelRunRequest, call: Call) -> Empty:
+        if run := self._active.find(call.tenant, request.run_id):
+            run.cancel("It was cancelled on request.")
+            return Empty()
+        record, runner_id = await self._history.get(call.tenant, request.run_id)
+        running = record.state == pb.RunRecord.STATE_RUNNING
+        if running and (peer := await self._cluster.peer(runner_id, self.descriptor, call)):
+            await peer.call("CancelRun", request, Empty, tenant=call.tenant, timeout=call.time_left(30))
+        return Empty()
+
+    @requires(Scope.READ)
+    async def GetUsage(self, request: pb.GetUsageRequest, call: Call) -> pb.MonthlyUsage:
+        settings = await self._tenants.settings(call.tenant)
+        usage = await self._history.usage(call.tenant, request.month)
+        usage.stored_bytes = await self._store.size_of_all(call.tenant)
+        if seconds := self._allowances.monthly_seconds(settings):
+            usage.allowance.seconds = seconds
+        return usage

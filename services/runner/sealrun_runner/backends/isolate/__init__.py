@@ -1,0 +1,1 @@
+"""Runs JavaScript that imports nothing in V8 isolates."""

@@ -1,0 +1,127 @@
+"""Proves at start-up that this host isolates steps, by running real ones that look around."""
+
+import asyncio
+import json
+import os
+import platform
+import shutil
+import sys
+from pathlib import Path
+
+from sealrun_base.errors import ServiceError
+from sealrun_guest import paths
+from sealrun_runner.backends.jail.template import JailHost
+from sealrun_runner.backends.trial import Run, trial_result
+from sealrun_runner.model.job import Check, Limits, Runtime
+from sealrun_sandbox.jail.interpreters import find_node
+from sealrun_sandbox.jail.seccomp import MACHINES
+
+_NAMESPACES = ("user", "mnt", "pid", "ipc", "uts", "net")
+_PROBE = f"""
+status = dict(line.split(":", 1) for line in open("/proc/self/status"))
+__sim_result__ = {{
+    "namespaces": [os.readlink("/proc/self/ns/" + name) for name in {_NAMESPACES}],
+    "no capabilities": not int(status["CapPrm"], 16) and int(status["NoNewPrivs"]) == 1,
+    "seccomp": int(status["Seccomp"]) == 2,
+    "a read-only root": all(os.statvfs(path).f_flag & os.ST_RDONLY for path in ("/", "/usr", "/etc")),
+    "no view of the server": not os.path.exists(params["folder"]) or not os.listdir(params["folder"]),
+}}
+"""
+# A setting that forbids user namespaces, its value then, and how to allow them.
+_SWITCHES = (
+    ("user/max_user_namespaces", "0", "sysctl -w user.max_user_namespaces=100000"),
+    ("kernel/unprivileged_userns_clone", "0", "sysctl -w kernel.unprivileged_userns_clone=1"),
+    (
+        "kernel/apparmor_restrict_unprivileged_userns",
+        "1",
+        "sysctl -w kernel.apparmor_restrict_unprivileged_userns=0",
+    ),
+)
+
+
+def _remedy(host: JailHost) -> str:
+    if shutil.which(host.settings.bubblewrap) is None:
+        return "Install bubblewrap 0.8 or later, as with `apt-get install bubblewrap`."
+    for name, forbidding, command in _SWITCHES:
+        if (path := Path("/proc/sys", name)).exists() and path.read_text().strip() == forbidding:
+            return f"Allow user namespaces: run `{command}` as root."
+    return (
+        "It needs Linux 5.14 or later with nested user namespaces. In a container, allow them with"
+        " `--security-opt seccomp=unconfined --security-opt apparmor=unconfined"
+        " --security-opt systempaths=unconfined`."
+    )
+
+
+def _cause(error: ServiceError) -> str:
+    return error.message.partition(" `sealrun doctor`")[0]
+
+
+async def _jail(run: Run, host: JailHost, limits: Limits) -> Check:
+    folder = host.settings.data_dir.resolve()
+    inputs = json.dumps({"folder": "/none" if str(folder) in (paths.WORK, "/tmp") else str(folder)})
+    try:
+        seen = json.loads(await trial_result(run, Runtime.PYTHON, _PROBE, limits, inputs.encode()))
+        await trial_result(run, Runtime.SHELL, ":", limits)
+    except ServiceError as error:
+        return Check("jail", False, _cause(error), _remedy(host))
+    ours = {os.readlink(f"/proc/self/ns/{name}") for name in _NAMESPACES}
+    seen["namespaces"] = ours.isdisjoint(seen["namespaces"])
+    if lacking := [name for name, holds in seen.items() if not holds]:
+        return Check("jail", False, f"A trial step lacked: {', '.join(lacking)}.", _remedy(host))
+    return Check("jail", True, f"A trial step had its own {', '.join(seen)}.")
+
+
+async def _isolate(run: Run, limits: Limits) -> Check:
+    try:
+        await trial_result(run, Runtime.ISOLATE, "return 1", limits)
+    except ServiceError as error:
+        remedy = "Mend the jail first; then reinstall sealrun, which pins its V8."
+        return Check("isolate", False, _cause(error), remedy)
+    return Check("isolate", True, "A trial step ran in a V8 isolate, in a jailed worker.")
+
+
+async def prove_unjailed(run: Run, limits: Limits) -> Check:
+    try:
+        await trial_result(run, Runtime.ISOLATE, "return 1", limits)
+    except ServiceError as error:
+        return Check("isolate", False, error.message, "Reinstall sealrun, which pins its V8.")
+    detail = "Isolates run in plain processes, walled only by V8, as SEALRUN_UNJAILED_ISOLATES is on."
+    return Check("isolate", False, detail, "Run only code that you trust, or mend the jail.", required=False)
+
+
+def _limits(host: JailHost) -> Check:
+    if host.cgroups.controls("memory"):
+        return Check("limits", True, "The kernel enforces memory limits, with cgroups.", required=False)
+    detail = f"Memory and CPU limits are best effort, by a watchdog: {host.cgroups.problem}."
+    remedy = (
+        "Start the server in a cgroup of its own: `systemd-run --user --scope -p Delegate=yes sealrun serve`."
+    )
+    return Check("limits", False, detail, remedy, required=False)
+
+
+def _programs() -> list[Check]:
+    found = {
+        "node": (find_node(), "JavaScript that imports something", "Node.js 20 or later"),
+        "jq": (shutil.which("jq", path="/usr/bin:/usr/local/bin"), "JSON in Bash steps", "jq"),
+        "time zones": (os.path.exists("/usr/share/zoneinfo/UTC"), "a step's time zone", "tzdata"),
+    }
+    return [
+        Check(
+            name,
+            bool(present),
+            f"{'Found' if present else 'Missing'}, for {use}.",
+            f"Install {package}.",
+            False,
+        )
+        for name, (present, use, package) in found.items()
+    ]
+
+
+async def prove_isolation(run: Run, host: JailHost, process: Limits, isolate: Limits) -> list[Check]:
+    if sys.platform != "linux" or platform.machine() not in MACHINES:
+        detail = (
+            f"The jail needs Linux on x86-64 or ARM64, and this is {sys.platform} on {platform.machine()}."
+        )
+        return [Check("jail", False, detail, "Run the server in a Linux virtual machine.")]
+    trials = await asyncio.gather(_jail(run, host, process), _isolate(run, isolate))
+    return [*trials, _limits(host), *_programs()]

@@ -1,0 +1,1 @@
+"""Holding large data, and working on it without stalling the event loop."""

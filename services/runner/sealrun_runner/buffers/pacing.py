@@ -1,0 +1,62 @@
+"""Cuts work on a tenant's bytes into pieces so short that other steps don't notice it.
+
+What a byte costs depends on the data, by a factor of a hundred, so pieces are sized by the time they take.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from typing import TypeVar
+
+from sealrun_base.settings import KIB
+
+_PIECE_SECONDS = 0.0005
+_SMALLEST, _FIRST, _LARGEST = KIB, 4 * KIB, 64 * KIB
+_COSTLY = 16 * KIB  # Data that needs smaller pieces than this also leaves the loop idle between them.
+_REST_SECONDS = 0.001
+_HANDOVER_SECONDS = 0.0001
+
+T = TypeVar("T")
+
+
+class Pace:
+    """For one stream of work."""
+
+    def __init__(self) -> None:
+        self._size = _FIRST
+        self._busy = 0.0  # Since the last pause.
+
+    def _needs_pause(self, size: int, seconds: float) -> bool:
+        if seconds > _PIECE_SECONDS * 1.5:
+            self._size = max(_SMALLEST, int(size * _PIECE_SECONDS / seconds))
+        elif size == self._size and seconds < _PIECE_SECONDS:
+            self._size = min(_LARGEST, size * 3 // 2)
+        self._busy += seconds
+        if self._busy < _PIECE_SECONDS / 2:
+            return False
+        self._busy = 0.0
+        return True
+
+    async def map(self, work: Callable[[bytes], T], data: bytes) -> AsyncIterator[T]:
+        """On the event loop: what `work` makes of each piece of `data`."""
+        start = 0
+        while piece := data[start : start + self._size]:
+            start += len(piece)
+            began = time.thread_time()
+            made = work(piece)
+            seconds = time.thread_time() - began
+            yield made
+            if self._needs_pause(len(piece), seconds):
+                is_costly = len(piece) < _COSTLY and seconds > _PIECE_SECONDS / 2
+                await asyncio.sleep(_REST_SECONDS if is_costly else 0)
+
+    def pieces(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """In a thread, which gives the interpreter's lock to the event loop between pieces."""
+        for chunk in chunks:
+            start = 0
+            while piece := chunk[start : start + self._size]:
+                start += len(piece)
+                began = time.thread_time()
+                yield piece
+                if self._needs_pause(len(piece), time.thread_time() - began):
+                    time.sleep(_HANDOVER_SECONDS)

@@ -1,0 +1,1 @@
+"""How runners find each other and pass calls on."""

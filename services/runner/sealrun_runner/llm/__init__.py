@@ -1,0 +1,1 @@
+"""Chat with a language model, over each vendor's API."""

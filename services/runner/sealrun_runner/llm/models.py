@@ -1,0 +1,69 @@
+"""The operator's model. Its key stays in this process, and its SDK is loaded on first use."""
+
+import asyncio
+import contextlib
+import importlib
+from collections.abc import AsyncIterator
+from types import ModuleType
+from typing import Any
+
+from sealrun_base.errors import FailedPrecondition, StartupError
+from sealrun_base.secret import Secret
+from sealrun_runner.agent.settings import AgentSettings
+from sealrun_runner.llm.chat import Chat
+from sealrun_runner.tenancy.admission import Admission
+from sealrun_runner.tools.function import Function
+
+# Given no key at all, an SDK would look for one of its own and send it to whatever endpoint is set.
+_NO_KEY = "no-key-is-set"
+_NOT_SET = (
+    "This server has no model. Start it with SEALRUN_MODEL set to a model's name, SEALRUN_MODEL_API to"
+    " `openai` or `anthropic`, SEALRUN_MODEL_API_KEY to the key, and SEALRUN_MODEL_BASE_URL for any"
+    " endpoint but the vendor's own."
+)
+
+
+def _read_key(settings: AgentSettings) -> Secret:
+    key = settings.model_api_key.get_secret_value().strip() if settings.model_api_key else ""
+    if not key and (path := settings.model_api_key_file):
+        try:
+            key = path.read_text(encoding="utf-8-sig", errors="replace").strip()
+        except OSError as error:
+            raise StartupError(f"Can't read SEALRUN_MODEL_API_KEY_FILE, {path}: {error.strerror}.") from None
+    if not (key.isascii() and key.isprintable()):
+        raise StartupError("The model's key must be one line of printable ASCII.")
+    if settings.model and not (key or settings.model_base_url):
+        raise StartupError("SEALRUN_MODEL needs SEALRUN_MODEL_API_KEY, or else SEALRUN_MODEL_BASE_URL.")
+    return Secret(key or _NO_KEY)
+
+
+class Models:
+    def __init__(self, settings: AgentSettings) -> None:
+        self.settings, self._key = settings, _read_key(settings)
+        self._places = Admission(settings.max_model_conversations, 0, 0)
+        self._loading = asyncio.Lock()
+        self._loaded: tuple[ModuleType, Any] | None = None  # The API's module, and its client.
+
+    def _load(self) -> tuple[ModuleType, Any]:
+        try:
+            api = importlib.import_module(f"sealrun_runner.llm.{self.settings.model_api}_chat")
+        except ImportError:
+            message = "The model's SDK isn't installed on the server. Install `sealrun[agent]` there."
+            raise FailedPrecondition("MODEL_SDK_MISSING", message) from None
+        client = api.connect(self.settings, self._key)
+        for resource in ("chat", "messages"):  # Their first use imports hundreds of modules more.
+            getattr(client, resource, None)
+        return api, client
+
+    @contextlib.asynccontextmanager
+    async def chat(self, tenant: str, instructions: str, tool: Function) -> AsyncIterator[Chat]:
+        if not self.settings.model:
+            raise FailedPrecondition("MODEL_NOT_SET", _NOT_SET)
+        with self._places.admit(tenant):
+            async with self._loading:
+                api, client = self._loaded = self._loaded or await asyncio.to_thread(self._load)
+            yield api.ApiChat(client, self.settings, self._key, instructions, tool)
+
+    async def close(self) -> None:
+        if self._loaded is not None:
+            await self._loaded[1].close()

@@ -1,0 +1,96 @@
+"""OpenAI's Chat Completions, and the endpoints that copy it."""
+
+import json
+from collections.abc import Awaitable, Sequence
+from typing import Annotated, Any
+
+import openai
+from msgspec import Meta, Struct
+
+from sealrun_base.secret import Secret
+from sealrun_runner.agent.settings import AgentSettings
+from sealrun_runner.llm.chat import Chat, Reply, ToolResult, read_call, shaped
+from sealrun_runner.tools.function import Function
+
+_Count = Annotated[int, Meta(ge=0, le=2**40)]
+
+
+class _Message(Struct):
+    content: str | list[dict[str, Any]] | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[dict[str, Any]] | None = None
+
+
+class _Choice(Struct):
+    message: _Message
+    finish_reason: str | None = None
+
+
+class _Usage(Struct):
+    prompt_tokens: _Count | None = None
+    completion_tokens: _Count | None = None
+
+
+class _Completion(Struct):
+    choices: Annotated[list[_Choice], Meta(min_length=1)]
+    usage: _Usage | None = None
+
+
+def connect(settings: AgentSettings, key: Secret) -> openai.AsyncOpenAI:
+    return openai.AsyncOpenAI(
+        api_key=key.reveal(),
+        base_url=settings.model_base_url or "https://api.openai.com/v1",
+        timeout=settings.model_timeout_seconds,
+        max_retries=settings.model_retries,
+    )
+
+
+class ApiChat(Chat):
+    def __init__(
+        self,
+        client: openai.AsyncOpenAI,
+        settings: AgentSettings,
+        key: Secret,
+        instructions: str,
+        tool: Function,
+    ) -> None:
+        self._client, self._settings = client, settings
+        self._tools = [{"type": "function", "function": tool.as_dict()}]
+        super().__init__(openai, key, self._tools)
+        self._messages.append({"role": "system", "content": instructions})
+
+    def answer(self, results: Sequence[ToolResult]) -> None:
+        self._messages += (
+            {"role": "tool", "tool_call_id": each.id, "content": each.text} for each in results
+        )
+
+    def _request(self, max_tokens: int) -> Awaitable[Any]:
+        limit = "max_tokens" if self._settings.model_legacy_max_tokens else "max_completion_tokens"
+        fields: dict[str, Any] = {"tools": self._tools, limit: max_tokens}
+        create = self._client.chat.completions.with_raw_response.create
+        return create(model=self._settings.model, messages=self._messages, **fields)
+
+    def _take(self, body: Any) -> Reply:
+        completion = shaped(body, _Completion)
+        choice, usage = completion.choices[0], completion.usage or _Usage()
+        message, cut_off = choice.message, choice.finish_reason == "length"
+        text = message.content or message.refusal or ""
+        if isinstance(text, list):
+            text = "".join(str(part.get("text") or "") for part in text)
+        calls, echoed = [], []
+        for given in () if cut_off else message.tool_calls or ():
+            function = given["function"] if isinstance(given.get("function"), dict) else {}
+            calls.append(call := read_call(given.get("id"), function.get("name"), function.get("arguments")))
+            # Broken arguments would make the next request a bad one. Other fields may be signatures.
+            function = {"name": call.name, "arguments": json.dumps(call.arguments or {}, ensure_ascii=False)}
+            echoed.append({**given, "id": call.id, "type": "function", "function": function})
+        said: dict[str, Any] = {"role": "assistant", "content": text or None}
+        if calls:
+            said["tool_calls"] = echoed
+        if calls and message.reasoning_content:  # Models that give it want it back with their calls.
+            said["reasoning_content"] = message.reasoning_content
+        if calls or text:
+            self._messages.append(said)
+        declined = bool(message.refusal) or choice.finish_reason == "content_filter"
+        return Reply(text, calls, cut_off, declined, usage.prompt_tokens or 0, usage.completion_tokens or 0)

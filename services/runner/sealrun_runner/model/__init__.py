@@ -1,0 +1,1 @@
+"""The types that the runner's layers share."""

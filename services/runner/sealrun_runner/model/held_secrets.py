@@ -1,0 +1,79 @@
+"""The secrets that a run's data may hold: its own, its session's, and those of the data that it was given."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from sealrun.secrets.v1 import stored_data_pb2 as pb
+from sealrun_base.errors import FailedPrecondition
+from sealrun_base.secret import Secret
+from sealrun_base.settings import MIB
+
+CONNECTION_PREFIX = "connections/"
+
+_MAX_BYTES = 15 * MIB
+# Data that is rewritten from itself, such as a table, would otherwise gain a version at every rotation.
+_MAX_EARLIER_VALUES = 1000
+_MAX_EARLIER_BYTES = 4 * MIB
+_FRAMING_BYTES = 24
+
+
+@dataclass(frozen=True, slots=True)
+class HeldSecret:
+    name: str  # As in a token's list: a secret's, or `connections/NAME`.
+    version: int
+    value: Secret
+    sealed: bool = False
+
+    @classmethod
+    def from_proto(cls, message: pb.HeldSecret) -> "HeldSecret":
+        return cls(message.name, message.version, Secret(message.value), message.sealed)
+
+    def to_proto(self) -> pb.HeldSecret:
+        return pb.HeldSecret(
+            name=self.name, version=self.version, value=self.value.reveal(), sealed=self.sealed
+        )
+
+    @property
+    def size(self) -> int:
+        return len(self.name.encode()) + len(self.value.reveal().encode()) + _FRAMING_BYTES
+
+
+def without_repeats(secrets: Iterable[HeldSecret]) -> list[HeldSecret]:
+    """The first of each name and value. An empty value needs no masking."""
+    found: dict[tuple[str, str], HeldSecret] = {}
+    for each in secrets:
+        if value := each.value.reveal():
+            found.setdefault((each.name, value), each)
+    return list(found.values())
+
+
+def check_size(secrets: Iterable[HeldSecret]) -> None:
+    if sum(each.size for each in secrets) > _MAX_BYTES:
+        raise FailedPrecondition(
+            "BIND_TOO_LARGE",
+            f"The secrets that the step's data may hold exceed {_MAX_BYTES:,} bytes. Narrow them with"
+            " `secret_access`, here and in the steps that made its inputs.",
+        )
+
+
+def to_remember(secrets: Sequence[HeldSecret]) -> pb.HeldSecrets:
+    """Each name's first and highest versions, and as many others as fit, the most recent first."""
+    first: dict[str, int] = {}  # The run's own. It isn't the highest if the name was deleted and used again.
+    highest: dict[str, int] = {}
+    for each in secrets:
+        first.setdefault(each.name, each.version)
+        highest[each.name] = max(each.version, highest.get(each.name, 0))
+    kept, earlier = list[HeldSecret](), list[HeldSecret]()
+    for each in secrets:
+        (kept if each.version in (first[each.name], highest[each.name]) else earlier).append(each)
+    earlier.sort(key=lambda each: highest[each.name] - each.version)
+    room = _MAX_EARLIER_BYTES
+    for each in earlier[:_MAX_EARLIER_VALUES]:
+        room -= each.size
+        if room < 0:
+            break
+        kept.append(each)
+    check_size(kept)
+    # In one order, so that runs with the same secrets share what is kept for them.
+    kept.sort(key=lambda each: (each.name, each.version, each.value.reveal()))
+    return pb.HeldSecrets(secrets=[each.to_proto() for each in kept])

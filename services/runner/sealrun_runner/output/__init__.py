@@ -1,0 +1,1 @@
+"""What a step puts out: logs, results, files, displays and errors."""

@@ -1,0 +1,151 @@
+"""Makes errors and warnings fit to show: masked, bounded, and in terms of the code as written."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+
+from sealrun.compiler.v1 import compiler_pb2
+from sealrun.runner.v1 import outcome_pb2 as pb
+from sealrun_base.columns import written_column
+from sealrun_base.settings import KIB, MIB
+from sealrun_guest.shell.names import HOOKS, SCRIPT
+from sealrun_runner.backends.usage import Shortage
+from sealrun_runner.masking.masker import Masker
+from sealrun_runner.model.job import Diagnostic, ExitReport, Job, Runtime, Stop
+
+_GENERATED = re.compile(r"\$\{(__sr[0-9]*_[0-9]+_)\}|(__sr[0-9]*_[0-9]+_)(?:[vsfp][0-9]+__)?")
+# V8 quotes up to ten characters on each side of a fault in JSON: too few for the masker to know a secret by.
+_JSON_EXCERPT = re.compile(r'(?<=")[\s\S]{1,24}?(?="(?:\.\.\.)? is not valid JSON)')
+_MAX_EXCERPTS = 20  # Each costs a pass over the secrets.
+_JAVASCRIPT_FRAME = re.compile(r"(?<=[ (]step\.js:)([0-9]{1,8}):([0-9]{1,8})(?=\)?$)", re.M)
+_MAX_FRAMES = 50  # Each costs a pass over the program's edits.
+_PYTHON_SYNTAX_TYPE = re.compile(r"(SyntaxError|IndentationError|TabError): ")
+_REASON = re.compile(r"[A-Z][A-Z_]{0,62}")
+# The last thing in stderr, or else a fatal complaint, which the output of an EXIT trap may follow.
+_BASH_COMPLAINT = re.compile(
+    rf"^{re.escape(SCRIPT)}: line (?P<line>[0-9]{{1,8}}): (?P<text>.*?(?P<fatal>: unbound variable)?)\n"
+    rf"(?(fatal)(?!(?s:.*)^{re.escape(SCRIPT)}: line )|(?:{re.escape(SCRIPT)}: .*\n)?\Z)",
+    re.M,
+)
+# What makes a process exit with another code than 0, which `allow_nonzero_exit` forgives.
+EXIT_REASONS = frozenset({"NONZERO_EXIT", "UNCAUGHT_EXCEPTION", "UNHANDLED_REJECTION"})
+
+
+def _cut(text: str, size: int) -> str:
+    encoded = text.encode()
+    return text if len(encoded) <= size else encoded[: size - 3].decode(errors="ignore") + "..."
+
+
+def from_diagnostics(
+    diagnostics: Iterable[compiler_pb2.Diagnostic], severity: compiler_pb2.Severity.ValueType
+) -> list[Diagnostic]:
+    return [_from_diagnostic(each) for each in diagnostics if each.severity == severity]
+
+
+def _from_diagnostic(found: compiler_pb2.Diagnostic) -> Diagnostic:
+    kind, message = "", found.message
+    if found.reason == "SYNTAX_ERROR":
+        named = _PYTHON_SYNTAX_TYPE.match(message)
+        kind, message = (named[1], message[named.end() :]) if named else ("SyntaxError", message)
+    return Diagnostic(found.reason, message, kind, found.line, found.column)
+
+
+class ErrorFormatter:
+    """Without a `program`, places are taken to count in the code as written already."""
+
+    def __init__(self, masker: Masker, program: compiler_pb2.Program | None = None) -> None:
+        self._masker, self._program = masker, program
+
+    def _text(self, text: str, size: int) -> str:
+        # Before any other change, which could hide a secret from it. What will be cut off isn't searched.
+        text = self._masker.text(text, limit=2 * size)
+        if self._masker and " is not valid JSON" in text:
+            text = _JSON_EXCERPT.sub(lambda found: self._masker.excerpt(found[0]), text, _MAX_EXCERPTS)
+        return _cut(self.as_written(text), size)
+
+    @cached_property
+    def _written(self) -> dict[str, str]:
+        """Cut short, so that a log full of generated names can't grow many times over."""
+        return (
+            {each.identifier: each.written[:100] for each in self._program.bindings} if self._program else {}
+        )
+
+    def as_written(self, text: str) -> str:
+        """With each generated name replaced by the placeholder or reference that it stands for."""
+        if "__sr" not in text:
+            return text
+        text = HOOKS.sub("", text)
+        return _GENERATED.sub(lambda found: self._written.get(found[1] or found[2], found[0]), text)
+
+    def _reason(self, fault: Diagnostic) -> str:
+        """A step can write to its own channel, so even this may be its text."""
+        is_constant = _REASON.fullmatch(fault.reason) and self._masker.text(fault.reason) == fault.reason
+        return fault.reason if is_constant else "STEP_ERROR"
+
+    def _column(self, fault: Diagnostic) -> int:
+        if self._program is None or not fault.column:
+            return fault.column
+        return written_column(self._program.edits, fault.line, fault.column)
+
+    def _stack(self, fault: Diagnostic) -> str:
+        stack = self._text(fault.stack, 16 * KIB)
+        if self._program is None or not (edits := self._program.edits):
+            return stack
+
+        def place(frame: re.Match[str]) -> str:
+            return f"{frame[1]}:{written_column(edits, int(frame[1]), int(frame[2]))}"
+
+        return _cut(_JAVASCRIPT_FRAME.sub(place, stack, _MAX_FRAMES), 16 * KIB)
+
+    def error(self, fault: Diagnostic) -> pb.StepError:
+        return pb.StepError(
+            type=self._text(fault.type, 200),
+            reason=self._reason(fault),
+            message=self._text(fault.message, 16 * KIB),
+            line=fault.line,
+            column=self._column(fault),
+            stack=self._stack(fault),
+        )
+
+    def warnings(self, faults: Iterable[Diagnostic]) -> list[pb.StepWarning]:
+        return [
+            pb.StepWarning(
+                reason=self._reason(fault),
+                message=self._text(fault.message, 2 * KIB),
+                line=fault.line,
+                column=self._column(fault),
+            )
+            for fault in faults
+        ]
+
+
+def _exit_fault(ending: ExitReport, job: Job, stderr_tail: str) -> Diagnostic:
+    if ending.signal:
+        return Diagnostic("KILLED_BY_SIGNAL", f"The step was ended by {ending.signal}.")
+    message = f"The step exited with code {ending.exit_code}."
+    line = ending.place.line
+    complaint = _BASH_COMPLAINT.search(stderr_tail) if job.runtime is Runtime.SHELL else None
+    if complaint:
+        said_line, said = int(complaint["line"]), complaint["text"]
+        line = line or said_line
+        message += f" Bash said: {said}" if line == said_line else f" Bash said of line {said_line}: {said}"
+    return Diagnostic("NONZERO_EXIT", message, line=line, stack=ending.place.stack)
+
+
+def judge(ending: ExitReport, job: Job, stderr_tail: str) -> tuple[pb.Status.ValueType, Diagnostic | None]:
+    if ending.stop is Stop.TIMED_OUT:
+        message = f"The step ran past its limit of {job.limits.timeout:g} s."
+        return pb.STATUS_TIMED_OUT, replace(ending.place, reason="TIMED_OUT", message=message, type="")
+    too_much = f"The step passed its memory limit of {job.limits.memory_bytes / MIB:g} MiB."
+    if ending.stop is Stop.OUT_OF_MEMORY:
+        return pb.STATUS_OUT_OF_MEMORY, Diagnostic("OUT_OF_MEMORY", too_much)
+    if ending.error is not None and ending.error.reason == "OUT_OF_MEMORY":
+        return pb.STATUS_OUT_OF_MEMORY, Diagnostic(
+            "OUT_OF_MEMORY", too_much, ending.error.type, ending.error.line
+        )
+    if ending.error is not None and ending.error.reason == Shortage.MEMORY:
+        return pb.STATUS_OUT_OF_MEMORY, ending.error
+    if ending.error is not None or ending.exit_code:
+        return pb.STATUS_FAILED, ending.error or _exit_fault(ending, job, stderr_tail)
+    return pb.STATUS_SUCCEEDED, None

@@ -1,0 +1,1 @@
+"""A step's stages: compile it, bind its values, find its image and run it."""

@@ -1,0 +1,191 @@
+"""Asks the secrets service for the values that one run's code can reach, and that its data may hold."""
+
+import asyncio
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.empty_pb2 import Empty
+
+from sealrun.compiler.v1.compiler_pb2 import CompileResponse
+from sealrun.secrets.v1 import secrets_pb2 as pb
+from sealrun.secrets.v1 import stored_data_pb2
+from sealrun_base.errors import invalid_field
+from sealrun_base.identity import Call, Principal
+from sealrun_base.peers import Peer
+from sealrun_base.secret import Secret
+from sealrun_guest.inputs import upper_snake_case
+from sealrun_guest.shell.names import is_reserved
+from sealrun_runner.egress.main import Seal
+from sealrun_runner.masking.masker import MaskedValue
+from sealrun_runner.masking.parts import MIN_LENGTH
+from sealrun_runner.model.held_secrets import (
+    CONNECTION_PREFIX,
+    HeldSecret,
+    check_size,
+    to_remember,
+    without_repeats,
+)
+from sealrun_runner.model.job import Diagnostic
+from sealrun_runner.model.step import Step
+from sealrun_runner.values.store import Stored
+
+_BIND_SECONDS = 30
+_STARS = "***"
+# A run may take a day, and a retry may store its kept result a day after that.
+_REMEMBER_RUN_FOR = Duration(seconds=2 * 86_400)
+
+
+@dataclass(slots=True)
+class RunSecrets:
+    values: dict[str, Secret] = field(default_factory=dict)  # For the code, by name; the sealed ones too.
+    seals: dict[str, Seal] = field(default_factory=dict)
+    environment: dict[str, Secret] = field(default_factory=dict)  # The connections' variables.
+    held: list[HeldSecret] = field(default_factory=list)  # All to mask, and for its data to remember.
+    warnings: list[Diagnostic] = field(default_factory=list)
+    similar: list[str] = field(default_factory=list)  # Names that unknown placeholders may have meant.
+
+
+def labelled(hidden: MaskedValue, step: Step) -> MaskedValue:
+    """As a step of this dialect shows it."""
+    return hidden._replace(label=_STARS if step.is_script or not hidden.name else f"{{{{{hidden.name}}}}}")
+
+
+def as_hidden(secret: HeldSecret, step: Step, caller: Principal) -> MaskedValue:
+    """Masking a part of a value tells the caller that a guess at it was right. So a value that the caller
+    may not read is masked only whole, or it could be found out a character at a time.
+    """
+    may_read = not secret.sealed and (caller.secrets is None or secret.name in caller.secrets)
+    name = "" if secret.name.startswith(CONNECTION_PREFIX) else secret.name
+    return labelled(MaskedValue(name, "", secret.value, whole_only=not may_read), step)
+
+
+def _too_short(what: str) -> Diagnostic:
+    message = (
+        f"{what} has under {MIN_LENGTH} characters, so it is masked only as a whole string of the result."
+    )
+    return Diagnostic("SHORT_SECRET", message)
+
+
+def _is_named(name: str, code: str) -> bool:
+    """As a placeholder, a variable or a key. Bash gets every secret in scope, but uses few of them."""
+    return re.search(rf"{re.escape(name)}(?<!\w{re.escape(name)})\b", code) is not None
+
+
+def _variables(connection: pb.BoundConnection) -> Iterator[tuple[str, str, bool]]:
+    """Each key, its value, and whether that is secret."""
+    yield from ((key, value, False) for key, value in sorted(connection.settings.items()))
+    yield from ((key, value, True) for key, value in sorted(connection.values.items()))
+    if connection.authorization:
+        yield "AUTHORIZATION", connection.authorization, True
+
+
+def _add_connections(
+    found: RunSecrets, aliases: Mapping[str, str], bound: pb.BindResponse, code: str
+) -> None:
+    connections = {each.name: each for each in bound.connections}
+    owners: dict[str, str] = {}
+    for alias, name in sorted(aliases.items()):
+        for key, value, is_secret in _variables(connections[name]):
+            variable = f"{upper_snake_case(alias)}_{upper_snake_case(key)}"
+            if is_reserved(variable) or variable.startswith("INPUT_"):
+                problem = f"the alias {alias!r} would set {variable}, which is reserved; choose another"
+                raise invalid_field("step.connections", problem)
+            if owners.setdefault(variable, alias) != alias:
+                problem = f"the aliases {owners[variable]!r} and {alias!r} would both set {variable}"
+                raise invalid_field("step.connections", problem)
+            if "\0" in value:
+                raise invalid_field("step.connections", f"{variable} holds a NUL, which no variable can")
+            found.environment[variable] = Secret(value)
+            if is_secret:
+                found.held.append(
+                    HeldSecret(CONNECTION_PREFIX + name, connections[name].version, Secret(value))
+                )
+                if 0 < len(value) < MIN_LENGTH and _is_named(variable, code):
+                    found.warnings.append(_too_short(variable))
+
+
+class Vault:
+    def __init__(self, secrets: Peer) -> None:
+        self._secrets = secrets
+
+    async def bind(self, call: Call, run_id: str, step: Step, compiled: CompileResponse) -> RunSecrets:
+        message, found = step.message, RunSecrets()
+        scoped = message.HasField("secret_access")
+        reaches = bool(compiled.placeholders or compiled.reaches_all_secrets) and not (
+            scoped and not message.secret_access.names
+        )
+        if not (reaches or message.mask_secrets or message.connections):
+            return found
+        request = pb.BindRequest(
+            run_id=run_id,
+            caller_token_id=call.principal.token_id,
+            names=compiled.placeholders,
+            whole_scope=compiled.reaches_all_secrets,
+            scope=pb.SecretScope(names=message.secret_access.names) if scoped else None,
+            mask_names=message.mask_secrets,
+            connections=sorted(set(message.connections.values())),
+            check_only=message.test_run,
+            suggest_for=[name for name in compiled.placeholders if name not in message.inputs],
+        )
+        bound = await self._secrets.call(
+            "Bind", request, pb.BindResponse, tenant=call.tenant, timeout=call.time_left(_BIND_SECONDS)
+        )
+        found.similar = list(bound.similar_names)
+        for each in bound.secrets:
+            value = found.values[each.name] = Secret(each.value)
+            if each.allowed_hosts:
+                found.seals[each.name] = Seal(value, tuple(each.allowed_hosts), each.allow_in_url)
+            elif 0 < len(each.value) < MIN_LENGTH and _is_named(each.name, message.code):
+                found.warnings.append(_too_short(f"The secret {each.name}"))
+        found.held = [
+            HeldSecret(each.name, each.version, Secret(each.value), sealed=bool(each.allowed_hosts))
+            for each in (*bound.secrets, *bound.masked, *bound.earlier)
+        ]
+        if message.connections:
+            _add_connections(found, message.connections, bound, message.code)
+        return found
+
+    async def inherit(
+        self,
+        call: Call,
+        run_id: str,
+        own: list[HeldSecret],
+        session: Sequence[HeldSecret],
+        given: Collection[Stored],
+    ) -> list[HeldSecret]:
+        """A run's own secrets, then those that its session's files and its stored inputs may hold."""
+        names = sorted({each.id for each in given if each.holds_secrets})
+        unknown_origin = any(each.is_plain for each in given)
+        recalled = stored_data_pb2.HeldSecrets()
+        if names or unknown_origin:
+            request = stored_data_pb2.RecallSecretsRequest(
+                run_id=run_id,
+                caller_token_id=call.principal.token_id,
+                names=names,
+                unknown_origin=unknown_origin,
+            )
+            recalled = await self._secrets.call(
+                "RecallSecrets",
+                request,
+                stored_data_pb2.HeldSecrets,
+                tenant=call.tenant,
+                timeout=call.time_left(_BIND_SECONDS),
+            )
+        if not session and not recalled.secrets:
+            return own
+
+        def merge() -> list[HeldSecret]:
+            held = without_repeats([*own, *session, *map(HeldSecret.from_proto, recalled.secrets)])
+            check_size(held)
+            return held
+
+        return await asyncio.to_thread(merge)
+
+    async def remember(self, tenant: str, run_id: str, held: Sequence[HeldSecret]) -> None:
+        """From now on, data that is stored under this run's id remembers these."""
+        kept = await asyncio.to_thread(lambda: to_remember(without_repeats(held)))
+        if kept.secrets:
+            request = stored_data_pb2.RememberSecretsRequest(run_id=run_id, held=kept, ttl=_REMEMBER_RUN_FOR)
+            await self._secrets.call("RememberSecrets", request, Empty, tenant=tenant, timeout=_BIND_SECONDS)

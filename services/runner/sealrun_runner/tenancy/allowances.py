@@ -1,0 +1,56 @@
+"""A tenant's switches, caps and monthly allowance, which hold for the whole installation."""
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+
+from sealrun.secrets.v1.access_pb2 import TenantSettings
+from sealrun_base.errors import PermissionDenied, ResourceExhausted
+from sealrun_runner.model.step import Step
+from sealrun_runner.runs.history import History
+from sealrun_runner.settings import RunnerSettings
+from sealrun_runner.tenancy.caps.main import Caps
+
+_USAGE_TTL_SECONDS = 1.0
+
+
+class Allowances:
+    def __init__(self, history: History, caps: Caps, settings: RunnerSettings) -> None:
+        self._history, self._caps, self._settings = history, caps, settings
+        self._usage: dict[str, tuple[float, float]] = {}  # Until when each holds, and the seconds used.
+
+    def monthly_seconds(self, settings: TenantSettings) -> int:
+        return settings.monthly_run_seconds or self._settings.monthly_run_seconds
+
+    async def check(self, tenant: str, settings: TenantSettings, step: Step) -> None:
+        if step.is_script and settings.scripts_disabled:
+            raise PermissionDenied("SCRIPTS_DISABLED", "An administrator has switched script steps off.")
+        if (allowance := self.monthly_seconds(settings)) and await self._seconds_used(tenant) >= allowance:
+            message = f"This tenant has used its {allowance:,} s of running time for the month."
+            raise ResourceExhausted("MONTHLY_ALLOWANCE_USED", message)
+        if per_minute := settings.max_steps_per_minute or self._settings.max_steps_per_minute:
+            await self._caps.rates.spend(tenant, per_minute)
+
+    @property
+    def waiting(self) -> int:
+        """The steps that wait behind a tenant's or a tool's cap."""
+        return self._caps.slots.waiting
+
+    def step_slot(
+        self, tenant: str, settings: TenantSettings
+    ) -> AbstractAsyncContextManager[Callable[[], None] | None]:
+        """Wait until the tenant is under its cap on steps that run at once."""
+        return self._caps.slots.hold(tenant, settings.max_concurrent_steps or self._settings.max_tenant_steps)
+
+    def tool_slot(self, tenant: str, tool: str, max_concurrency: int) -> AbstractAsyncContextManager[object]:
+        return self._caps.slots.hold(f"{tenant}/{tool}", max_concurrency)
+
+    async def _seconds_used(self, tenant: str) -> float:
+        now, entry = time.monotonic(), self._usage.get(tenant)
+        if entry is None or entry[0] < now:
+            used = (await self._history.usage(tenant)).wall_time.ToMicroseconds() / 1e6
+            entry = self._usage[tenant] = (now + _USAGE_TTL_SECONDS, used)
+        return entry[1]
+
+    async def forget(self, tenant: str) -> None:
+        self._usage.pop(tenant, None)

@@ -1,0 +1,270 @@
+"""A server's life: start, serve until told to stop, drain, and stop all that it started."""
+
+import asyncio
+import contextlib
+import fcntl
+import gc
+import logging
+import os
+import re
+import resource
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import grpc
+import uvloop
+
+from sealrun_base import telemetry
+from sealrun_base.copies import RELEASE_SECONDS, release_freed_memory, reuse_freed_memory
+from sealrun_base.errors import StartupError
+from sealrun_base.ledger import Ledger
+from sealrun_base.rpc.relay import Relay
+from sealrun_base.rpc.server import RpcServer
+from sealrun_base.tasks import every, in_background, when_a_task_dies
+from sealrun_base.telemetry.lag import measure_loop_lag
+from sealrun_base.telemetry.main import TelemetrySettings, open_telemetry
+from sealrun_server import private
+from sealrun_server.health import CHECK_SECONDS, Health
+from sealrun_server.settings import ServerSettings
+from sealrun_server.transport import reachable_address, server_credentials
+from sealrun_server.wiring import Services
+from sealrun_server.workers import WorkerPlan, WorkerSupervisor, planned_workers, worker_count
+
+if TYPE_CHECKING:
+    from sealrun_runner.main import Runner
+
+_LAST_CALLS_SECONDS = 5
+_MAX_DESCRIPTORS = 65_536
+_OBJECTS_BETWEEN_COLLECTIONS = 5000
+_RELAYED_METHODS = frozenset(
+    f"sealrun.runner.v1.{name}"
+    for name in (
+        "RunnerService.Execute",
+        "RunnerService.Run",
+        "RunnerService.OpenSession",
+        "ToolService.CallTool",
+    )
+)
+_log = logging.getLogger("sealrun")
+
+
+def _prepare_process(settings: ServerSettings) -> None:
+    # uvloop starts a program with a plain fork, in whose child gRPC's fork handlers can crash or hang.
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    reuse_freed_memory()
+    # Beside a busy thread, the event loop waits this long after each system call.
+    sys.setswitchinterval(0.0002)
+    # A step makes hundreds of objects. By default, a burst of steps has them all walked again and again.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StartupError(f"Can't make the data folder {settings.data_dir}: {error.strerror}.") from None
+    if not os.access(settings.data_dir, os.W_OK):
+        raise StartupError(f"Can't write to the data folder {settings.data_dir}. Try --data-dir.")
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):  # Each ready sandbox holds a few descriptors.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_DESCRIPTORS)), hard))
+
+
+@contextlib.contextmanager
+def _published(path: Path, text: str) -> Iterator[None]:
+    """The lock tells clients that the file isn't one that a killed server left."""
+    partial = path.with_suffix(f".{os.getpid()}")
+    with partial.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        print(text, file=file, flush=True)
+        partial.rename(path)
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def _has_no_session(request: Any) -> bool:
+    """A session's step goes to the worker that holds the session, so relaying it would only add a hop."""
+    return not (hasattr(request, "step") and request.step.session)
+
+
+@dataclass
+class _Life:
+    settings: ServerSettings
+    only: str | None
+    egress_hosts: Sequence[str]
+    is_private: bool
+    plan: WorkerPlan | None
+    credentials: grpc.ServerCredentials | None
+    has_failed: bool = False
+    _stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    _runner: "Runner | None" = None
+    _relay: Relay | None = None
+    _workers: WorkerSupervisor | None = None
+    _starting: asyncio.Task[None] | None = None
+
+    @property
+    def _is_first(self) -> bool:
+        return self.plan is None or self.plan.index == 0
+
+    def _on_signal(self) -> None:
+        if self._starting is not None and not self._stopping.is_set():
+            self._starting.cancel()
+        elif self._stopping.is_set() and self._runner:
+            self._runner.pipeline.runs.cancel_all("The server was told twice to stop.")
+        if self._workers:
+            self._workers.stop()
+        self._stopping.set()
+
+    def _on_dead_task(self) -> None:
+        self.has_failed = True
+        if not self._stopping.is_set():
+            self._on_signal()
+
+    async def live(self) -> None:
+        loop, self._starting = asyncio.get_running_loop(), asyncio.current_task()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self._on_signal)
+        if not self._is_first:
+            loop.add_reader(sys.stdin.fileno(), os._exit, 1)  # The first process was killed.
+        async with contextlib.AsyncExitStack() as stack:
+            stack.enter_context(when_a_task_dies(self._on_dead_task))
+            server, health = await self._start(stack)
+            self._starting = None
+            await self._stopping.wait()
+            _log.info("Stopping.")
+            health.withdraw()
+            await server.begin_drain()
+            await self._drain(server)
+
+    async def _drain(self, server: RpcServer) -> None:
+        grace = self.settings.drain_seconds
+        if self._runner is None:
+            await server.stop(grace)
+            return
+        draining = [self._runner.drain(0 if self.is_private else grace)]
+        if self._relay:
+            draining.append(self._relay.drain(grace))
+        await asyncio.gather(*draining)
+        stopping = [server.stop(_LAST_CALLS_SECONDS)]
+        if self._relay:
+            stopping.append(self._relay.drain(_LAST_CALLS_SECONDS))
+        await asyncio.gather(*stopping)
+
+    async def _start(self, stack: contextlib.AsyncExitStack) -> tuple[RpcServer, Health]:
+        settings, only, plan = self.settings, self.only, self.plan
+        name = f"sealrun-{only}" if only else "sealrun"
+        ready_file = self._own_file("ready") if self._is_first and not self.is_private else None
+        metrics_port = stack.enter_context(
+            open_telemetry(TelemetrySettings(), name, settings.host, settings.log_level)
+        )
+        ledger = plan.open_ledger() if plan else Ledger()
+        services = Services(settings, self.egress_hosts, stack, ledger)
+        authenticate = await services.open(only)
+        if plan and services.runner:
+            for index, address in enumerate(self._runner_addresses(services.runner, plan.port)):
+                services.channels.add_worker(address, plan.socket_of(index))
+            self._relay = Relay(
+                ledger,
+                plan.relay_sockets,
+                services.servicers,
+                authenticate,
+                methods=_RELAYED_METHODS,
+                can_move=_has_no_session,
+            )
+            await stack.enter_async_context(self._relay.listening())
+        server = RpcServer(
+            services.servicers,
+            authenticate,
+            settings.max_request_bytes,
+            settings.max_connection_age_seconds,
+            shares_port=plan is not None,
+            relay=self._relay,
+        )
+        port = server.listen(settings.host, plan.port if plan else settings.port, self.credentials)
+        if plan:
+            server.listen(settings.host, plan.own_ports[plan.index], self.credentials)
+            server.listen_to_workers(plan.socket_of(plan.index))
+        stack.push_async_callback(server.stop, 0)
+        if services.runner:
+            await self._join(services.runner, port, metrics_port)
+        health = Health(server, services.needs(), ready_file)
+        stack.callback(health.withdraw)
+        await health.check()
+        gc.freeze()  # Or each full collection would walk all the modules, while every step waits.
+        await server.start()
+        await stack.enter_async_context(in_background(every(CHECK_SECONDS, health.check)))
+        await stack.enter_async_context(in_background(every(RELEASE_SECONDS, release_freed_memory)))
+        if telemetry.is_measuring():
+            await stack.enter_async_context(in_background(measure_loop_lag()))
+        if self._is_first:
+            if plan:
+                self._workers = WorkerSupervisor(
+                    plan, ledger, only, self.egress_hosts, services.database_url, metrics_port
+                )
+                await stack.enter_async_context(self._workers.running())
+            await self._announce(reachable_address(settings.host, port), stack)
+        return server, health
+
+    def _own_file(self, name: str) -> Path:
+        return self.settings.data_dir / (f"{self.only}-{name}" if self.only else name)
+
+    def _runner_addresses(self, runner: "Runner", port: int) -> list[str]:
+        """Where other runners reach each of this server's workers."""
+        address = runner.pipeline.settings.advertise_address or reachable_address(self.settings.host, port)
+        if self.plan is None:
+            return [address]
+        return [f"{address.rpartition(':')[0]}:{own_port}" for own_port in self.plan.own_ports]
+
+    async def _join(self, runner: "Runner", port: int, metrics_port: int | None) -> None:
+        self._runner = runner
+        own_ports, own_index = (self.plan.own_ports, self.plan.index) if self.plan else ([port], 0)
+        for index, each in enumerate(own_ports):
+            runner.pipeline.egress.protect(each)
+            if metrics_port is not None:
+                runner.pipeline.egress.protect(metrics_port - own_index + index)
+        runner.pipeline.egress.protect(port)
+        for peer in (
+            self.settings.compiler_address,
+            self.settings.builder_address,
+            self.settings.secrets_address,
+        ):
+            for each in re.findall(r":([0-9]+)(?:,|$)", peer):  # It may be on this machine.
+                runner.pipeline.egress.protect(int(each))
+        await runner.cluster.join(self._runner_addresses(runner, port)[own_index])
+        for check in runner.pipeline.backends.local.checks:
+            if self._is_first and not check.passed:
+                _log.log(
+                    logging.ERROR if check.required else logging.WARNING, "%s %s", check.detail, check.remedy
+                )
+
+    async def _announce(self, address: str, stack: contextlib.AsyncExitStack) -> None:
+        folder = self.settings.data_dir
+        if self.is_private:
+            stack.enter_context(_published(folder / private.ADDRESS_FILE, f"{address} {os.getpid()}"))
+            await stack.enter_async_context(in_background(private.until_unused(folder, self._stopping.set)))
+        else:
+            stack.enter_context(_published(self._own_file("address"), address))
+        _log.info("Serving %s on %s; data is in %s.", self.only or "all services", address, folder)
+
+
+def run_server(
+    settings: ServerSettings,
+    only: str | None = None,
+    egress_hosts: Sequence[str] = (),
+    *,
+    is_private: bool = False,
+    plan: WorkerPlan | None = None,
+) -> None:
+    _prepare_process(settings)
+    credentials = server_credentials(settings)
+    with contextlib.ExitStack() as stack:
+        if plan is None and not is_private and (count := worker_count(settings, only)) > 1:
+            plan = stack.enter_context(planned_workers(settings, count))
+        life = _Life(settings, only, egress_hosts, is_private, plan, credentials)
+        with contextlib.suppress(asyncio.CancelledError):  # Stopped during start-up.
+            uvloop.run(life.live())
+    if life.has_failed:
+        sys.exit("sealrun: Stopped because a background task died; the log above names it.")

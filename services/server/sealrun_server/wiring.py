@@ -1,0 +1,183 @@
+"""Opens one service, or all four. A service's code is imported only where it runs."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from google.protobuf.descriptor import ServiceDescriptor
+
+from sealrun.builder.v1 import builder_pb2
+from sealrun.compiler.v1 import compiler_pb2
+from sealrun.secrets.v1 import access_pb2, secrets_pb2
+from sealrun_base.errors import StartupError
+from sealrun_base.identity import Authenticator, Principal
+from sealrun_base.ledger import Ledger
+from sealrun_base.peers import Peer
+from sealrun_base.rpc.peers import LocalPeer, OwnIdentityPeer, cached, is_connected, remote_authenticator
+from sealrun_base.rpc.retry import PATIENCE_SECONDS, RetryingPeer
+from sealrun_base.rpc.servicer import Servicer
+from sealrun_base.secret import Secret
+from sealrun_server.health import Need, Probe, tolerating
+from sealrun_server.settings import ServerSettings
+from sealrun_server.transport import Channels
+
+if TYPE_CHECKING:
+    from sealrun_runner.main import Runner
+
+_COMPILER = compiler_pb2.DESCRIPTOR.services_by_name["CompilerService"]
+_BUILDER = builder_pb2.DESCRIPTOR.services_by_name["BuilderService"]
+_SECRETS = secrets_pb2.DESCRIPTOR.services_by_name["SecretsService"]
+_ACCESS = access_pb2.DESCRIPTOR.services_by_name["AccessService"]
+
+
+def _given(settings: object, name: str) -> Secret | None:
+    """A secret setting, or the content of the file that its `_file` twin names."""
+    if (value := getattr(settings, name)) is not None:
+        return Secret(value.get_secret_value())
+    if (path := getattr(settings, f"{name}_file")) is None:
+        return None
+    try:
+        return Secret(path.read_text().strip())
+    except OSError as error:
+        raise StartupError(f"Can't read SEALRUN_{name.upper()}_FILE, {path}: {error.strerror}.") from None
+
+
+@dataclass
+class Services:
+    settings: ServerSettings
+    egress_hosts: Sequence[str]
+    stack: contextlib.AsyncExitStack
+    ledger: Ledger
+    servicers: list[Servicer] = field(default_factory=list)
+    runner: "Runner | None" = None
+    _authenticate: Authenticator | None = None
+    database_url: Secret | None = None
+    _own_identities: dict[str, Principal] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.channels = Channels(self.settings)
+        self.stack.push_async_callback(self.channels.close)
+
+    async def open(self, only: str | None) -> Authenticator:
+        self.database_url = _given(self.settings, "database_url")
+        if only is None and self.database_url is None:
+            from sealrun_base.database import embedded_postgres
+
+            self.database_url = await self.stack.enter_async_context(
+                embedded_postgres(self.settings.data_dir)
+            )
+        for name in [only] if only else ["compiler", "secrets", "builder", "runner"]:
+            await getattr(self, f"_open_{name}")()
+        return cached(
+            self._authenticate or remote_authenticator(self.channels.to_service(self._address("secrets")))
+        )
+
+    def needs(self) -> list[Need]:
+        """What the opened services can't work without."""
+        names = [servicer.descriptor.full_name for servicer in self.servicers]
+        needs = []
+        if self.database_url is not None and names != [_COMPILER.full_name]:
+            from sealrun_base.database.probe import DatabaseProbe
+
+            database = DatabaseProbe(self.database_url)
+            self.stack.callback(database.close)
+            needs.append(Need(database.problem, names))
+        if self._authenticate is None:
+            needs.append(Need(self._reaching("secrets"), names))
+        if self.runner is not None:
+            from sealrun_runner.steps.readiness import Readiness
+
+            pipeline = self.runner.pipeline
+            runners = [servicer.descriptor.full_name for servicer in self.runner.servicers]
+            needs.append(
+                Need(Readiness(pipeline.backends, pipeline.runs, pipeline.settings).problem, runners)
+            )
+            if _COMPILER.full_name not in names:
+                needs.append(Need(self._reaching("compiler"), runners))
+        return needs
+
+    def _reaching(self, service: str) -> Probe:
+        channel = self.channels.to_service(self._address(service))
+
+        async def problem() -> str | None:
+            return None if is_connected(channel) else f"The {service} service can't be reached."
+
+        # For this long calls wait for the service, and so still succeed if it is only restarting.
+        return tolerating(PATIENCE_SECONDS, problem)
+
+    def _database(self) -> Secret:
+        if self.database_url is None:
+            raise StartupError("A service on its own needs a database: set SEALRUN_DATABASE_URL.")
+        return self.database_url
+
+    def _address(self, service: str) -> str:
+        if address := getattr(self.settings, f"{service}_address"):
+            return str(address)
+        raise StartupError(f"This service calls the {service} service: give --{service}-address HOST:PORT.")
+
+    def _own_token(self, identity: str) -> Secret:
+        from sealrun_secrets.settings import SecretsSettings
+
+        name = f"{identity}_token"
+        if token := _given(SecretsSettings(), name):
+            return token
+        with contextlib.suppress(OSError):
+            return Secret((self.settings.data_dir / f"{identity}-token").read_text().strip())
+        raise StartupError(
+            f"A {identity} on its own needs its token: set SEALRUN_{name.upper()}, or the same with _FILE."
+            f" The secrets service writes it to `{identity}-token` in its data folder."
+        )
+
+    def _peer(self, identity: str, service: ServiceDescriptor) -> Peer:
+        for servicer in self.servicers:
+            if servicer.descriptor is service:
+                return RetryingPeer(LocalPeer(servicer, self._own_identities[identity]))
+        channel = self.channels.to_service(self._address(service.full_name.split(".")[1]))
+        return RetryingPeer(OwnIdentityPeer(channel, service, self._own_token(identity)))
+
+    async def _open_compiler(self) -> None:
+        from sealrun_compiler.main import CompilerSettings, open_compiler
+
+        settings = CompilerSettings(data_dir=self.settings.data_dir)
+        self.servicers += await self.stack.enter_async_context(open_compiler(settings))
+
+    async def _open_secrets(self) -> None:
+        from sealrun_secrets.main import SecretsSettings, open_secrets
+
+        settings = SecretsSettings(data_dir=self.settings.data_dir)
+        service = await self.stack.enter_async_context(open_secrets(settings, self._database()))
+        self.servicers += service.servicers
+        self._authenticate = service.authenticate
+        for identity, token in (("runner", service.runner_token), ("builder", service.builder_token)):
+            self._own_identities[identity] = await service.authenticate(token)
+
+    async def _open_builder(self) -> None:
+        from sealrun_base.blobs import BlobSettings, open_blob_store
+        from sealrun_builder.main import BuilderSettings, open_builder
+
+        data_dir, database_url = self.settings.data_dir, self._database()
+        blobs, access = open_blob_store(BlobSettings(data_dir=data_dir)), self._peer("builder", _ACCESS)
+        opening = open_builder(BuilderSettings(data_dir=data_dir), database_url, blobs, access)
+        self.servicers += await self.stack.enter_async_context(opening)
+
+    async def _open_runner(self) -> None:
+        from sealrun_base.blobs import BlobSettings, open_blob_store
+        from sealrun_runner.egress.main import EgressSettings
+        from sealrun_runner.main import RunnerPeers, RunnerSettings, open_runner
+
+        data_dir, database_url = self.settings.data_dir, self._database()
+        compiler, builder, secrets, access = (
+            self._peer("runner", service) for service in (_COMPILER, _BUILDER, _SECRETS, _ACCESS)
+        )
+        published = (*EgressSettings().egress_hosts, *self.egress_hosts)
+        opening = open_runner(
+            RunnerSettings(data_dir=data_dir),
+            EgressSettings(data_dir=data_dir, egress_hosts=published),
+            database_url,
+            open_blob_store(BlobSettings(data_dir=data_dir)),
+            RunnerPeers(compiler, builder, secrets, access, self.channels.dial_runner),
+            self.ledger,
+        )
+        self.runner = await self.stack.enter_async_context(opening)
+        self.servicers += self.runner.servicers

@@ -1,0 +1,191 @@
+"""Several server processes on one port, since one event loop keeps only about four cores busy.
+
+The kernel spreads connections over them, and a busy one relays calls to the others. Each is a runner of its
+own, with a further port for other machines' runners and Unix sockets for this server's other workers.
+"""
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import socket
+import sys
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+
+from sealrun_base.errors import StartupError
+from sealrun_base.ledger import Ledger
+from sealrun_base.secret import Secret
+from sealrun_base.tasks import in_background, log_failure
+from sealrun_sandbox.cpus import usable_cpus
+from sealrun_sandbox.scratch import own_folder
+from sealrun_server.settings import ServerSettings
+
+_CORES_FOR_A_PROCESS = 4
+_MOST_BY_DEFAULT = 8
+_RESTART_SECONDS = 2
+_log = logging.getLogger("sealrun")
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerPlan:
+    """What all the workers share, and which of them this one is. The first starts the others."""
+
+    port: int
+    own_ports: Sequence[int]
+    ledger_descriptor: int
+    sockets_descriptor: int  # Of the folder that holds their Unix sockets.
+    sockets_folder: str
+    index: int = 0
+
+    @property
+    def descriptors(self) -> tuple[int, int]:
+        return self.ledger_descriptor, self.sockets_descriptor
+
+    def open_ledger(self) -> Ledger:
+        return Ledger(len(self.own_ports), self.index, self.ledger_descriptor)
+
+    def _path(self, name: str) -> str:
+        # A socket's path has room for about 100 bytes, which the data folder's alone may pass.
+        by_descriptor = f"/proc/self/fd/{self.sockets_descriptor}"
+        return f"{by_descriptor if sys.platform == 'linux' else self.sockets_folder}/{name}"
+
+    def socket_of(self, index: int) -> str:
+        """A worker's gRPC address, for calls about a session or a request that it holds."""
+        return f"unix:{self._path(str(index))}"
+
+    @property
+    def relay_sockets(self) -> list[str]:
+        return [self._path(f"{index}-relay") for index in range(len(self.own_ports))]
+
+
+def _free_port(host: str, port: int, held: contextlib.ExitStack) -> int:
+    try:
+        family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0]
+        return int(held.enter_context(socket.create_server((host, port), family=family)).getsockname()[1])
+    except OSError:
+        raise StartupError(
+            f"Can't listen on {host}:{port}. Is another server using it? Try --port."
+        ) from None
+
+
+def worker_count(settings: ServerSettings, only: str | None) -> int:
+    """A service on its own is scaled by replicas, unless told otherwise."""
+    by_cores = 1 if only else min(_MOST_BY_DEFAULT, usable_cpus() // _CORES_FOR_A_PROCESS)
+    return settings.workers or max(1, by_cores)
+
+
+@contextlib.contextmanager
+def planned_workers(settings: ServerSettings, count: int) -> Iterator[WorkerPlan]:
+    # Once the port is shared, a second server could join it in silence. So it is tried unshared first.
+    with contextlib.ExitStack() as held:
+        port, *own_ports = (_free_port(settings.host, each, held) for each in (settings.port, *[0] * count))
+    with own_folder(settings.data_dir.absolute() / "scratch") as folder:
+        folder.chmod(0o700)
+        yield WorkerPlan(
+            port=port,
+            own_ports=own_ports,
+            ledger_descriptor=Ledger.allocate(count),
+            sockets_descriptor=os.open(folder, os.O_RDONLY),
+            sockets_folder=str(folder),
+        )
+
+
+class WorkerSupervisor:
+    """Runs the workers other than the first, and starts any that ends again."""
+
+    def __init__(
+        self,
+        plan: WorkerPlan,
+        ledger: Ledger,
+        only: str | None,
+        egress_hosts: Sequence[str],
+        database_url: Secret | None,
+        metrics_port: int | None,
+    ) -> None:
+        self._plan, self._ledger, self._only, self._egress_hosts = plan, ledger, only, egress_hosts
+        self._database_url, self._metrics_port = database_url, metrics_port
+        self._running: set[asyncio.subprocess.Process] = set()
+        self._stopping = asyncio.Event()
+
+    def _environment(self, index: int) -> dict[str, str]:
+        # The number of builds at once is the machine's, so the first worker makes them all.
+        environment = os.environ | {"SEALRUN_BUILD_WORKERS": "0"}
+        if self._database_url is not None:
+            environment["SEALRUN_DATABASE_URL"] = self._database_url.reveal()
+        if self._metrics_port is not None:
+            environment["SEALRUN_METRICS_PORT"] = str(self._metrics_port + index)
+        return environment
+
+    async def _run(self, index: int) -> int:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", __name__),
+            stdin=asyncio.subprocess.PIPE,  # Its end tells the worker that the first one has died.
+            env=self._environment(index),
+            pass_fds=self._plan.descriptors,
+            start_new_session=True,
+        )
+        assert process.stdin
+        order = {
+            "plan": asdict(replace(self._plan, index=index)),
+            "only": self._only,
+            "egress_hosts": list(self._egress_hosts),
+        }
+        process.stdin.write(json.dumps(order).encode() + b"\n")
+        self._running.add(process)
+        if self._stopping.is_set():
+            process.terminate()
+        try:
+            return await process.wait()
+        finally:
+            self._running.discard(process)
+            self._ledger.clear(index)
+
+    async def _supervise(self, index: int, ended: asyncio.Event) -> None:
+        try:
+            while not self._stopping.is_set():
+                try:
+                    status = await self._run(index)
+                except OSError as error:
+                    log_failure("Starting a worker process", error)
+                else:
+                    if not self._stopping.is_set():
+                        _log.error("A worker process ended with status %d, and is started again.", status)
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._stopping.wait(), _RESTART_SECONDS)
+        finally:
+            ended.set()
+
+    def stop(self) -> None:
+        """Have them drain. Doing it twice cancels their steps."""
+        self._stopping.set()
+        for process in self._running:
+            with contextlib.suppress(ProcessLookupError):
+                process.terminate()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        endings = {index: asyncio.Event() for index in range(1, len(self._plan.own_ports))}
+        async with contextlib.AsyncExitStack() as stack:
+            for index, ended in endings.items():
+                await stack.enter_async_context(in_background(self._supervise(index, ended)))
+            try:
+                yield
+            finally:
+                if not self._stopping.is_set():
+                    self.stop()
+                for ended in endings.values():
+                    await ended.wait()
+
+
+if __name__ == "__main__":
+    from sealrun_server.command import startup_errors_explained
+    from sealrun_server.lifetime import run_server
+
+    given = json.loads(sys.stdin.readline())
+    given_plan = WorkerPlan(**given["plan"])
+    for descriptor in given_plan.descriptors:
+        os.set_inheritable(descriptor, False)  # No sandbox may get them.
+    with startup_errors_explained():
+        run_server(ServerSettings(), given["only"], given["egress_hosts"], plan=given_plan)

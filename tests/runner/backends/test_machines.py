@@ -1,0 +1,166 @@
+"""What is asked of a provider, what is refused, and how machines end."""
+
+import asyncio
+from datetime import UTC, datetime
+
+import pytest
+
+from sealrun_base.errors import FailedPrecondition, StartupError
+from sealrun_base.settings import GIB
+from sealrun_runner.backends.remote.main import RemoteSettings, open_remote_backend, provider_checks
+from sealrun_runner.backends.remote.network import Egress, plan_egress
+from tests.runner.backends.standins.base import KEY, LOSE_ANSWER
+from tests.runner.backends.steps import SHELL, eventually, job, run
+
+
+@pytest.mark.parametrize(
+    ("allow", "deny", "expected"),
+    [
+        (None, [], Egress()),
+        (None, ["8.8.4.4"], Egress(denied_addresses=("8.8.4.4",))),
+        ([], ["a.com"], Egress(False)),
+        (["A.com.", "*.b.com", "8.8.4.4"], [], Egress(False, ("*.b.com", "a.com"), ("8.8.4.4",))),
+        (["a.com", "a.com:443"], [], Egress(False, ("a.com",))),
+        (["a.com", "x.b.com", "*.c.b.com"], ["*.b.com"], Egress(False, ("a.com",))),
+        (["*.a.com"], ["a.com"], Egress(False, ("*.a.com",))),
+        (["10.0.0.1", "169.254.169.254", "[::1]:80"], [], Egress(False)),
+    ],
+)
+def test_a_policy_is_put_in_the_providers_terms(allow, deny, expected):
+    assert plan_egress(allow, deny, denies_addresses=True) == expected
+
+
+@pytest.mark.parametrize(
+    ("allow", "deny", "denies_addresses"),
+    [
+        (["a.com:443"], [], True),
+        (["2606:4700::1111"], [], True),
+        (["*.a.com"], ["x.a.com"], True),
+        (["*.a.com"], ["*.x.a.com"], True),
+        (["a.com"], ["a.com:25"], True),
+        (["a.com"], ["8.8.4.4"], True),
+        (None, ["a.com"], True),
+        (None, ["8.8.4.4:53"], True),
+        (None, ["8.8.4.4"], False),
+    ],
+)
+def test_a_policy_that_would_be_widened_is_refused(allow, deny, denies_addresses):
+    with pytest.raises(FailedPrecondition, match="can't enforce"):
+        plan_egress(allow, deny, denies_addresses=denies_addresses)
+
+
+async def test_a_machine_has_labels_a_lifetime_a_size_and_the_policy(stand_in, open_backend):
+    async with open_backend(e2b_template="mine", daytona_image="mine") as backend:
+        await run(backend, SHELL, "true", {"memory_bytes": GIB}, allow_hosts=["*.a.test", "8.8.4.4"])
+    (machine,) = stand_in.machines.values()
+    expected = {
+        "e2b": {
+            "templateID": "mine",
+            "timeout": 300,
+            "autoPause": False,
+            "cpuCount": 2,
+            "memoryMB": 1280,
+            "network": {
+                "allowPublicTraffic": False,
+                "allowOut": ["*.a.test", "8.8.4.4"],
+                "denyOut": ["0.0.0.0/0"],
+            },
+        },
+        "daytona": {
+            "image": "mine",
+            "lifecycle_policy": {"timeout_seconds": 300, "on_timeout": "delete", "idle_expiry_seconds": -1},
+            "cores_max": 1,
+            "memory_max_mib": 1280,
+            "network_policy": {"block_all": True, "allow_domains": ["*.a.test"], "allow_cidrs": ["8.8.4.4"]},
+        },
+    }[stand_in.name]
+    assert {name: machine.request.get(name) for name in expected} == expected
+    assert (machine.labels["sealrun"], machine.labels["sealrun-run"]) == ("v1", "run")
+
+
+async def test_what_cannot_be_enforced_is_refused_before_there_is_a_machine(stand_in, open_backend):
+    async with open_backend() as backend:
+        for fields, reason in (
+            ({"has_seals": True}, "SEALS_UNSUPPORTED"),
+            ({"allow_hosts": ["a.test:443"]}, "NETWORK_POLICY_UNENFORCEABLE"),
+            ({"deny_hosts": ["a.test"]}, "NETWORK_POLICY_UNENFORCEABLE"),
+        ):
+            with pytest.raises(FailedPrecondition) as raised:
+                backend.admit(job(SHELL, "true", **fields))
+            assert raised.value.reason == reason
+    assert not stand_in.calls["create"]
+
+
+async def test_a_session_has_one_machine_which_later_steps_cannot_change(stand_in, open_backend):
+    async with open_backend() as backend:
+        await run(backend, SHELL, "true", session="s")
+        for fields, named in (
+            ({"allow_hosts": []}, "network"),
+            ({"limits": {"memory_bytes": GIB}}, "memory"),
+        ):
+            with pytest.raises(FailedPrecondition, match=named):
+                await run(backend, SHELL, "true", session="s", **fields)
+        with pytest.raises(FailedPrecondition, match="lacks the time zone"):
+            await run(backend, SHELL, "true", session="s", time_zone="Nowhere/Town")
+        assert (await run(backend, SHELL, "nproc", {"cpus": 1}, session="s")).out == b"1\n"
+        await backend.end_session("s")
+        assert (len(stand_in.machines), stand_in.running) == (1, [])
+
+
+async def test_the_sweep_takes_only_machines_that_nobody_holds(stand_in, open_backend):
+    async def foreign(remaining, **labels):
+        return await stand_in.make_machine(None, {"templateID": "base"}, labels, remaining)
+
+    theirs = {"sealrun": "v1", "sealrun-runner": "another", "sealrun-lease": "900"}
+    kept = [await foreign(850, **theirs), await foreign(200, owner="someone else")]
+    dead = [await foreign(200, **theirs) for _ in range(2)]
+    async with open_backend(provider_sweep_seconds=0.2, provider_retry_seconds=0) as backend:
+        await run(backend, SHELL, "true", session="s")
+        kept.append(stand_in.running[-1])
+        stand_in.fail("create", LOSE_ANSWER)
+        with pytest.raises(Exception, match="unavailable"):
+            await run(backend, SHELL, "true")
+        assert len(stand_in.machines) == len(kept) + len(dead) + 1
+        await eventually(lambda: len(stand_in.running) <= len(kept))
+        assert stand_in.running == kept
+
+
+async def test_a_held_machines_lifetime_is_renewed(stand_in, open_backend):
+    async with open_backend(provider_lease_seconds=10) as backend:
+        await run(backend, SHELL, "true", session="s")
+        (machine,) = stand_in.running
+        first_end = machine.ends_at
+        await eventually(lambda: machine.ends_at > first_end)
+        assert (machine.ends_at - datetime.now(UTC)).total_seconds() <= 10
+
+
+async def test_a_missing_or_malformed_key_stops_the_start(stand_in, monkeypatch):
+    variable = f"SEALRUN_{stand_in.name.upper()}_API_KEY"
+    for key in ("", f"{KEY}\n{KEY}"):
+        monkeypatch.setenv(variable, key)
+        with pytest.raises(StartupError, match=variable) as raised:
+            async with open_remote_backend(stand_in.name, RemoteSettings(), "runner"):
+                pass
+        assert KEY not in str(raised.value)
+
+
+async def test_a_missing_extra_is_named(stand_in, monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    (check,) = await provider_checks(stand_in.name, RemoteSettings())
+    assert not check.passed and f"sealrun[{stand_in.name}]" in check.detail
+
+
+async def test_the_doctor_checks_the_key_and_runs_a_step(stand_in, monkeypatch):
+    checks = await provider_checks(stand_in.name, RemoteSettings())
+    assert [check.passed for check in checks] == [True, True]
+    assert (len(stand_in.commands), stand_in.running) == (1, [])
+    monkeypatch.setenv(f"SEALRUN_{stand_in.name.upper()}_API_KEY", "e2b_0000")
+    (check,) = await provider_checks(stand_in.name, RemoteSettings())
+    assert not check.passed and "refused the server's key" in check.detail
+
+
+@pytest.mark.parametrize("stand_in", ["daytona"], indirect=True)
+async def test_a_machine_that_is_still_booting_is_waited_for(stand_in, open_backend):
+    stand_in.boots_slowly = True
+    async with open_backend() as backend, asyncio.timeout(60):
+        assert (await run(backend, SHELL, "echo up")).out == b"up\n"
