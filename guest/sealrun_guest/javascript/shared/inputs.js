@@ -2,7 +2,7 @@
 "use strict";
 
 const { hasOwn, keys } = require("./builtins.js");
-const { parseExactly } = require("./json.js");
+const { parseGiven } = require("./json.js");
 
 const RESERVED = `arguments await break case catch class const continue debugger default delete do else enum eval
 export extends false finally for function if implements import in instanceof interface let new null package private
@@ -25,10 +25,10 @@ const NODE_NAMES = { __proto__: null, process: true, module: true, exports: true
 
 // Returns { name: value }. `nextText()` gives the inputs, then each value; `scope` has a runtime's own names.
 function bind(header, nextText, scope) {
-  const params = parseExactly(nextText());
+  const params = parseGiven(nextText());
   for (let i = 0; i < header.values.length; i++) {
     const { identifier, is_json: isJson } = header.values[i];
-    scope[identifier] = isJson ? parseExactly(nextText()) : nextText();
+    scope[identifier] = isJson ? parseGiven(nextText()) : nextText();
   }
   scope.params = params;
   scope.environmentVariables = header.secrets;

@@ -1,9 +1,18 @@
-// JSON whose integers keep their digits: text is read with BigInt where it needs it, and BigInt is written.
+// JSON whose integers keep their digits.
+//
+// In what a step is given (inputs, references and stored values), an integer is a BigInt if a number would change
+// it. `JSON.parse` gives a BigInt for those same integers and no others, so an id survives a round trip through text,
+// while code that is right in plain Node stays right. `JSON.stringify` writes any BigInt as its digits.
 "use strict";
 
 const { apply, defineProperty, indexOf, keys, parse, stringify } = require("./builtins.js");
 
 const BigIntPrototype = BigInt.prototype;
+const JSONObject = JSON;
+const tryToDefine = Reflect.defineProperty;
+
+// The keys are the digits, with any sign, of each integer that the step was given as a BigInt.
+const givenIntegers = { __proto__: null };
 
 // Node 20 can neither see a number's source nor write raw JSON, so the digits travel in a string with this prefix.
 const newTag = () => `bigint${Math.random()}${Math.random()}:`.replaceAll(".", "");
@@ -36,9 +45,14 @@ function longIntegers(json) {
   return found;
 }
 
-function parseExactly(json) {
+// Parses a value that the step is given. Until one has a long integer, `JSON.parse` is the language's own.
+function parseGiven(json) {
   const integers = longIntegers(json);
-  return integers.length === 0 ? parse(json) : parseWithBigInts(json, integers);
+  if (integers.length === 0) return parse(json);
+  for (const [start, end] of integers) givenIntegers[json.slice(start, end)] = true;
+  // A stored value is read while the step runs, and by then the step may have replaced `parse` or frozen `JSON`.
+  if (JSONObject.parse === parse) tryToDefine(JSONObject, "parse", { __proto__: null, value: exact.parse });
+  return parseWithBigInts(json, integers);
 }
 
 function parseWithBigInts(json, integers) {
@@ -98,7 +112,8 @@ const exact = {
     const json = `${text}`;
     const hasReviver = typeof reviver === "function";
     // A reviver with a third parameter reads each number's digits for itself.
-    const integers = hasReviver && reviver.length > 2 ? [] : longIntegers(json);
+    if (hasReviver && reviver.length > 2) return parse(json, reviver);
+    const integers = longIntegers(json).filter(([start, end]) => json.slice(start, end) in givenIntegers);
     if (integers.length === 0) return parse(json, reviver);
     parse(json); // Tags would move a syntax error's position, or hide the error.
     const value = parseWithBigInts(json, integers);
@@ -118,8 +133,7 @@ const exact = {
 };
 
 function install() {
-  defineProperty(JSON, "parse", { __proto__: null, value: exact.parse });
   defineProperty(JSON, "stringify", { __proto__: null, value: exact.stringify });
 }
 
-module.exports = { install, parseExactly, stringifyExactly: exact.stringify };
+module.exports = { install, parseGiven, stringifyExactly: exact.stringify };

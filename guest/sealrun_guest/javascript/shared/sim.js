@@ -2,7 +2,7 @@
 "use strict";
 
 const errors = require("./errors.js");
-const { parseExactly } = require("./json.js");
+const { parseGiven } = require("./json.js");
 
 function createSim(ask) {
   function request(method, values) {
@@ -20,7 +20,7 @@ function createSim(ask) {
   // A stored value that the code refers to is already there, so anything but a handle is given back.
   async function read(value) {
     if (typeof value?.id !== "string" || !value.id.startsWith("sealrun://")) return value;
-    return parseExactly(await request("values.read", named(value)));
+    return parseGiven(await request("values.read", named(value)));
   }
 
   async function readArray(value) {
