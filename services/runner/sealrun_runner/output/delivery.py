@@ -6,13 +6,12 @@ from sealrun.runner.v1.outcome_pb2 import Outcome
 from sealrun.runner.v1.runner_pb2 import ExecuteResponse
 from sealrun.runner.v1.value_pb2 import File
 from sealrun_base.settings import MIB
-from sealrun_runner.buffers.spool import Spool, Spools
-from sealrun_runner.masking.masker import Masker
+from sealrun_runner.buffers.spool import Spool
 from sealrun_runner.masking.results import mask_json_in_turns
-from sealrun_runner.model.events import Emit
 from sealrun_runner.model.job import Diagnostic, StepFailed
 from sealrun_runner.model.step import Step
-from sealrun_runner.output.writer import RunWriter
+from sealrun_runner.output.context import OutputContext
+from sealrun_runner.output.results import Result
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.values.formats import contradicts_extension
 from sealrun_runner.values.rows import WrongShape
@@ -24,71 +23,65 @@ _INLINE_BYTES = MIB
 
 class Delivery:
     def __init__(self, transformer: Transformer, settings: RunnerSettings) -> None:
-        self._transformer, self._settings = transformer, settings
+        self._transformer = transformer
+        self._max_stored_bytes = settings.max_stored_bytes
 
-    async def deliver(
-        self,
-        writer: RunWriter,
-        step: Step,
-        result: Spool,
-        masker: Masker,
-        spools: Spools,
-        outcome: Outcome,
-        emit: Emit,
-        *,
-        is_bytes: bool,
-    ) -> None:
-        """With `is_bytes`, the result is a string that holds bytes in base64."""
-        if is_bytes and step.message.output_path:
+    async def deliver(self, result: Result, step: Step, output: OutputContext, outcome: Outcome) -> None:
+        """Put the result, or the name under which it was stored, into `outcome`, or else emit it in chunks.
+
+        A result keeps its secrets, since the next step may need them, and a masked copy goes beside it. Only
+        a script's result, which is a line of its log, is itself masked.
+        """
+        message = step.message
+        if result.is_bytes and message.output_path:
             # A file keeps its bytes, so there is nothing to mask.
-            await self._write_out(writer, step, result, spools, outcome, is_bytes=True)
+            await self._write_out(result, step, output, outcome)
             return
+        text = result.text
         masked: Spool | None = None
-        if masker:
-            copy, found = spools.new(), set[str]()
-            await copy.fill(mask_json_in_turns(result.chunks(), masker, found))
+        if output.masker:
+            copy = output.spools.new()
+            found: set[str] = set()
+            await copy.fill(mask_json_in_turns(text.chunks(), output.masker, found))
             if found and step.is_script:
-                result = copy
+                text = copy
             elif found:
                 masked = copy
                 outcome.secrets_in_result.extend(sorted(found - {""}))
-        message = step.message
         if message.output_path or message.output_table:
-            await self._write_out(writer, step, result, spools, outcome, is_bytes=False)
+            await self._write_out(Result(text, is_bytes=False), step, output, outcome)
         elif message.store_result:
-            outcome.result.CopyFrom((await writer.put(result.stream())).as_value())
+            outcome.result.CopyFrom((await output.writer.put(text.stream())).as_value())
             if masked is not None:
-                outcome.masked_result.CopyFrom((await writer.put(masked.stream())).as_value())
-        elif result.size + (masked.size if masked else 0) <= _INLINE_BYTES:
-            outcome.result.json = result.read().decode()
+                outcome.masked_result.CopyFrom((await output.writer.put(masked.stream())).as_value())
+        elif text.size + (masked.size if masked else 0) <= _INLINE_BYTES:
+            outcome.result.json = text.read().decode()
             if masked is not None:
                 outcome.masked_result.json = masked.read().decode()
         else:
-            await writer.remember_secrets()  # `Run` stores these chunks.
-            for chunk in result.chunks():
-                await emit(ExecuteResponse(result_chunk=chunk))
-            for chunk in masked.chunks() if masked else ():
-                await emit(ExecuteResponse(masked_result_chunk=chunk))
+            await output.writer.remember_secrets()  # `Run` stores these chunks.
+            for chunk in text.chunks():
+                await output.emit(ExecuteResponse(result_chunk=chunk))
+            if masked is not None:
+                for chunk in masked.chunks():
+                    await output.emit(ExecuteResponse(masked_result_chunk=chunk))
 
-    async def _write_out(
-        self,
-        writer: RunWriter,
-        step: Step,
-        result: Spool,
-        spools: Spools,
-        outcome: Outcome,
-        *,
-        is_bytes: bool,
-    ) -> None:
-        """Both forms are made before either is stored, and the table goes last: a failure leaves it."""
-        path, table = step.message.output_path, step.message.output_table
+    async def _write_out(self, result: Result, step: Step, output: OutputContext, outcome: Outcome) -> None:
+        """Store the result as the file and the table that the step asks for.
+
+        Both are converted before either is stored, and the table goes last, so a failure leaves it as it was.
+        """
+        path = step.message.output_path
+        table = step.message.output_table
         extension = os.path.splitext(path)[1].lower()
-        content, rows = spools.new(), spools.new()
+        writer = output.writer
+        content = output.spools.new()
+        rows = output.spools.new()
         if path:
-            as_file = Transform("bytes") if is_bytes else Transform("file", extension=extension)
-            await self._convert(writer.tenant, result, as_file, content, "output_path")
+            as_file = Transform("bytes") if result.is_bytes else Transform("file", extension=extension)
+            await self._convert(writer.tenant, result.text, as_file, content, "output_path")
         if table:
-            await self._convert(writer.tenant, result, Transform("rows"), rows, "output_table")
+            await self._convert(writer.tenant, result.text, Transform("rows"), rows, "output_table")
         if path:
             about = File(name=path)
             if contradicts_extension(next(content.chunks(size=16), b""), extension):
@@ -101,7 +94,7 @@ class Delivery:
 
     async def _convert(self, tenant: str, result: Spool, how: Transform, target: Spool, field: str) -> None:
         try:
-            await self._transformer.apply(tenant, result, [how], target, self._settings.max_stored_bytes)
+            await self._transformer.apply(tenant, result, [how], target, self._max_stored_bytes)
         except WrongShape as error:
             raise StepFailed(
                 Diagnostic("WRONG_RESULT_SHAPE", f"For `{field}`, the result {error}.")

@@ -6,12 +6,12 @@ from sealrun.runner.v1.outcome_pb2 import Display, DisplayFormat
 from sealrun.runner.v1.value_pb2 import File
 from sealrun_base.settings import MIB
 from sealrun_runner.buffers.pacing import Pace
-from sealrun_runner.buffers.spool import Spool, Spools, off_loop_if_large
+from sealrun_runner.buffers.spool import Spool, off_loop_if_large
 from sealrun_runner.jsontext.check import BadJson, check_json_chunks
-from sealrun_runner.masking.masker import Masker, MaskingStream
+from sealrun_runner.masking.masker import MaskingStream
 from sealrun_runner.masking.results import mask_json_in_turns
 from sealrun_runner.model.job import Diagnostic
-from sealrun_runner.output.writer import RunWriter
+from sealrun_runner.output.context import OutputContext
 
 MAX_DISPLAYS = 100
 _MAX_FORMATS = 16
@@ -36,10 +36,10 @@ def _is_text(media_type: str) -> bool:
 class Displays:
     """One run's displays. Formats are kept inline while there is room, and after that as stored files."""
 
-    def __init__(self, masker: Masker, spools: Spools, writer: RunWriter, max_bytes: int) -> None:
-        self._masker = masker
-        self._spools = spools
-        self._writer = writer
+    def __init__(self, output: OutputContext, max_bytes: int) -> None:
+        self._masker = output.masker
+        self._spools = output.spools
+        self._writer = output.writer
         self._max_bytes = max_bytes
         self._total_bytes = 0
         self._inline_bytes = 0

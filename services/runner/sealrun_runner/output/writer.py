@@ -1,36 +1,39 @@
 """Stores what one run puts out, so that each piece remembers the secrets that it may hold."""
 
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable
 
 from sealrun.runner.v1.value_pb2 import File, Table
-from sealrun_runner.model.held_secrets import HeldSecret
-from sealrun_runner.steps.secrets import Vault
 from sealrun_runner.values.store import Stored, ValueStore
 from sealrun_runner.values.tables import Tables
 
 
 class RunWriter:
-    """A run that stores nothing makes no call."""
+    """Stores data under a run's id, after the secrets service has been told which secrets the run holds.
+
+    `remember_secrets` tells it. It is None for a run without secrets, and a run that stores nothing never
+    calls it.
+    """
 
     def __init__(
         self,
         store: ValueStore,
         tables: Tables,
-        vault: Vault,
         *,
         tenant: str,
         run_id: str,
-        held: Sequence[HeldSecret],
+        remember_secrets: Callable[[], Awaitable[None]] | None,
     ) -> None:
-        self._store, self._tables, self._vault = store, tables, vault
-        self.tenant, self._run_id = tenant, run_id
-        self._not_yet_remembered = held
+        self._store = store
+        self._tables = tables
+        self.tenant = tenant
+        self._run_id = run_id
+        self._remember_secrets = remember_secrets
 
     async def remember_secrets(self) -> None:
-        """Needed only before data leaves that someone else may store under this run's id, as `Run` does."""
-        if self._not_yet_remembered:
-            await self._vault.remember(self.tenant, self._run_id, self._not_yet_remembered)
-            self._not_yet_remembered = ()
+        """Call this before emitting data that someone else may store under this run's id, as `Run` does."""
+        if self._remember_secrets is not None:
+            await self._remember_secrets()
+            self._remember_secrets = None
 
     async def put(self, chunks: AsyncIterable[bytes], file: File | None = None) -> Stored:
         """Store a file, or else JSON text."""

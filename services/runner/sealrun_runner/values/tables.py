@@ -8,10 +8,9 @@ from sealrun.runner.v1.value_pb2 import Table
 from sealrun_base.database import Connection, Database
 from sealrun_base.errors import NotFound, invalid_field
 from sealrun_base.settings import MIB
+from sealrun_runner.model.step import TABLE_NAME
 from sealrun_runner.values.rows import MAX_ROW_BYTES
 from sealrun_runner.values.store import Stored, ValueStore
-
-TABLE_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 
 _ROWS_TOKEN = re.compile(r"([0-9a-f]{32})-([0-9]{1,15})")
 _FIRST_ROW = len(b"[\n")

@@ -1,20 +1,23 @@
 """A request's values as trees: JSON text, with stored values and files at some of the leaves."""
 
+import dataclasses
 import functools
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+from sealrun.runner.v1.step_pb2 import Step
 from sealrun.runner.v1.value_pb2 import Value
 from sealrun_base.copies import rest_between_copies
 from sealrun_base.errors import invalid_field
 from sealrun_base.json_hints import with_hint
-from sealrun_runner.buffers.spool import off_loop_if_large
+from sealrun_runner.buffers.spool import Spools, off_loop_if_large
 from sealrun_runner.jsontext.check import BadJson, check_json
 from sealrun_runner.jsontext.paths import NULL, Text, index_in, members
 from sealrun_runner.values.store import Stored, ValueStore, check_file_fields
 from sealrun_runner.values.tables import Tables
+from sealrun_runner.values.transformer import Transformer
 
 _MAX_NESTED = 1000
 
@@ -63,34 +66,72 @@ async def _json_text(value: Value) -> bytes:
     return text.encode()
 
 
-class Trees:
-    """Checks one step's values and finds what they name, with one query for all the stored ones."""
+@dataclass(frozen=True, slots=True)
+class StepValues:
+    """A step's checked values, each group with its names sorted."""
 
-    def __init__(self, store: ValueStore, tables: Tables, tenant: str, max_depth: int) -> None:
-        self._store, self._tables, self._tenant, self._max_depth = store, tables, tenant, max_depth
-        self.stored: dict[str, Stored] = {}  # By id, as it was given.
-        self.table_rows: list[Stored] = []
-        self.grafted_bytes = 0  # Of the texts that were taken apart to hold nested values.
-        self._checked_bytes = 0
+    blocks: dict[str, Node]
+    inputs: dict[str, Node]
+    stored: list[Stored]  # The stored values and files that they name.
+    table_rows: list[Stored]  # The stored rows of the tables that they name.
+    grafted_bytes: int  # The size of the texts that were taken apart to hold nested values.
 
-    async def grow(self, groups: Mapping[str, Mapping[str, Value]]) -> list[dict[str, Node]]:
-        """The trees of each group, such as `inputs`, with their names sorted."""
-        values = [value for group in groups.values() for value in group.values()]
-        nested = [inner for value in values if value.nested for inner in value.nested.values()]
-        if len(nested) > _MAX_NESTED:
-            raise invalid_field("step", f"has more than {_MAX_NESTED:,} nested values")
-        if ids := set(self._ids([*values, *nested])):
-            self.stored = await self._store.find(self._tenant, ids)
-        return [
-            {name: await self._tree(group[name], label, name) for name in sorted(group)}
-            for label, group in groups.items()
-        ]
 
-    @staticmethod
-    def _ids(values: list[Value]) -> Iterator[str]:
-        for value in values:
-            if (kind := value.WhichOneof("kind")) in ("stored", "file"):
-                yield value.stored.id if kind == "stored" else value.file.id
+async def resolve_values(
+    step: Step,
+    *,
+    tenant: str,
+    store: ValueStore,
+    tables: Tables,
+    transformer: Transformer,
+    spools: Spools,
+    max_depth: int,
+) -> StepValues:
+    """Check a step's blocks and inputs, and look up what they name, with one query for all stored values."""
+    values = [*step.blocks.values(), *step.inputs.values()]
+    nested = [inner for value in values if value.nested for inner in value.nested.values()]
+    if len(nested) > _MAX_NESTED:
+        raise invalid_field("step", f"has more than {_MAX_NESTED:,} nested values")
+    ids = set(_stored_ids([*values, *nested]))
+    stored = await store.find(tenant, ids) if ids else {}
+    builder = _TreeBuilder(
+        tenant=tenant,
+        stored=stored,
+        tables=tables,
+        transformer=transformer,
+        spools=spools,
+        max_depth=max_depth,
+    )
+    blocks = await builder.trees(step.blocks, "blocks")
+    inputs = await builder.trees(step.inputs, "inputs")
+    return StepValues(blocks, inputs, list(stored.values()), builder.table_rows, builder.grafted_bytes)
+
+
+def _stored_ids(values: list[Value]) -> Iterator[str]:
+    for value in values:
+        match value.WhichOneof("kind"):
+            case "stored":
+                yield value.stored.id
+            case "file":
+                yield value.file.id
+
+
+@dataclass(slots=True)
+class _TreeBuilder:
+    """Turns one step's `Value` messages into nodes."""
+
+    tenant: str
+    stored: Mapping[str, Stored]  # By id or handle, as the request gave it.
+    tables: Tables
+    transformer: Transformer
+    spools: Spools
+    max_depth: int
+    table_rows: list[Stored] = dataclasses.field(default_factory=list)
+    grafted_bytes: int = 0
+    checked_bytes: int = 0
+
+    async def trees(self, values: Mapping[str, Value], group: str) -> dict[str, Node]:
+        return {name: await self._tree(values[name], group, name) for name in sorted(values)}
 
     async def _tree(self, value: Value, group: str, name: str) -> Node:
         try:
@@ -111,9 +152,9 @@ class Trees:
         match value.WhichOneof("kind"):
             case "json":
                 text = await _json_text(value)
-                self._checked_bytes += len(text)  # Many small values are as much work as a large one.
+                self.checked_bytes += len(text)  # Many small values are as much work as a large one.
                 try:
-                    await off_loop_if_large(self._checked_bytes, lambda: check_json(text, self._max_depth))
+                    await off_loop_if_large(self.checked_bytes, lambda: check_json(text, self.max_depth))
                 except BadJson as error:
                     raise BadJson(with_hint(str(error), text)) from None
                 return text
@@ -131,7 +172,7 @@ class Trees:
                     url=file.url or stored.url,
                 )
             case "table":
-                rows = await self._tables.rows(self._tenant, value.table.name)
+                rows = await self.tables.rows(self.tenant, value.table.name)
                 self.table_rows.append(rows)
                 return StoredPart(rows)
         return NULL
