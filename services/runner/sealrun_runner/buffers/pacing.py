@@ -17,6 +17,7 @@ _REST_SECONDS = 0.001
 _HANDOVER_SECONDS = 0.0001
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 
 class Pace:
@@ -49,6 +50,18 @@ class Pace:
             if self._needs_pause(len(piece), seconds):
                 is_costly = len(piece) < _COSTLY and seconds > _PIECE_SECONDS / 2
                 await asyncio.sleep(_REST_SECONDS if is_costly else 0)
+
+    async def map_items(self, work: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+        """On the event loop: what `work` makes of each item, for items that can't be cut into pieces."""
+        results: list[T] = []
+        for item in items:
+            if self._busy >= _PIECE_SECONDS:
+                self._busy = 0.0
+                await asyncio.sleep(_REST_SECONDS)
+            began = time.thread_time()
+            results.append(work(item))
+            self._busy += time.thread_time() - began
+        return results
 
     def pieces(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """In a thread, which gives the interpreter's lock to the event loop between pieces."""

@@ -11,6 +11,7 @@ from sealrun_base.columns import written_column
 from sealrun_base.settings import KIB, MIB
 from sealrun_guest.shell.names import HOOKS, SCRIPT
 from sealrun_runner.backends.usage import Shortage
+from sealrun_runner.buffers.pacing import Pace
 from sealrun_runner.masking.masker import Masker
 from sealrun_runner.model.job import Diagnostic, ExitReport, Job, Runtime, Stop
 
@@ -108,16 +109,17 @@ class ErrorFormatter:
             stack=self._stack(fault),
         )
 
-    def warnings(self, faults: Iterable[Diagnostic]) -> list[pb.StepWarning]:
-        return [
-            pb.StepWarning(
-                reason=self._reason(fault),
-                message=self._text(fault.message, 2 * KIB),
-                line=fault.line,
-                column=self._column(fault),
-            )
-            for fault in faults
-        ]
+    def warning(self, fault: Diagnostic) -> pb.StepWarning:
+        return pb.StepWarning(
+            reason=self._reason(fault),
+            message=self._text(fault.message, 2 * KIB),
+            line=fault.line,
+            column=self._column(fault),
+        )
+
+    async def warnings(self, faults: Iterable[Diagnostic]) -> list[pb.StepWarning]:
+        """A warning that is full of secrets takes milliseconds to mask, so other steps run between them."""
+        return await Pace().map_items(self.warning, faults)
 
 
 def _exit_fault(ending: ExitReport, job: Job, stderr_tail: str) -> Diagnostic:
