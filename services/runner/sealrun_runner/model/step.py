@@ -13,7 +13,8 @@ from sealrun_base.languages import MAX_NAMES, blocks_by_key, language_and_dialec
 from sealrun_base.settings import MIB
 from sealrun_runner.model.job import Limits
 from sealrun_runner.settings import RunnerSettings
-from sealrun_runner.values.tables import TABLE_NAME
+
+TABLE_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 
 _MAX_CONNECTIONS = 50
 _ALIAS = re.compile(r"[A-Za-z][A-Za-z0-9_ -]{0,62}")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -30,10 +31,11 @@ from sealrun_runner.model.held_secrets import HeldSecret
 from sealrun_runner.model.job import Backend, Diagnostic, ExitReport, Job, Runtime, StepFailed
 from sealrun_runner.model.step import Step, limits_of
 from sealrun_runner.output.collector import MAX_WARNINGS, OutputCollector
+from sealrun_runner.output.context import OutputContext
 from sealrun_runner.output.delivery import Delivery
 from sealrun_runner.output.errors import EXIT_REASONS, ErrorFormatter, from_diagnostics, judge
 from sealrun_runner.output.logs import Logs
-from sealrun_runner.output.results import choose_result, size_of_candidates
+from sealrun_runner.output.results import choose_result
 from sealrun_runner.output.writer import RunWriter
 from sealrun_runner.runs.active import ActiveRun, ActiveRuns
 from sealrun_runner.settings import RunnerSettings
@@ -45,11 +47,11 @@ from sealrun_runner.tenancy.admission import Admission
 from sealrun_runner.tenancy.admission.main import demand_of
 from sealrun_runner.tenancy.allowances import Allowances
 from sealrun_runner.values.reads import Reads
+from sealrun_runner.values.staging import InputStager
 from sealrun_runner.values.store import Stored, ValueStore
-from sealrun_runner.values.supply import InputStager
 from sealrun_runner.values.tables import Tables
 from sealrun_runner.values.transformer import Transformer
-from sealrun_runner.values.tree import Trees
+from sealrun_runner.values.tree import StepValues, resolve_values
 
 CodeBegan = Callable[[], Awaitable[None]]  # Awaited just before the code starts, which it may forbid.
 
@@ -114,7 +116,6 @@ class _Attempt:
         self._run, self._emit, self._code_began = run, emit, code_began
         self._stack = contextlib.AsyncExitStack()
         self._spools = Spools(pipeline.folder)
-        self._trees = Trees(pipeline.store, pipeline.tables, call.tenant, pipeline.settings.max_json_depth)
         self._outcome = pb.Outcome(run_id=run.id, status=pb.STATUS_SUCCEEDED)
         self._masker = Masker()
         self._held: list[HeldSecret] = []
@@ -145,7 +146,7 @@ class _Attempt:
         self._outcome.error.CopyFrom(error)
 
     def _warn(self, warning: Diagnostic) -> None:
-        self._outcome.warnings.extend(ErrorFormatter(self._masker).warnings([warning]))
+        self._outcome.warnings.append(ErrorFormatter(self._masker).warning(warning))
 
     def _record(self) -> None:
         record = self._run.record
@@ -163,18 +164,27 @@ class _Attempt:
     async def _go(self) -> None:
         step, message = self._step, self._step.message
         await rest_between_copies(step.size_bytes)
-        blocks, inputs = await self._trees.grow({"blocks": message.blocks, "inputs": message.inputs})
+        values = await resolve_values(
+            message,
+            tenant=self._call.tenant,
+            store=self._with.store,
+            tables=self._with.tables,
+            transformer=self._with.transformer,
+            spools=self._spools,
+            max_depth=self._with.settings.max_json_depth,
+        )
+        blocks, inputs = values.blocks, values.inputs
         await self._emit(ExecuteResponse(started=Started(run_id=self._run.id)))
         if message.session:
             self._session = await self._stack.enter_async_context(self._with.sessions.use(self._call, step))
         compiled, secrets = await self._compile_and_bind()
         network = self._network(secrets)
-        await self._prepare_masking(secrets, network)
+        await self._prepare_masking(secrets, network, values)
         if compiled.diagnostics or secrets.warnings:
             warnings = (
                 from_diagnostics(compiled.diagnostics, compiler_pb2.SEVERITY_WARNING) + secrets.warnings
             )
-            self._outcome.warnings.extend(ErrorFormatter(self._masker).warnings(warnings))
+            self._outcome.warnings.extend(await ErrorFormatter(self._masker).warnings(warnings))
         if not compiled.HasField("program"):
             raise StepFailed(from_diagnostics(compiled.diagnostics, compiler_pb2.SEVERITY_ERROR)[0])
         runtime = _RUNTIMES[compiled.program.runtime]
@@ -193,7 +203,7 @@ class _Attempt:
         )
         visible = secrets.values | dict(network.stand_ins)
         limits = limits_of(message.limits, settings, in_isolate=runtime is Runtime.ISOLATE)
-        reads = Reads(self._with.store, self._trees.stored.values(), settings.max_read_bytes)
+        reads = Reads(self._with.store, values.stored, settings.max_read_bytes)
         job = Job(
             run_id=self._run.id,
             tenant=self._call.tenant,
@@ -205,7 +215,7 @@ class _Attempt:
             if self._session
             else limits,
             values=await bind_values(program, visible, blocks, inputs, supply, self._warn),
-            inputs=await off_loop_if_large(self._trees.grafted_bytes, lambda: supply.as_json(inputs)),
+            inputs=await off_loop_if_large(values.grafted_bytes, lambda: supply.as_json(inputs)),
             secrets=visible if compiled.reaches_all_secrets else {},
             environment=secrets.environment,
             time_zone=message.time_zone or "UTC",
@@ -254,8 +264,8 @@ class _Attempt:
         self._stack.push_async_callback(network.close)
         return network
 
-    async def _prepare_masking(self, secrets: RunSecrets, network: RunNetwork) -> None:
-        given = [*self._trees.stored.values(), *self._trees.table_rows]
+    async def _prepare_masking(self, secrets: RunSecrets, network: RunNetwork, values: StepValues) -> None:
+        given = [*values.stored, *values.table_rows]
         in_session = self._session.held if self._session else []
         self._held = await self._with.vault.inherit(self._call, self._run.id, secrets.held, in_session, given)
         if self._session is not None:
@@ -292,15 +302,16 @@ class _Attempt:
     ) -> None:
         outcome, settings = self._outcome, self._with.settings
         logs = Logs(self._emit, self._masker, settings.max_log_bytes, cleaner.as_written)
+        remember = functools.partial(self._with.vault.remember, job.tenant, job.run_id, self._held)
         writer = RunWriter(
             self._with.store,
             self._with.tables,
-            self._with.vault,
             tenant=job.tenant,
             run_id=job.run_id,
-            held=self._held,
+            remember_secrets=remember if self._held else None,
         )
-        collector = OutputCollector(job, logs, self._masker, self._spools, writer)
+        output = OutputContext(emit=self._emit, masker=self._masker, spools=self._spools, writer=writer)
+        collector = OutputCollector(job, output, logs)
         try:
             ending = await self._run_job(backend, job, collector)
             await collector.finish()
@@ -312,30 +323,20 @@ class _Attempt:
             elif fault is not None:
                 self._fail(status, cleaner.error(fault))
                 return
-            result = await off_loop_if_large(
-                size_of_candidates(collector), lambda: choose_result(collector, job.limits, self._spools)
-            )
-            await self._with.delivery.deliver(
-                writer,
-                self._step,
-                result,
-                self._masker,
-                self._spools,
-                outcome,
-                self._emit,
-                is_bytes=collector.channel_holds_bytes and result is collector.from_channel,
-            )
+            result = await choose_result(collector)
+            await self._with.delivery.deliver(result, self._step, output, outcome)
         finally:
             if logs.truncated:
                 message = f"The logs were cut at {settings.max_log_bytes:,} bytes; the step went on."
                 outcome.warnings.insert(0, pb.StepWarning(reason="LOGS_TRUNCATED", message=message))
-            outcome.warnings.extend(cleaner.warnings([*collector.warnings, *network.warnings]))
             outcome.files.extend(collector.files)
             outcome.displays.extend(collector.displays.shown)
             for each in network.contacts:
                 host, refusal = self._masker.text(each.host), self._masker.text(each.refusal)
                 outcome.hosts.add(host=host, port=each.port, refusal=refusal)
             self._run.record.stdout_tail, self._run.record.stderr_tail = logs.tails.values()
+            # This comes last because it may pause, and a cancellation then must not lose the files.
+            outcome.warnings.extend(await cleaner.warnings([*collector.warnings, *network.warnings]))
 
     async def _run_job(self, backend: Backend, job: Job, collector: OutputCollector) -> ExitReport:
         demand = demand_of(self._step, job, is_local=backend is self._with.backends.local)
