@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from dataclasses import dataclass, replace
 
 from google.protobuf import message_factory
@@ -14,7 +15,7 @@ from sealrun_base.rpc.peers import RemotePeer, open_channel
 from sealrun_base.rpc.server import serving
 from sealrun_base.secret import Secret
 from sealrun_base.settings import MIB
-from sealrun_builder.main import BuilderSettings, open_builder
+from sealrun_builder.main import BuilderSettings, ProviderBuildSettings, open_builder
 from sealrun_sandbox.images.cache import open_image_cache
 from sealrun_sandbox.jail.image import view_image
 from sealrun_sandbox.jail.spawn import running
@@ -108,7 +109,14 @@ async def running_builder(database_url, data_dir, access=None, blobs=None, **set
     settings = BuilderSettings(data_dir=data_dir, **settings)
     blobs = blobs or open_blob_store(BlobSettings(data_dir=data_dir))
     async with (
-        open_builder(settings, database_url, blobs, access) as servicers,
+        open_builder(
+            settings,
+            database_url,
+            blobs,
+            access,
+            provider_settings=ProviderBuildSettings(data_dir=data_dir),
+            environment=os.environ,
+        ) as servicers,
         serving(servicers, authenticate) as address,
         open_channel(address) as channel,
     ):

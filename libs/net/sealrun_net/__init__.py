@@ -1,1 +1,1 @@
-"""Hosts, addresses, certificates and package registries."""
+"""What the runner and the builder share of the network: hosts, TLS, HTTP, the proxy and registries."""

@@ -4,7 +4,6 @@ Addresses here never hold credentials. Those are kept apart, as a header for a p
 neither an install script nor a step sees them.
 """
 
-import asyncio
 import base64
 import configparser
 import contextlib
@@ -275,7 +274,7 @@ def _revealed(setting: SecretStr | None) -> str:
     return setting.get_secret_value() if setting else ""
 
 
-def find_registries(settings: RegistrySettings, environment: Environment = os.environ) -> Registries:
+def find_registries(settings: RegistrySettings, environment: Environment) -> Registries:
     """Blocks for up to a second: it asks uv and npm for their defaults."""
     pip, npm = _python_options(environment), _npm_options(settings, environment)
     if settings.pip_index_url:  # An operator who names the index doesn't want the host's others beside it.
@@ -325,8 +324,3 @@ def find_registries(settings: RegistrySettings, environment: Environment = os.en
         no_proxy=tuple(re.findall(r"[^\s,]+", no_proxy.lower())),
         ca_files=tuple(dict.fromkeys(ca_files)),
     )
-
-
-async def discover_registries(settings: RegistrySettings) -> Registries:
-    """Slow: call it on first need, not at start-up, and keep the answer."""
-    return await asyncio.to_thread(find_registries, settings)

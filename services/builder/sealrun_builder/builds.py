@@ -15,9 +15,9 @@ from asyncpg import Record
 from sealrun_base import telemetry
 from sealrun_base.database import Connection, Database
 from sealrun_base.errors import NotFound, ResourceExhausted, Unavailable
-from sealrun_builder.making import Maker
-from sealrun_builder.providers.products import holds_of
-from sealrun_builder.recipe import Failure, Product, Recipe, digest_of, to_json
+from sealrun_builder.image_builder import ImageBuilder
+from sealrun_builder.providers.images import holds_of
+from sealrun_builder.recipe import BuiltImage, Failure, Recipe, digest_of, to_json
 from sealrun_builder.settings import BuilderSettings
 
 COLUMNS = (
@@ -44,7 +44,7 @@ class Build:
     summary: str
     attempts: int
     failure: Failure | None  # Set if it is Failed.
-    product: Product | None  # Set if it is Ready.
+    built: BuiltImage | None  # Set if it is Ready.
     create_time: datetime
     start_time: datetime | None
     end_time: datetime | None
@@ -55,8 +55,10 @@ class Build:
     @classmethod
     def from_row(cls, row: Record) -> "Build":
         failure = row["failure"] and msgspec.json.decode(row["failure"], type=Failure)
-        product = row["product"] and msgspec.json.decode(row["product"], type=Product)
-        return cls(**{**row, "state": State(row["state"]), "failure": failure, "product": product})
+        built = row["product"] and msgspec.json.decode(row["product"], type=BuiltImage)
+        fields = {**row, "state": State(row["state"]), "failure": failure, "built": built}
+        del fields["product"]  # The column that stores the built image.
+        return cls(**fields)
 
 
 class News:
@@ -81,8 +83,8 @@ async def lock_tenant(connection: Connection, tenant: str) -> None:
     await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", f"builds {tenant}")
 
 
-def layers_of(product: Product) -> list[str]:
-    return [layer.digest for layer in product.image.layers] + holds_of(product)
+def layers_of(built: BuiltImage) -> list[str]:
+    return [layer.digest for layer in built.image.layers] + holds_of(built)
 
 
 def new_build_id() -> str:
@@ -94,13 +96,13 @@ def _not_found() -> NotFound:
 
 
 class Builds:
-    def __init__(self, database: Database, settings: BuilderSettings, maker: Maker) -> None:
-        self._database, self._settings, self._maker = database, settings, maker
+    def __init__(self, database: Database, settings: BuilderSettings, image_builder: ImageBuilder) -> None:
+        self._database, self._settings, self._image_builder = database, settings, image_builder
         self.queued = News()
         self.progress = News()
 
-    async def key(self, recipe: Recipe, parent: Product) -> str:
-        return digest_of(recipe, parent, await self._maker.platform())
+    async def key(self, recipe: Recipe, parent: BuiltImage) -> str:
+        return digest_of(recipe, parent, await self._image_builder.platform())
 
     async def find(self, tenant: str, key: str) -> Build | None:
         """The newest Ready build with this key, or else the newest."""
@@ -111,7 +113,7 @@ class Builds:
         )
         return await self._used(row)
 
-    async def find_shared(self, tenant: str, parent: Product, modules: set[str]) -> Build | None:
+    async def find_shared(self, tenant: str, parent: BuiltImage, modules: set[str]) -> Build | None:
         """A Ready first-use build on this parent that happens to have all these modules."""
         row = await self._database.fetchrow(
             f"SELECT {COLUMNS} FROM builds WHERE tenant = $1 AND shared_on = $2 AND state = 'ready'"
@@ -129,7 +131,7 @@ class Builds:
                 return None  # Collected a moment ago.
         return Build.from_row(row)
 
-    async def ensure(self, tenant: str, recipe: Recipe, parent: Product, *, shared: bool = False) -> Build:
+    async def ensure(self, tenant: str, recipe: Recipe, parent: BuiltImage, *, shared: bool = False) -> Build:
         """The build for a step, queued if there is none or if its retry is due."""
         key = await self.key(recipe, parent)
         build = await self.find(tenant, key)
@@ -147,7 +149,7 @@ class Builds:
         tenant: str,
         key: str,
         recipe: Recipe,
-        parent: Product,
+        parent: BuiltImage,
         *,
         afresh: bool = False,
         shared: bool = False,
@@ -214,12 +216,12 @@ class Builds:
         self.queued.tell()
         return await self.get(tenant, build_id)
 
-    async def forget(self, tenant: str, product: Product) -> None:
+    async def forget(self, tenant: str, built: BuiltImage) -> None:
         """Whoever asks for it next gets a new build. A sandbox keeps it, since its versions are locked."""
         await self._database.execute(
             "UPDATE builds SET key = id, shared_on = NULL"
             " WHERE tenant = $1 AND product->'packed_image' = $2::jsonb->'packed_image'",
-            *(tenant, to_json(product)),
+            *(tenant, to_json(built)),
         )
 
     async def watch(

@@ -3,8 +3,8 @@
 from sealrun_base.blobs import BlobStore
 from sealrun_base.database import Database
 from sealrun_builder.builds import lock_tenant
-from sealrun_builder.providers.maker import ProviderMaker
-from sealrun_builder.providers.products import is_hold
+from sealrun_builder.providers.image_builder import ProviderImageBuilder
+from sealrun_builder.providers.images import is_hold
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.tenants import Tenants
 from sealrun_sandbox.images.layers import LAYERS_PREFIX, layer_key
@@ -14,7 +14,7 @@ _UPLOAD_SECONDS = 3600
 _UNHELD = "NOT EXISTS (SELECT FROM builds WHERE tenant = layers.tenant AND builds.layers @> ARRAY[digest])"
 
 
-class Collector:
+class ImageCollector:
     """Several may run at once."""
 
     def __init__(
@@ -23,7 +23,7 @@ class Collector:
         blobs: BlobStore,
         tenants: Tenants,
         settings: BuilderSettings,
-        providers: ProviderMaker,
+        providers: ProviderImageBuilder,
     ) -> None:
         self._providers = providers
         self._database, self._blobs, self._tenants, self._settings = database, blobs, tenants, settings

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from sealrun_base.errors import invalid_field
-from sealrun_builder.requirements import MAX_LINE, Refused, npm_name, npm_requirement
+from sealrun_builder.requirements import MAX_LINE, BadRequirement, npm_name, npm_requirement
 from sealrun_builder.settings import BuilderSettings
 
 # Newer ones exist only with `node:` in front.
@@ -24,7 +24,7 @@ def _requirement(specifier: str) -> str | None:
         return None
     try:
         return npm_requirement(head)
-    except Refused:
+    except BadRequirement:
         return None
 
 

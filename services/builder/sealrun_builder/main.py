@@ -1,7 +1,8 @@
 """Wires the builder together."""
 
 import contextlib
-from collections.abc import AsyncIterator
+import os
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
 from sealrun_base.blobs import BlobStore
@@ -13,18 +14,19 @@ from sealrun_base.tasks import every, in_background
 from sealrun_builder.base import load_base
 from sealrun_builder.builds import Builds
 from sealrun_builder.catalog import load_catalog
-from sealrun_builder.collector import Collector
-from sealrun_builder.local.maker import open_local_maker
-from sealrun_builder.providers.maker import ProviderMaker
+from sealrun_builder.collector import ImageCollector
+from sealrun_builder.local.image_builder import open_local_image_builder
+from sealrun_builder.providers.image_builder import ProviderImageBuilder
+from sealrun_builder.providers.settings import ProviderBuildSettings
 from sealrun_builder.queue import Queue
-from sealrun_builder.resolver import Resolver
+from sealrun_builder.resolver import ImageResolver
 from sealrun_builder.sandboxes import Sandboxes
 from sealrun_builder.servicer import BuilderServicer
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.tenants import Tenants
 from sealrun_builder.worker import Worker
 
-__all__ = ["BuilderSettings", "open_builder"]
+__all__ = ["BuilderSettings", "ProviderBuildSettings", "open_builder"]
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _PURGE_SECONDS = 5
@@ -32,21 +34,36 @@ _PURGE_SECONDS = 5
 
 @contextlib.asynccontextmanager
 async def open_builder(
-    settings: BuilderSettings, database_url: Secret, blobs: BlobStore, access: Peer | None = None
+    settings: BuilderSettings,
+    database_url: Secret,
+    blobs: BlobStore,
+    access: Peer | None = None,
+    *,
+    provider_settings: ProviderBuildSettings | None = None,
+    environment: Mapping[str, str] = os.environ,
 ) -> AsyncIterator[list[Servicer]]:
-    """`access` is AccessService, called under the builder's identity."""
-    catalog, base, tenants = load_catalog(settings.cli_catalog), load_base(), Tenants(access, settings)
+    """Start the builder's background work, and yield its servicers.
+
+    `access` is AccessService, called under the builder's identity. `environment` is the server's, in which
+    the host's pip, uv and npm may name their registries and proxy.
+    """
+    provider_settings = provider_settings or ProviderBuildSettings(data_dir=settings.data_dir)
+    catalog = load_catalog(settings.cli_catalog)
+    base = load_base()
+    tenants = Tenants(access, settings)
     async with (
         open_database(database_url, "builder", _MIGRATIONS, settings) as database,
-        open_local_maker(settings, blobs) as local,
-        contextlib.aclosing(ProviderMaker(local, settings, base, tenants)) as maker,
+        open_local_image_builder(settings, environment, blobs) as local,
+        contextlib.aclosing(
+            ProviderImageBuilder(local, settings, provider_settings, environment, base, tenants)
+        ) as image_builder,
     ):
-        builds = Builds(database, settings, maker)
-        sandboxes = Sandboxes(database, builds, settings, catalog, base, maker)
-        resolver = Resolver(settings, builds, sandboxes, base, maker, blobs)
-        collector = Collector(database, blobs, tenants, settings, maker)
+        builds = Builds(database, settings, image_builder)
+        sandboxes = Sandboxes(database, builds, settings, catalog, base, image_builder)
+        resolver = ImageResolver(settings, builds, sandboxes, base, image_builder, blobs)
+        collector = ImageCollector(database, blobs, tenants, settings, image_builder)
         async with (
-            in_background(Worker(settings, Queue(database, settings), builds, tenants, maker).run()),
+            in_background(Worker(settings, Queue(database, settings), builds, tenants, image_builder).run()),
             in_background(every(settings.image_collect_interval, collector.collect)),
             in_background(every(_PURGE_SECONDS, collector.purge_deleted_tenants)),
         ):

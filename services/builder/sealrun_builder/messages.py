@@ -11,7 +11,7 @@ from sealrun_base.errors import InvalidArgument, invalid_field
 from sealrun_base.languages import language_and_dialect
 from sealrun_builder.builds import Build, State
 from sealrun_builder.catalog import ManagedCli
-from sealrun_builder.recipe import Product
+from sealrun_builder.recipe import BuiltImage
 from sealrun_builder.sandboxes import Sandbox
 from sealrun_builder.spec import Ecosystem
 
@@ -58,8 +58,8 @@ def build_message(build: Build) -> pb.Build:
     if failure := build.failure:
         message.failure.kind = pb.BuildFailure.Kind.Value(f"KIND_{failure.kind.name}")
         message.failure.package, message.failure.message = failure.package, failure.message
-    if build.product:
-        image = build.product.image
+    if build.built:
+        image = build.built.image
         message.image_id, message.size_bytes = image.id, sum(each.unpacked_bytes for each in image.layers)
     for field, moment in (
         (message.create_time, build.create_time),
@@ -82,7 +82,7 @@ def sandbox_message(sandbox: Sandbox) -> pb.Sandbox:
         managed_clis=sandbox.spec.managed_clis,
         state=_state(sandbox.state),
         build=build_message(sandbox.build),
-        image_id=sandbox.product.image.id if sandbox.product else "",
+        image_id=sandbox.built.image.id if sandbox.built else "",
         etag=sandbox.etag,
     )
     message.create_time.FromDatetime(sandbox.create_time)
@@ -90,9 +90,9 @@ def sandbox_message(sandbox: Sandbox) -> pb.Sandbox:
     return message
 
 
-def lock_message(product: Product) -> pb.Lock:
-    lock = pb.Lock(image_id=product.image.id)
-    for each in product.packages:
+def lock_message(built: BuiltImage) -> pb.Lock:
+    lock = pb.Lock(image_id=built.image.id)
+    for each in built.packages:
         source = pb.LockedPackage.Source.Value(f"SOURCE_{each.source.name}")
         lock.packages.add(source=source, name=each.name, version=each.version)
     lock.packages.sort(key=lambda each: (each.source, each.name))

@@ -4,34 +4,36 @@ import re
 from collections.abc import Collection, Iterator
 
 from sealrun_builder.detection import imported_packages
-from sealrun_builder.recipe import Product, Source
+from sealrun_builder.recipe import BuiltImage, Source
 from sealrun_builder.requirements import npm_name, pip_name
 from sealrun_builder.spec import Spec
 
 _WITH_EXTRAS = re.compile(r"[a-z0-9-]+(\[.*\])?")
 
 
-def npm_pins(spec: Spec, imports: Collection[str], product: Product) -> list[str]:
+def npm_pins(spec: Spec, imports: Collection[str], built: BuiltImage) -> list[str]:
     """Only what is asked for by name: what those bring along may be aliases of other packages."""
-    names = {*map(npm_name, spec.npm), *(imported_packages(imports) & product.npm_names)}
+    names = {*map(npm_name, spec.npm), *(imported_packages(imports) & built.npm_names)}
     return [
         f"{each.name}@{each.version}"
-        for each in product.packages
+        for each in built.packages
         if each.source is Source.NPM and each.name in names and not each.nested
     ]
 
 
-def _pip_pins(spec: Spec, imports: Collection[str], product: Product, ground: Product) -> Iterator[str]:
-    versions, below = product.versions(Source.PIP), ground.versions(Source.PIP)
+def _pip_pins(
+    spec: Spec, imports: Collection[str], built: BuiltImage, base_image: BuiltImage
+) -> Iterator[str]:
+    versions, below = built.versions(Source.PIP), base_image.versions(Source.PIP)
     declared = {pip_name(each) for each in spec.pip}
     for requirement in spec.pip:
         if (match := _WITH_EXTRAS.match(requirement)) and (version := versions.get(pip_name(requirement))):
             yield f"{match[0]}=={version}"
-    others = [each for each in product.packages if each.source is Source.PIP and each.name not in declared]
+    others = [each for each in built.packages if each.source is Source.PIP and each.name not in declared]
     yield from (f"{each.name}=={each.version}" for each in others if set(each.modules) & set(imports))
     yield from (f"{each.name}=={each.version}" for each in others if below.get(each.name) != each.version)
 
 
-def pip_pins(spec: Spec, imports: Collection[str], product: Product, ground: Product) -> list[str]:
+def pip_pins(spec: Spec, imports: Collection[str], built: BuiltImage, base_image: BuiltImage) -> list[str]:
     """What is declared, then what is imported, and then what those brought along."""
-    return list(dict.fromkeys(_pip_pins(spec, imports, product, ground)))
+    return list(dict.fromkeys(_pip_pins(spec, imports, built, base_image)))

@@ -11,7 +11,7 @@ import msgspec
 
 from sealrun_base.database import Database
 from sealrun_builder.builds import layers_of, lock_tenant, new_build_id
-from sealrun_builder.recipe import Failure, Product, Recipe, to_json
+from sealrun_builder.recipe import BuiltImage, Failure, Recipe, to_json
 from sealrun_builder.settings import BuilderSettings
 
 # $1: the builds that the asker is running. A failed one is retried while a sandbox has it, or for $2
@@ -34,7 +34,7 @@ class Claim:
     attempt: int
     tenant: str
     recipe: Recipe
-    parent: Product
+    parent: BuiltImage
     failures: int
     taken_over: bool
     traceparent: str | None
@@ -79,7 +79,7 @@ class Queue:
                 return None
             await connection.execute("DELETE FROM build_logs WHERE build_id = $1", row["id"])
         recipe = msgspec.json.decode(row["recipe"], type=Recipe)
-        parent = msgspec.json.decode(row["parent"], type=Product)
+        parent = msgspec.json.decode(row["parent"], type=BuiltImage)
         trace = None if row["failures"] else row["traceparent"]  # A retry may come hours after that call.
         return Claim(row["id"], row["attempts"], tenant, recipe, parent, row["failures"], row["taken"], trace)
 
@@ -94,9 +94,9 @@ class Queue:
     async def release(self, claim: Claim) -> None:
         await self._update(claim, "state = 'queued', due_time = create_time")
 
-    async def succeed(self, claim: Claim, product: Product) -> None:
+    async def succeed(self, claim: Claim, built: BuiltImage) -> None:
         changes = "state = 'ready', product = $3, layers = $4, end_time = now(), use_time = now()"
-        await self._update(claim, changes, to_json(product), layers_of(product))
+        await self._update(claim, changes, to_json(built), layers_of(built))
 
     async def fail(self, claim: Claim, failure: Failure) -> None:
         delay = self._settings.build_retry_delay * 2 ** min(claim.failures, 30)
@@ -126,9 +126,9 @@ class Queue:
             if not await connection.fetchval(query, claim.id, claim.attempt, digest):
                 raise LeaseLost
 
-    async def add_ready(self, claim: Claim, key: str, summary: str, product: Product) -> None:
+    async def add_ready(self, claim: Claim, key: str, summary: str, built: BuiltImage) -> None:
         await self._database.execute(
             "INSERT INTO builds (id, tenant, key, summary, recipe, state, product, layers, end_time)"
             f" SELECT $3, tenant, $4, $5, '{{}}', 'ready', $6, $7, now() FROM builds WHERE {_HELD}",
-            *(claim.id, claim.attempt, new_build_id(), key, summary, to_json(product), layers_of(product)),
+            *(claim.id, claim.attempt, new_build_id(), key, summary, to_json(built), layers_of(built)),
         )

@@ -58,7 +58,7 @@ class Package(Struct, frozen=True, order=True):
     nested: bool = False  # An npm package that only another package can import.
 
 
-class Product(Struct, frozen=True):
+class BuiltImage(Struct, frozen=True):
     """A ready image, and what those that add to it must know. With no fields, the default image."""
 
     packed_image: bytes = Image(id=DEFAULT_IMAGE_ID).SerializeToString()

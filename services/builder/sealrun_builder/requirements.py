@@ -17,45 +17,45 @@ _NPM_BOUND = re.compile(
 _DEBIAN = re.compile(r"[a-z0-9][a-z0-9+.-]+(:[a-z0-9][a-z0-9-]*)?(=[0-9][A-Za-z0-9.+:~-]*)?")
 
 
-class Refused(ValueError):
+class BadRequirement(ValueError):
     """Says why, in words that follow a line's number."""
 
 
 def _refuse_other_sources(line: str) -> None:
     if line.startswith("-"):
-        raise Refused("installer options aren't allowed")
+        raise BadRequirement("installer options aren't allowed")
     if re.search(r"(^|[@\s])(git[+:@]|hg\+|svn\+|bzr\+|github:|gitlab:|bitbucket:|gist:)", line):
-        raise Refused("version control references aren't allowed")
+        raise BadRequirement("version control references aren't allowed")
     if "://" in line:
-        raise Refused("URLs aren't allowed")
+        raise BadRequirement("URLs aren't allowed")
     if re.search(r"(^|@\s*)(\.|/|~/|~$|\\|file:|link:|workspace:)", line):
-        raise Refused("local paths aren't allowed")
+        raise BadRequirement("local paths aren't allowed")
     if re.search(r"[`$&(){}'\"\\]", line.replace("(", "").replace(")", "")) and ";" not in line:
-        raise Refused("shell syntax isn't allowed")
+        raise BadRequirement("shell syntax isn't allowed")
     if not (line.isascii() and line.replace("\t", " ").isprintable()):
-        raise Refused("only printable ASCII is allowed")
+        raise BadRequirement("only printable ASCII is allowed")
 
 
 def pip_requirement(line: str) -> str:
     _refuse_other_sources(line)
     if ";" in line:
-        raise Refused("`;` isn't allowed: no environment markers or commands")
+        raise BadRequirement("`;` isn't allowed: no environment markers or commands")
     if "@" in line:
-        raise Refused("`@` isn't allowed; pin with `==`")
+        raise BadRequirement("`@` isn't allowed; pin with `==`")
     if "/" in line:
-        raise Refused("local paths aren't allowed")
+        raise BadRequirement("local paths aren't allowed")
     if re.search(r"\s--?[a-z]", line):
-        raise Refused("installer options aren't allowed")
+        raise BadRequirement("installer options aren't allowed")
     try:
         parsed = Requirement(line)
     except InvalidRequirement:
-        raise Refused("not a package name with optional versions, like `pandas>=2`") from None
+        raise BadRequirement("not a package name with optional versions, like `pandas>=2`") from None
     if not all(name[-1].isalnum() for name in (parsed.name, *parsed.extras)):
-        raise Refused("a name must end in a letter or digit")
+        raise BadRequirement("a name must end in a letter or digit")
     if _ARCHIVE.search(parsed.name):
-        raise Refused("local files aren't allowed")
+        raise BadRequirement("local files aren't allowed")
     if not re.fullmatch(r"[\w.*+!<>=~,-]*", str(parsed.specifier)) or _ARCHIVE.search(str(parsed.specifier)):
-        raise Refused("not a valid version")  # `===` takes any text.
+        raise BadRequirement("not a valid version")  # `===` takes any text.
     extras = ",".join(sorted(map(canonicalize_name, parsed.extras)))
     return f"{canonicalize_name(parsed.name)}{extras and f'[{extras}]'}{parsed.specifier}"
 
@@ -81,21 +81,21 @@ def _npm_range(text: str) -> str:
     for bounds in choices:
         plain = bounds[::2] if len(bounds) == 3 and bounds[1] == "-" else bounds
         if not plain or not all(_NPM_BOUND.fullmatch(b) and not _ARCHIVE.search(b) for b in plain):
-            raise Refused("not a version, range or tag, like `axios@^1.6`")
+            raise BadRequirement("not a version, range or tag, like `axios@^1.6`")
     return " || ".join(" ".join(bounds) for bounds in choices)
 
 
 def npm_requirement(line: str) -> str:
     if re.search(r"(^|@)\s*npm:", line):
-        raise Refused("npm aliases aren't allowed")
+        raise BadRequirement("npm aliases aren't allowed")
     _refuse_other_sources(line)
     name, versions = (part.strip() for part in split_npm(line))
     if "/" in versions or ("/" in name and not name.startswith("@")):
-        raise Refused("paths and repositories aren't allowed")
+        raise BadRequirement("paths and repositories aren't allowed")
     if not NPM_NAME.fullmatch(name) or len(name) > 214 or name.lower() == "node_modules":
-        raise Refused("not a package name with an optional version, like `axios@^1.6`")
+        raise BadRequirement("not a package name with an optional version, like `axios@^1.6`")
     if _ARCHIVE.search(name):
-        raise Refused("local files aren't allowed")
+        raise BadRequirement("local files aren't allowed")
     versions = versions and _npm_range(versions)
     return name if versions in ("", "latest") else f"{name}@{versions}"
 
@@ -103,16 +103,16 @@ def npm_requirement(line: str) -> str:
 def debian_package(line: str) -> str:
     _refuse_other_sources(line)
     if re.search(r"[*?\[\]]", line):
-        raise Refused("globs aren't allowed")
+        raise BadRequirement("globs aren't allowed")
     if re.search(r"[;|<>()]", line):
-        raise Refused("shell syntax isn't allowed")
+        raise BadRequirement("shell syntax isn't allowed")
     if re.search(r"\s", line):
-        raise Refused("whitespace isn't allowed: one package a line")
+        raise BadRequirement("whitespace isn't allowed: one package a line")
     if "/" in line or line.endswith(".deb"):
-        raise Refused("paths aren't allowed")
+        raise BadRequirement("paths aren't allowed")
     # To apt, a final `-` means "remove this package".
     if not _DEBIAN.fullmatch(line) or line.endswith("-") or debian_name(line).endswith(("-", ".")):
-        raise Refused("not of the form `package[:architecture][=version]`")
+        raise BadRequirement("not of the form `package[:architecture][=version]`")
     return line
 
 

@@ -15,9 +15,9 @@ from sealrun_builder.base import BaseManifest
 from sealrun_builder.builds import Build, Builds, State
 from sealrun_builder.detection import detect_packages
 from sealrun_builder.pins import npm_pins, pip_pins
-from sealrun_builder.providers.maker import ProviderMaker
-from sealrun_builder.providers.products import PLAIN, backend_of
-from sealrun_builder.recipe import Product, Recipe
+from sealrun_builder.providers.image_builder import ProviderImageBuilder
+from sealrun_builder.providers.images import PLAIN, backend_of
+from sealrun_builder.recipe import BuiltImage, Recipe
 from sealrun_builder.requirements import npm_name
 from sealrun_builder.sandboxes import Sandbox, Sandboxes
 from sealrun_builder.settings import BuilderSettings
@@ -56,20 +56,20 @@ def _damaged(sandbox: Sandbox | None) -> DataLoss:
     return DataLoss("IMAGE_DAMAGED", f"The blob store has lost part of {subject}. Run {cure}.")
 
 
-class Resolver:
+class ImageResolver:
     def __init__(
         self,
         settings: BuilderSettings,
         builds: Builds,
         sandboxes: Sandboxes,
         base: BaseManifest,
-        providers: ProviderMaker,
+        providers: ProviderImageBuilder,
         blobs: BlobStore,
     ) -> None:
         self._providers, self._blobs = providers, blobs
         self._settings, self._builds, self._sandboxes, self._base = settings, builds, sandboxes, base
 
-    async def resolve(self, tenant: str, needs: Needs) -> AsyncGenerator[str | Product, None]:
+    async def resolve(self, tenant: str, needs: Needs) -> AsyncGenerator[str | BuiltImage, None]:
         """Progress, in whole lines, and last the product."""
         if len(needs.imports) > _MAX_IMPORTS:
             raise invalid_field("imports", f"at most {_MAX_IMPORTS} are allowed")
@@ -77,50 +77,50 @@ class Resolver:
         ecosystem = needs.ecosystem or (sandbox.ecosystem if sandbox else Ecosystem.PIP)
         spec = parse_spec(self._settings, ecosystem, needs.dependencies)
 
-        while sandbox and sandbox.product is None:
+        while sandbox and sandbox.built is None:
             if sandbox.state is State.FAILED or not needs.wait:
                 raise not_ready(f"The sandbox {sandbox.name!r}", "SANDBOX_NOT_READY", sandbox.build)
             async for event in self._follow(tenant, sandbox.build):
                 if isinstance(event, str):
                     yield event
             sandbox = await self._sandbox(tenant, needs)  # It may have been changed or deleted meanwhile.
-        product = sandbox.product if sandbox and sandbox.spec else None
-        product = product or await self._sandboxes.ground(tenant, needs.backend)
+        built = sandbox.built if sandbox and sandbox.spec else None
+        built = built or await self._sandboxes.base_image(tenant, needs.backend)
         intact: set[str] = set()
-        if needs.verify and not await self._is_whole(tenant, product, intact):
+        if needs.verify and not await self._is_whole(tenant, built, intact):
             raise _damaged(sandbox)
 
         for stage in (self._for_backend, self._for_dependencies, self._for_imports, self._for_machine):
-            build, optional = await stage(tenant, needs, spec, product)
-            while needs.verify and build and build.product:
-                if await self._is_whole(tenant, build.product, intact):
+            build, optional = await stage(tenant, needs, spec, built)
+            while needs.verify and build and build.built:
+                if await self._is_whole(tenant, build.built, intact):
                     break
-                await self._builds.forget(tenant, build.product)
-                build, optional = await stage(tenant, needs, spec, product)
+                await self._builds.forget(tenant, build.built)
+                build, optional = await stage(tenant, needs, spec, built)
             if build is None:
                 continue
             async for event in self._follow(tenant, build):
                 if isinstance(event, str):
                     yield event
-                elif event.product:
-                    product = event.product
+                elif event.built:
+                    built = event.built
                 elif not optional:
                     raise not_ready(f"The image with {event.summary}", "BUILD_FAILED", event)
-        yield product
+        yield built
 
-    async def pins(self, tenant: str, needs: Needs, product: Product) -> list[str]:
+    async def pins(self, tenant: str, needs: Needs, built: BuiltImage) -> list[str]:
         spec = parse_spec(self._settings, needs.ecosystem or Ecosystem.PIP, needs.dependencies)
         if needs.ecosystem is Ecosystem.NPM:
-            found = npm_pins(spec, needs.imports, product)
+            found = npm_pins(spec, needs.imports, built)
         else:
             found = pip_pins(
-                spec, needs.imports, product, await self._sandboxes.ground(tenant, needs.backend)
+                spec, needs.imports, built, await self._sandboxes.base_image(tenant, needs.backend)
             )
         return found[: self._settings.max_dependencies]
 
-    async def _is_whole(self, tenant: str, product: Product, intact: set[str]) -> bool:
+    async def _is_whole(self, tenant: str, built: BuiltImage, intact: set[str]) -> bool:
         """`intact` gathers the digests that need no second reading."""
-        for layer in product.image.layers:
+        for layer in built.image.layers:
             if layer.digest not in intact and not await is_intact(self._blobs, tenant, layer):
                 return False
             intact.add(layer.digest)
@@ -139,31 +139,31 @@ class Resolver:
         return sandbox
 
     async def _for_backend(
-        self, tenant: str, needs: Needs, spec: Spec, product: Product
+        self, tenant: str, needs: Needs, spec: Spec, built: BuiltImage
     ) -> tuple[Build | None, bool]:
         """A sandbox that was built for another backend is built again."""
-        if not needs.sandbox or backend_of(product) == backend_of(
+        if not needs.sandbox or backend_of(built) == backend_of(
             await self._providers.empty(tenant, needs.backend)
         ):
             return None, False
         recipe = self._sandboxes.recipe((await self._sandboxes.get(tenant, needs.sandbox)).spec)
         return await self._builds.ensure(
-            tenant, recipe, await self._sandboxes.ground(tenant, needs.backend)
+            tenant, recipe, await self._sandboxes.base_image(tenant, needs.backend)
         ), False
 
     async def _for_machine(
-        self, tenant: str, needs: Needs, spec: Spec, parent: Product
+        self, tenant: str, needs: Needs, spec: Spec, parent: BuiltImage
     ) -> tuple[Build | None, bool]:
         lacking = self._providers.lacks_image(parent)
         return await self._builds.ensure(tenant, PLAIN, parent) if lacking else None, False
 
     async def _for_dependencies(
-        self, tenant: str, needs: Needs, spec: Spec, parent: Product
+        self, tenant: str, needs: Needs, spec: Spec, parent: BuiltImage
     ) -> tuple[Build | None, bool]:
         return await self._builds.ensure(tenant, Recipe(spec.pip, spec.npm), parent) if spec else None, False
 
     async def _for_imports(
-        self, tenant: str, needs: Needs, spec: Spec, parent: Product
+        self, tenant: str, needs: Needs, spec: Spec, parent: BuiltImage
     ) -> tuple[Build | None, bool]:
         """The build, if any, and whether the step can do without it."""
         if needs.ecosystem is Ecosystem.NPM:

@@ -14,9 +14,9 @@ from sealrun_base.errors import Aborted, AlreadyExists, FailedPrecondition, NotF
 from sealrun_builder.base import BaseManifest
 from sealrun_builder.builds import Build, Builds, State, lock_tenant
 from sealrun_builder.catalog import ManagedCli
-from sealrun_builder.providers.maker import ProviderMaker
-from sealrun_builder.providers.products import backend_of
-from sealrun_builder.recipe import Product, Recipe, to_json
+from sealrun_builder.providers.image_builder import ProviderImageBuilder
+from sealrun_builder.providers.images import backend_of
+from sealrun_builder.recipe import BuiltImage, Recipe, to_json
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.spec import Ecosystem, Spec, is_name
 
@@ -44,8 +44,8 @@ class Sandbox:
         return (self.ready or self.build).state
 
     @property
-    def product(self) -> Product | None:
-        return self.ready.product if self.ready else None
+    def built(self) -> BuiltImage | None:
+        return self.ready.built if self.ready else None
 
 
 def _not_found(name: str) -> NotFound:
@@ -64,7 +64,7 @@ class Sandboxes:
         settings: BuilderSettings,
         catalog: Mapping[str, ManagedCli],
         base: BaseManifest,
-        providers: ProviderMaker,
+        providers: ProviderImageBuilder,
     ) -> None:
         self._database, self._builds, self._settings = database, builds, settings
         self._catalog, self._base, self._providers = catalog, base, providers
@@ -77,7 +77,7 @@ class Sandboxes:
             build = builds[row["build_id"]]
             return Sandbox(
                 *(row["name"], Ecosystem(row["ecosystem"]), msgspec.json.decode(row["spec"], type=Spec)),
-                *(row["etag"], build, build if build.product else builds.get(row["previous_id"])),
+                *(row["etag"], build, build if build.built else builds.get(row["previous_id"])),
                 *(row["create_time"], row["update_time"]),
             )
 
@@ -98,12 +98,10 @@ class Sandboxes:
     async def base(self, tenant: str) -> Sandbox | None:
         return await self._find(tenant, _BASE)
 
-    async def ground(self, tenant: str, backend: str = "") -> Product:
+    async def base_image(self, tenant: str, backend: str = "") -> BuiltImage:
         """What sandboxes and dependencies add to: the base once it is built, else the default image."""
         base, empty = await self.base(tenant), await self._providers.empty(tenant, backend)
-        return (
-            base.product if base and base.product and backend_of(base.product) == backend_of(empty) else empty
-        )
+        return base.built if base and base.built and backend_of(base.built) == backend_of(empty) else empty
 
     async def page(self, tenant: str, after: str, ecosystem: Ecosystem | None, size: int) -> list[Sandbox]:
         rows = await self._database.fetch(
@@ -118,7 +116,7 @@ class Sandboxes:
         self, tenant: str, recipe: Recipe, *, afresh: bool = False
     ) -> AsyncIterator[tuple[Connection, str]]:
         """A transaction, and a build that is queued only if it commits. A Failed one is tried again."""
-        parent = await (self._providers.empty(tenant) if recipe.is_base else self.ground(tenant))
+        parent = await (self._providers.empty(tenant) if recipe.is_base else self.base_image(tenant))
         key = await self._builds.key(recipe, parent)
         async with self._database.transaction() as connection:
             await lock_tenant(connection, tenant)

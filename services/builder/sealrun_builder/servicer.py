@@ -15,7 +15,7 @@ from sealrun_builder.base import BaseManifest
 from sealrun_builder.builds import Builds
 from sealrun_builder.catalog import ManagedCli, search
 from sealrun_builder.messages import Page, build_message, sandbox_message
-from sealrun_builder.resolver import Needs, Resolver, not_ready
+from sealrun_builder.resolver import ImageResolver, Needs, not_ready
 from sealrun_builder.sandboxes import Sandboxes
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.spec import Ecosystem, Spec, check_name, parse_spec
@@ -30,7 +30,7 @@ class BuilderServicer(Servicer):
     descriptor = pb.DESCRIPTOR.services_by_name["BuilderService"]
 
     settings: BuilderSettings
-    resolver: Resolver
+    resolver: ImageResolver
     sandboxes: Sandboxes
     builds: Builds
     tenants: Tenants
@@ -94,9 +94,9 @@ class BuilderServicer(Servicer):
     @_reads
     async def GetSandboxLock(self, request: pb.GetSandboxLockRequest, call: Call) -> pb.Lock:
         sandbox = await self.sandboxes.get(call.tenant, request.name)
-        if sandbox.product is None:
+        if sandbox.built is None:
             raise not_ready(f"The sandbox {sandbox.name!r}", "SANDBOX_NOT_READY", sandbox.build)
-        return messages.lock_message(sandbox.product)
+        return messages.lock_message(sandbox.built)
 
     @_manages
     async def RebuildSandbox(self, request: pb.RebuildSandboxRequest, call: Call) -> pb.Sandbox:
@@ -136,9 +136,9 @@ class BuilderServicer(Servicer):
     @_reads
     async def GetBuildLock(self, request: pb.GetBuildLockRequest, call: Call) -> pb.Lock:
         build = await self.builds.get(call.tenant, request.id)
-        if build.product is None:
+        if build.built is None:
             raise not_ready("The build", "BUILD_NOT_READY", build)
-        return messages.lock_message(build.product)
+        return messages.lock_message(build.built)
 
     @_manages
     async def RetryBuild(self, request: pb.RetryBuildRequest, call: Call) -> pb.Build:

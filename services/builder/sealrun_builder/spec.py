@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from sealrun_base.errors import InvalidArgument, Violation, invalid_field
 from sealrun_builder import requirements
-from sealrun_builder.requirements import MAX_LINE, Refused
+from sealrun_builder.requirements import MAX_LINE, BadRequirement
 from sealrun_builder.settings import BuilderSettings
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
@@ -84,15 +84,15 @@ class _Reader:
         for number, line in _lines(entries):
             try:
                 if len(line) > MAX_LINE:
-                    raise Refused(f"longer than {MAX_LINE} characters")
+                    raise BadRequirement(f"longer than {MAX_LINE} characters")
                 entry = normal(line)
                 name = name_of(entry) if name_of else entry
                 first, other = found.setdefault(name, (number, entry))
                 if other == name:  # The same name again, now with a version.
                     found[name] = (number, entry)
                 elif entry not in (other, name):
-                    raise Refused(f"line {first} asks for another version of it")
-            except Refused as refusal:
+                    raise BadRequirement(f"line {first} asks for another version of it")
+            except BadRequirement as refusal:
                 self.problems.append(_Problem(field, number, str(refusal)))
         if len(found) > limit:
             self.problems.append(_Problem(field, 0, f"{len(found)} entries; at most {limit} are allowed"))
@@ -122,7 +122,7 @@ def _catalog_name(catalog: Collection[str]) -> Callable[[str], str]:
             return line.lower()
         near = [name for name in catalog if name.startswith(line.lower())]
         near = near or difflib.get_close_matches(line.lower(), catalog, 1)
-        raise Refused("not in the catalog" + (f" (did you mean `{near[0]}`?)" if near else ""))
+        raise BadRequirement("not in the catalog" + (f" (did you mean `{near[0]}`?)" if near else ""))
 
     return normal
 

@@ -11,10 +11,10 @@ from sealrun_base.errors import DataLoss, ServiceError, Unavailable
 from sealrun_base.tasks import alongside, every, log_failure
 from sealrun_base.telemetry import metrics
 from sealrun_builder.builds import POLL_SECONDS, Builds, News
+from sealrun_builder.image_builder import BuildJob, ImageBuilder
 from sealrun_builder.log import BuildLog
-from sealrun_builder.making import Maker, Order
 from sealrun_builder.queue import Claim, LeaseLost, Queue
-from sealrun_builder.recipe import BuildFailed, Failure, FailureKind, Product
+from sealrun_builder.recipe import BuildFailed, BuiltImage, Failure, FailureKind
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.tenants import Tenants
 
@@ -50,24 +50,24 @@ class _Attempt:
     async def hold_layer(self, digest: str) -> None:
         await _patiently(lambda: self._queue.hold_layer(self._claim, digest))
 
-    async def recall(self, key: str) -> Product | None:
+    async def recall(self, key: str) -> BuiltImage | None:
         build = await self._builds.find(self._claim.tenant, key)
-        return build.product if build else None
+        return build.built if build else None
 
-    async def remember(self, key: str, summary: str, product: Product) -> None:
-        await _patiently(lambda: self._queue.add_ready(self._claim, key, summary, product))
+    async def remember(self, key: str, summary: str, built: BuiltImage) -> None:
+        await _patiently(lambda: self._queue.add_ready(self._claim, key, summary, built))
 
     async def _store_log(self, position: int, text: str) -> None:
         await self._queue.append_log(self._claim, position, text)
         self._builds.progress.tell()
 
-    async def run(self, maker: Maker) -> None:
+    async def run(self, image_builder: ImageBuilder) -> None:
         self._builds.progress.tell()
         try:
             async with asyncio.TaskGroup() as tasks:
                 lease = tasks.create_task(self._keep_lease())
                 async with alongside(self._keep_flushing()):
-                    outcome = await self._make_measured(maker)
+                    outcome = await self._build_measured(image_builder)
                 self._log.close()
                 await _patiently(self._log.flush)
                 lease.cancel()
@@ -79,24 +79,24 @@ class _Attempt:
             _log.info("The build %s was taken over or removed.", self._claim.id)
         self._builds.progress.tell()
 
-    async def _make_measured(self, maker: Maker) -> Product | Failure:
+    async def _build_measured(self, image_builder: ImageBuilder) -> BuiltImage | Failure:
         claim, began = self._claim, time.monotonic()
         with telemetry.span("build", claim.traceparent) as span:
             span.set(build_id=claim.id, tenant=claim.tenant, attempt=claim.attempt)
-            outcome = await self._make(maker)
+            outcome = await self._build_image(image_builder)
             status = outcome.kind.name.lower() if isinstance(outcome, Failure) else "ready"
             span.set(status=status)
             telemetry.record(metrics.BUILD_DURATION, time.monotonic() - began, status=status)
         return outcome
 
-    async def _make(self, maker: Maker) -> Product | Failure:
+    async def _build_image(self, image_builder: ImageBuilder) -> BuiltImage | Failure:
         claim, settings, began = self._claim, self._settings, time.monotonic()
         seconds = settings.base_build_timeout if claim.recipe.is_base else settings.build_timeout
         if claim.taken_over:
             self.log("The builder that had this build stopped. Starting it again.")
         try:
             async with asyncio.timeout(seconds):
-                product = await maker.make(Order(claim.tenant, claim.recipe, claim.parent, self))
+                built = await image_builder.build(BuildJob(claim.tenant, claim.recipe, claim.parent, self))
         except LeaseLost:
             raise
         except BuildFailed as error:
@@ -113,7 +113,7 @@ class _Attempt:
             failure = Failure(FailureKind.OTHER, f"The builder failed: {cause}.")
         else:
             self.log(f"Ready after {time.monotonic() - began:.1f} s.")
-            return product
+            return built
         self.log(f"Failed: {failure.message}")
         return failure
 
@@ -132,10 +132,15 @@ class _Attempt:
 
 class Worker:
     def __init__(
-        self, settings: BuilderSettings, queue: Queue, builds: Builds, tenants: Tenants, maker: Maker
+        self,
+        settings: BuilderSettings,
+        queue: Queue,
+        builds: Builds,
+        tenants: Tenants,
+        image_builder: ImageBuilder,
     ) -> None:
         self._settings, self._queue, self._builds = settings, queue, builds
-        self._tenants, self._maker = tenants, maker
+        self._tenants, self._image_builder = tenants, image_builder
         self._running: set[str] = set()
         self._queued = 0
 
@@ -178,7 +183,7 @@ class Worker:
 
     async def _build(self, claim: Claim) -> None:
         try:
-            await _Attempt(claim, self._queue, self._builds, self._settings).run(self._maker)
+            await _Attempt(claim, self._queue, self._builds, self._settings).run(self._image_builder)
         except asyncio.CancelledError:
             with contextlib.suppress(ServiceError, LeaseLost, TimeoutError):  # Then its lease runs out.
                 await asyncio.wait_for(self._queue.release(claim), _RELEASE_SECONDS)

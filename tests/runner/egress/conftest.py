@@ -9,9 +9,9 @@ from ipaddress import ip_address
 import pytest
 
 from sealrun_base.settings import GIB, MIB
+from sealrun_net.errors import NoSuchHost
 from sealrun_runner.backends.jail.backend import LocalSettings, open_local_backend
 from sealrun_runner.egress.main import EgressSettings, TenantPolicy, open_egress
-from sealrun_runner.egress.record import NoSuchHost
 from sealrun_runner.model.job import Job, Limits, Runtime
 from tests.support.web import Api, Issuer, listening
 

@@ -1,4 +1,4 @@
-"""Programs in the jail, which know nothing of the gate."""
+"""Programs in the jail, which know nothing of the connection broker."""
 
 import asyncio
 import json
@@ -152,7 +152,7 @@ __sim_result__ = attempt("api.test", {server.port})"""
 
 
 async def test_a_step_that_never_connects_starts_no_gate(new_network, run, monkeypatch):
-    monkeypatch.delattr("sealrun_runner.egress.network.Gate")
+    monkeypatch.delattr("sealrun_runner.egress.network.ConnectionBroker")
     assert await run(await new_network(), "python", "__sim_result__ = 1") == 1
 
 

@@ -9,10 +9,11 @@ from pydantic import ValidationError
 
 from sealrun_base.errors import InvalidArgument, StartupError
 from sealrun_net.addresses import closed_kind
+from sealrun_net.errors import Refused
 from sealrun_net.hosts import parse_host_pattern
 from sealrun_runner.egress.main import EgressSettings, TenantPolicy
 from sealrun_runner.egress.policy import Policy, Rules
-from sealrun_runner.egress.record import Record, Refused
+from sealrun_runner.egress.record import NetworkRecord
 from sealrun_runner.egress.routes import Router, Topology
 
 SEEDED = settings(derandomize=True, deadline=None, database=None)
@@ -29,7 +30,9 @@ KINDS = {
 
 
 def router(zone, *layers, environment=(), **fields):
-    return Router(Topology.of(EgressSettings(**fields), dict(environment)), zone, Policy(layers), Record())
+    return Router(
+        Topology.of(EgressSettings(**fields), dict(environment)), zone, Policy(layers), NetworkRecord()
+    )
 
 
 @pytest.mark.parametrize(("kind", "addresses"), KINDS.items())
@@ -187,7 +190,7 @@ async def test_a_key_in_the_operators_bundle_stays_out_of_sandboxes(new_egress, 
 
 
 def test_a_flood_of_refusals_hides_no_host_that_was_reached():
-    record = Record()
+    record = NetworkRecord()
     for number in range(300):
         record.refuse(f"{number}.test", 80, "no")
     record.reached("api.test", 443)

@@ -10,9 +10,10 @@ import h11
 import pytest
 
 from sealrun_base.secret import Secret
+from sealrun_net.dialer import Route
+from sealrun_net.errors import NetworkError
 from sealrun_runner.egress.main import Seal
-from sealrun_runner.egress.record import EgressError, Record
-from sealrun_runner.egress.routes import Route
+from sealrun_runner.egress.record import NetworkRecord
 from sealrun_runner.egress.seals import Seals
 from sealrun_runner.model.job import HostCallError
 from tests.runner.egress.fetching import fetch
@@ -186,7 +187,7 @@ def filled(seals, stand_in=None, port=443, secure=True):
 
 
 def test_the_value_is_withheld_from_plain_http_other_ports_and_other_runs():
-    seals, other_run = (Seals(sealed("*.test:443"), Record()) for _ in range(2))
+    seals, other_run = (Seals(sealed("*.test:443"), NetworkRecord()) for _ in range(2))
     assert filled(seals) == KEY.encode()
     for withheld in (
         filled(seals, secure=False),
@@ -197,9 +198,9 @@ def test_the_value_is_withheld_from_plain_http_other_ports_and_other_runs():
 
 
 def test_a_value_cannot_add_a_header():
-    assert filled(Seals(sealed(value=f"{KEY}\n"), Record())) == KEY.encode()
-    with pytest.raises(EgressError, match="K has a line break") as caught:
-        filled(Seals(sealed(value=f"{KEY}\r\nX-Other: 1"), Record()))
+    assert filled(Seals(sealed(value=f"{KEY}\n"), NetworkRecord())) == KEY.encode()
+    with pytest.raises(NetworkError, match="K has a line break") as caught:
+        filled(Seals(sealed(value=f"{KEY}\r\nX-Other: 1"), NetworkRecord()))
     assert KEY not in str(caught.value)
 
 

@@ -11,12 +11,12 @@ import msgspec
 from sealrun.builder.v1.builder_pb2 import Image, Layer
 from sealrun_base.blobs import BlobStore
 from sealrun_builder.catalog import ManagedCli
+from sealrun_builder.image_builder import BuildJob
 from sealrun_builder.local import clis, debian, npm, pip
 from sealrun_builder.local.apt_sources import AptSources, find_apt_sources
+from sealrun_builder.local.build_jail import BuildJail, InstallerFailed
 from sealrun_builder.local.failures import explain
-from sealrun_builder.local.workshop import InstallerFailed, Workshop
-from sealrun_builder.making import Order
-from sealrun_builder.recipe import BuildFailed, Package, Product, Source, digest_of
+from sealrun_builder.recipe import BuildFailed, BuiltImage, Package, Source, digest_of
 from sealrun_builder.requirements import npm_name, pip_name
 from sealrun_sandbox.images.cache import ROOT_PYTHON, host_traits
 from sealrun_sandbox.images.layers import is_intact, pack_layer, take_snapshot, unpack_layer, upload_layer
@@ -39,7 +39,7 @@ def _explained(source: Source, package: str = "") -> Iterator[None]:
 def image_of(tenant: str, layers: Iterable[Layer]) -> Image:
     image = Image(tenant=tenant, layers=layers)
     if not image.layers:
-        return Product().image
+        return BuiltImage().image
     kinds, traits = {layer.kind for layer in image.layers}, host_traits()
     if Layer.KIND_ROOT in kinds or Layer.KIND_PYTHON not in kinds:
         del traits["python"]
@@ -49,14 +49,14 @@ def image_of(tenant: str, layers: Iterable[Layer]) -> Image:
 
 
 class Assembly:
-    def __init__(self, order: Order, shop: Workshop, blobs: BlobStore) -> None:
-        self._order, self._shop, self._blobs = order, shop, blobs
-        self._layers = list(order.parent.image.layers)
-        self._known = order.parent
+    def __init__(self, job: BuildJob, jail: BuildJail, blobs: BlobStore) -> None:
+        self._job, self._jail, self._blobs = job, jail, blobs
+        self._layers = list(job.parent.image.layers)
+        self._known = job.parent
 
     @property
-    def product(self) -> Product:
-        image = image_of(self._order.tenant, self._layers)
+    def built(self) -> BuiltImage:
+        image = image_of(self._job.tenant, self._layers)
         return msgspec.structs.replace(self._known, packed_image=image.SerializeToString(deterministic=True))
 
     def _of_kind(self, kind: Layer.Kind.ValueType) -> list[Layer]:
@@ -65,7 +65,7 @@ class Assembly:
     @property
     def root_image(self) -> Image:
         """All of the image that installers need to run in."""
-        return image_of(self._order.tenant, self._of_kind(Layer.KIND_ROOT))
+        return image_of(self._job.tenant, self._of_kind(Layer.KIND_ROOT))
 
     def _lock(self, source: Source, packages: Iterable[Package], **changes: object) -> None:
         others = [each for each in self._known.packages if each.source is not source]
@@ -78,11 +78,11 @@ class Assembly:
 
     async def _add_layer(self, kind: Layer.Kind.ValueType, tree: Mount, snapshot: Path | None = None) -> None:
         """It takes the place of any layer at the same path, except a root's, which it lies over."""
-        layer, archive = Layer(kind=kind, path=tree.target), self._shop.folder / "layer"
+        layer, archive = Layer(kind=kind, path=tree.target), self._jail.folder / "layer"
         await pack_layer(tree.source, archive, layer, snapshot)
-        self._shop.check_size(layer.unpacked_bytes)
-        await self._order.attempt.hold_layer(layer.digest)
-        await upload_layer(self._blobs, self._order.tenant, layer, archive)
+        self._jail.check_size(layer.unpacked_bytes)
+        await self._job.attempt.hold_layer(layer.digest)
+        await upload_layer(self._blobs, self._job.tenant, layer, archive)
         archive.unlink()
         self._layers = [each for each in self._layers if kind == Layer.KIND_ROOT or each.path != layer.path]
         self._layers.append(layer)
@@ -91,31 +91,31 @@ class Assembly:
 
     async def _unpack(self, kind: Layer.Kind.ValueType, tree: Path) -> None:
         for layer in self._of_kind(kind):
-            await unpack_layer(self._blobs, self._order.tenant, layer, tree)
-        await self._shop.hand_over(tree)
+            await unpack_layer(self._blobs, self._job.tenant, layer, tree)
+        await self._jail.hand_over(tree)
 
     async def _start_root(self, root: Mount, apt: AptSources) -> None:
         """Put the tenant's minimal Debian in the folder, making it if this is the first time."""
         sources = [(each.registry.url, each.suite, each.components) for each in apt.sources]
         key = digest_of("root", host_traits()["machine"], sources, debian.ROOT_PACKAGES)
-        made = await self._order.attempt.recall(key)
-        if made and await is_intact(self._blobs, self._order.tenant, made.image.layers[0]):
+        made = await self._job.attempt.recall(key)
+        if made and await is_intact(self._blobs, self._job.tenant, made.image.layers[0]):
             for layer in made.image.layers:
-                await self._order.attempt.hold_layer(layer.digest)
+                await self._job.attempt.hold_layer(layer.digest)
                 self._layers.append(layer)
             return await self._unpack(Layer.KIND_ROOT, root.source)
-        self._shop.log(f"Downloading a minimal Debian {apt.suite}, which later builds will reuse.")
-        self._lock(Source.APT, await debian.bootstrap(self._shop, root.source, apt))
-        nothing = self._shop.folder / "empty.json"
+        self._jail.log(f"Downloading a minimal Debian {apt.suite}, which later builds will reuse.")
+        self._lock(Source.APT, await debian.bootstrap(self._jail, root.source, apt))
+        nothing = self._jail.folder / "empty.json"
         nothing.write_text("{}")
         await self._add_layer(Layer.KIND_ROOT, root, nothing)
-        return await self._order.attempt.remember(key, f"a minimal Debian {apt.suite}", self.product)
+        return await self._job.attempt.remember(key, f"a minimal Debian {apt.suite}", self.built)
 
     async def add_system_packages(self, one_root_at_a_time: asyncio.Lock) -> ImageLayout:
         """Returns the new root, for the installers that follow."""
-        shop, recipe = self._shop, self._order.recipe
-        apt = await asyncio.to_thread(find_apt_sources, shop.settings)
-        root, snapshot = Mount(shop.new_tree("root"), "/"), shop.folder / "snapshot.json"
+        jail, recipe = self._jail, self._job.recipe
+        apt = await asyncio.to_thread(find_apt_sources, jail.settings)
+        root, snapshot = Mount(jail.new_tree("root"), "/"), jail.folder / "snapshot.json"
         with _explained(Source.APT):
             if self._of_kind(Layer.KIND_ROOT):
                 await self._unpack(Layer.KIND_ROOT, root.source)
@@ -123,26 +123,26 @@ class Assembly:
                 async with one_root_at_a_time:
                     await self._start_root(root, apt)
             await take_snapshot(root.source, snapshot)
-            shop.log(f"Installing with apt: {' '.join(recipe.system_packages)}")
-            installed = await debian.install(shop, root.source, apt, recipe.system_packages, recipe.aliases)
+            jail.log(f"Installing with apt: {' '.join(recipe.system_packages)}")
+            installed = await debian.install(jail, root.source, apt, recipe.system_packages, recipe.aliases)
         self._lock(Source.APT, installed)
         await self._add_layer(Layer.KIND_ROOT, root, snapshot)
         return ImageLayout("root", root.source, ROOT_PYTHON)
 
-    async def add_python_packages(self, ground: ImageLayout) -> None:
-        shop, recipe, parent = self._shop, self._order.recipe, self._order.parent
+    async def add_python_packages(self, layout: ImageLayout) -> None:
+        jail, recipe, parent = self._jail, self._job.recipe, self._job.parent
         own = set(map(pip_name, recipe.pip))
         requirements = (*(each for each in parent.pip_requirements if pip_name(each) not in own), *recipe.pip)
         below, locked = parent.versions(Source.PIP), self._locked(Source.PIP)
-        shop.log(f"Resolving with uv: {' '.join(requirements)}")
+        jail.log(f"Resolving with uv: {' '.join(requirements)}")
         with _explained(Source.PIP):
-            resolved = await pip.resolve(shop, ground, requirements, below)
+            resolved = await pip.resolve(jail, layout, requirements, below)
             versions = resolved.versions
             new = {name: version for name, version in versions.items() if below.get(name) != version}
             if new:
                 path = f"{_LAYERS}/python-{len(self._of_kind(Layer.KIND_PYTHON)) + 1}"
-                site = Mount(shop.new_tree("python"), path, writable=True)
-                installed = await pip.install(shop, ground, replace(resolved, versions=new), site)
+                site = Mount(jail.new_tree("python"), path, writable=True)
+                installed = await pip.install(jail, layout, replace(resolved, versions=new), site)
                 locked |= {each.name: each for each in installed}
                 await self._add_layer(Layer.KIND_PYTHON, site)
         # Once a version below has changed, what wasn't resolved along with the change may no longer fit.
@@ -151,21 +151,21 @@ class Assembly:
         kept = () if recipe.is_base else tuple(sorted(requirements))
         self._lock(Source.PIP, locked.values(), modules=frozenset(modules), pip_requirements=kept)
 
-    async def add_npm_packages(self, ground: ImageLayout) -> None:
-        shop, wanted = self._shop, self._order.recipe.npm
-        home = Mount(shop.new_tree("node"), f"{_LAYERS}/node", writable=True)
+    async def add_npm_packages(self, layout: ImageLayout) -> None:
+        jail, wanted = self._jail, self._job.recipe.npm
+        home = Mount(jail.new_tree("node"), f"{_LAYERS}/node", writable=True)
         await self._unpack(Layer.KIND_NODE, home.source)
-        shop.log(f"Installing with npm: {' '.join(wanted)}")
+        jail.log(f"Installing with npm: {' '.join(wanted)}")
         with _explained(Source.NPM):
-            installed = await npm.install(shop, ground, wanted, home)
+            installed = await npm.install(jail, layout, wanted, home)
         self._lock(Source.NPM, installed, npm_names=self._known.npm_names | set(map(npm_name, wanted)))
         await self._add_layer(Layer.KIND_NODE, home)
 
-    async def add_cli(self, ground: ImageLayout, cli: ManagedCli) -> None:
-        home = Mount(self._shop.new_tree("cli"), f"{_LAYERS}/clis/{cli.name}", writable=True)
-        self._shop.log(f"Downloading {cli.name} {cli.version}.")
+    async def add_cli(self, layout: ImageLayout, cli: ManagedCli) -> None:
+        home = Mount(self._jail.new_tree("cli"), f"{_LAYERS}/clis/{cli.name}", writable=True)
+        self._jail.log(f"Downloading {cli.name} {cli.version}.")
         with _explained(Source.MANAGED_CLI, cli.name):
-            await clis.install(self._shop, ground, cli, home)
+            await clis.install(self._jail, layout, cli, home)
         package = Package(Source.MANAGED_CLI, cli.name, cli.version)
         self._lock(Source.MANAGED_CLI, (self._locked(Source.MANAGED_CLI) | {cli.name: package}).values())
         await self._add_layer(Layer.KIND_CLI, home)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sealrun_builder.local.apt_sources import AptSources
-from sealrun_builder.local.workshop import CERTIFICATES, SCRIPTS, TOOLS, Room, Workshop
+from sealrun_builder.local.build_jail import CERTIFICATES, SCRIPTS, TOOLS, BuildJail, JailContents
 from sealrun_builder.recipe import BuildFailed, Package, Source
 from sealrun_sandbox.images.cache import ROOT_PYTHON
 from sealrun_sandbox.images.layout import DEFAULT_IMAGE, Mount
@@ -51,7 +51,7 @@ _ENVIRONMENT = {
 }
 
 
-def _with_apt(room: Room, apt: AptSources) -> Room:
+def _with_apt(contents: JailContents, apt: AptSources) -> JailContents:
     """None of this is written to the root, so an image tells nothing of the operator's mirrors."""
     entries: list[Entry] = []
 
@@ -77,40 +77,40 @@ def _with_apt(room: Room, apt: AptSources) -> Room:
     entries.append(File(f"{_APT}/sources.list", "".join(lines).encode()))
     entries.append(File(f"{_APT}/apt.conf", (_CONFIG + apt.host_options).encode()))
     sources = [source.registry for source in apt.sources]
-    return replace(room.adding(*entries, **_ENVIRONMENT), as_root=True, sources=sources)
+    return replace(contents.adding(*entries, **_ENVIRONMENT), as_root=True, sources=sources)
 
 
-def _inside(root: Path, apt: AptSources) -> Room:
-    return _with_apt(Room((Mount(root, "/", writable=True),), {}, ROOT_PYTHON), apt)
+def _inside(root: Path, apt: AptSources) -> JailContents:
+    return _with_apt(JailContents((Mount(root, "/", writable=True),), {}, ROOT_PYTHON), apt)
 
 
-async def _installed(shop: Workshop, root: Path, apt: AptSources) -> list[Package]:
+async def _installed(jail: BuildJail, root: Path, apt: AptSources) -> list[Package]:
     if (root / "etc").is_symlink():  # A runner would follow it, on its own host.
         raise BuildFailed("A package replaced /etc with a link.")
     query = ("dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package} ${Version}\\n")
-    listed = await shop.run(_inside(root, apt), *query, capture=True)
+    listed = await jail.run(_inside(root, apt), *query, capture=True)
     found = re.findall(r"^installed ([!-~]+) ([!-~]+)$", listed, re.MULTILINE)
     return sorted({Package(Source.APT, name, version) for name, version in found})
 
 
-async def bootstrap(shop: Workshop, root: Path, apt: AptSources) -> list[Package]:
+async def bootstrap(jail: BuildJail, root: Path, apt: AptSources) -> list[Package]:
     """Fill an empty folder with a minimal Debian."""
     place = Mount(root, f"{TOOLS}/root", writable=True)
-    room = await shop.room(DEFAULT_IMAGE)
-    outside = _with_apt(room, apt).adding(place, Folder("/etc/apt/apt.conf.d"), ROOT=place.target)
-    await shop.run(outside, "sh", f"{SCRIPTS}/download_root.sh", *ROOT_PACKAGES, online=True)
-    shop.log("Configuring it.")
-    await shop.run(_inside(root, apt), "sh", f"{SCRIPTS}/configure_root.sh")
-    return await _installed(shop, root, apt)
+    contents = await jail.contents_of(DEFAULT_IMAGE)
+    outside = _with_apt(contents, apt).adding(place, Folder("/etc/apt/apt.conf.d"), ROOT=place.target)
+    await jail.run(outside, "sh", f"{SCRIPTS}/download_root.sh", *ROOT_PACKAGES, online=True)
+    jail.log("Configuring it.")
+    await jail.run(_inside(root, apt), "sh", f"{SCRIPTS}/configure_root.sh")
+    return await _installed(jail, root, apt)
 
 
 async def install(
-    shop: Workshop, root: Path, apt: AptSources, packages: Sequence[str], aliases: Sequence[tuple[str, str]]
+    jail: BuildJail, root: Path, apt: AptSources, packages: Sequence[str], aliases: Sequence[tuple[str, str]]
 ) -> list[Package]:
     """Returns every package that the root then has."""
     architectures = {each.partition("=")[0].partition(":")[2] for each in packages}
-    room = _inside(root, apt).adding(
+    contents = _inside(root, apt).adding(
         ARCHITECTURES=" ".join(sorted(architectures)), ALIASES=" ".join(map("=".join, aliases))
     )
-    await shop.run(room, "sh", f"{SCRIPTS}/install_packages.sh", *packages, online=True)
-    return await _installed(shop, root, apt)
+    await jail.run(contents, "sh", f"{SCRIPTS}/install_packages.sh", *packages, online=True)
+    return await _installed(jail, root, apt)

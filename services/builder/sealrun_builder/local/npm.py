@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from sealrun_builder.local.workshop import CERTIFICATES, TOOLS, Workshop
+from sealrun_builder.local.build_jail import CERTIFICATES, TOOLS, BuildJail
 from sealrun_builder.recipe import BuildFailed, Package, Source
 from sealrun_builder.requirements import split_npm
 from sealrun_sandbox.images.layout import ImageLayout, Mount
@@ -23,10 +23,10 @@ class _Lock(msgspec.Struct):
 
 
 async def install(
-    shop: Workshop, image: ImageLayout, requirements: Sequence[str], home: Mount
+    jail: BuildJail, image: ImageLayout, requirements: Sequence[str], home: Mount
 ) -> list[Package]:
     """Add to what `home` holds. Each is saved at its exact version, so a later addition can't move it."""
-    registries, node = shop.host.registries, find_node()
+    registries, node = jail.host.registries, find_node()
     if node is None or registries.npm is None:
         raise BuildFailed("npm packages need Node.js 20 or later, with npm, on the builder's PATH.")
     options = {
@@ -40,16 +40,16 @@ async def install(
         **dict.fromkeys(("audit", "fund", "update-notifier", "progress"), "false"),
     }
     config = File(f"{TOOLS}/npmrc", "".join(f"{name}={value}\n" for name, value in options.items()).encode())
-    room = (await shop.room(image, home)).adding(config, npm_config_userconfig=config.target)
+    contents = (await jail.contents_of(image, home)).adding(config, npm_config_userconfig=config.target)
     if (headers := node.parent.parent / "include/node").is_dir():  # Spares native modules a download.
-        room = room.adding(Mount(headers, f"{_HEADERS}/include/node"), npm_config_nodedir=_HEADERS)
+        contents = contents.adding(Mount(headers, f"{_HEADERS}/include/node"), npm_config_nodedir=_HEADERS)
     # A bare name means the newest that runs on this Node, or what the image already has.
     wanted = [f"{name}@{versions}" if versions else name for name, versions in map(split_npm, requirements)]
-    await shop.run(
-        room, "npm", "install", f"--prefix={home.target}", "--", *wanted, cwd=home.target, online=True
+    await jail.run(
+        contents, "npm", "install", f"--prefix={home.target}", "--", *wanted, cwd=home.target, online=True
     )
     # Read in the jail, where a link that an install script left leads nowhere.
-    text = await shop.run(room, "cat", f"{home.target}/node_modules/.package-lock.json", capture=True)
+    text = await jail.run(contents, "cat", f"{home.target}/node_modules/.package-lock.json", capture=True)
     installed = msgspec.json.decode(text.replace("\\u0000", ""), type=_Lock).packages
     top = {(path.removeprefix("node_modules/"), each.version) for path, each in installed.items()}
     found = {(path.rpartition("node_modules/")[2], each.version) for path, each in installed.items()}

@@ -9,7 +9,7 @@ import msgspec
 import uv
 from packaging.utils import canonicalize_name
 
-from sealrun_builder.local.workshop import SCRIPTS, TOOLS, InstallerFailed, Room, Workshop
+from sealrun_builder.local.build_jail import SCRIPTS, TOOLS, BuildJail, InstallerFailed, JailContents
 from sealrun_builder.recipe import BuildFailed, Package, Source
 from sealrun_net.pip_indexes import PipIndex, digests_in, in_order, uv_config
 from sealrun_sandbox.images.layout import ImageLayout, Mount
@@ -22,11 +22,13 @@ _LACKS_VERSION = re.compile(r"`([a-z0-9][a-z0-9-]*)` was found on (\S+), but not
 _PINNED = re.compile(r"^([a-z0-9][a-z0-9-]*)==([\w.!+-]+)$", re.MULTILINE | re.ASCII)
 
 
-async def _room(shop: Workshop, image: ImageLayout, *mounts: Mount) -> Room:
-    room = await shop.room(image, *mounts, *(Mount(each, str(each)) for each in shop.host.pip_folders))
-    return room.adding(
+async def _contents(jail: BuildJail, image: ImageLayout, *mounts: Mount) -> JailContents:
+    contents = await jail.contents_of(
+        image, *mounts, *(Mount(each, str(each)) for each in jail.host.pip_folders)
+    )
+    return contents.adding(
         Mount(Path(uv.find_uv_bin()), _UV),
-        UV_PYTHON=room.python,
+        UV_PYTHON=contents.python,
         UV_PYTHON_DOWNLOADS="never",
         UV_NO_CONFIG="1",
         UV_NO_PROGRESS="1",
@@ -44,7 +46,9 @@ def _config_file(indexes: Sequence[PipIndex]) -> File:
     return File(_CONFIG, uv_config(indexes).encode())
 
 
-async def _compile(shop: Workshop, room: Room, requirements: Sequence[str], *options: str) -> str:
+async def _compile(
+    jail: BuildJail, contents: JailContents, requirements: Sequence[str], *options: str
+) -> str:
     wanted = _list_file("requirements.in", requirements)
     command = (
         _UV,
@@ -55,10 +59,12 @@ async def _compile(shop: Workshop, room: Room, requirements: Sequence[str], *opt
         "--no-header",
         "--no-annotate",
     )
-    return await shop.run(room.adding(wanted), *command, *options, online=True, capture=True)
+    return await jail.run(contents.adding(wanted), *command, *options, online=True, capture=True)
 
 
-async def _cached_copy(shop: Workshop, room: Room, indexes: list[PipIndex], ending: str) -> str | None:
+async def _cached_copy(
+    jail: BuildJail, contents: JailContents, indexes: list[PipIndex], ending: str
+) -> str | None:
     """The folder of a project that lacks a wanted version, if its files are the main index's very own."""
     if not (lacking := _LACKS_VERSION.search(ending)):
         return None
@@ -70,8 +76,8 @@ async def _cached_copy(shop: Workshop, room: Room, indexes: list[PipIndex], endi
     # Wheels only: asking about a source distribution would run a stranger's code.
     options = ("--no-deps", "--no-build", "--generate-hashes")
     try:
-        own = await _compile(shop, room.adding(_config_file(indexes)), [name], *options)
-        public = await _compile(shop, room.adding(_config_file(indexes[-1:])), own.split()[:1], *options)
+        own = await _compile(jail, contents.adding(_config_file(indexes)), [name], *options)
+        public = await _compile(jail, contents.adding(_config_file(indexes[-1:])), own.split()[:1], *options)
     except InstallerFailed:
         return None
     return str(page.parent) if digests_in([own]) & digests_in([public]) else None
@@ -84,10 +90,10 @@ class Resolution:
 
 
 async def resolve(
-    shop: Workshop, image: ImageLayout, requirements: Sequence[str], preferred: dict[str, str]
+    jail: BuildJail, image: ImageLayout, requirements: Sequence[str], preferred: dict[str, str]
 ) -> Resolution:
     """The version of each package that is needed: the preferred one, if that fits."""
-    indexes, room = in_order(shop.host.registries), await _room(shop, image)
+    indexes, contents = in_order(jail.host.registries), await _contents(jail, image)
     for index in indexes:
         if (folder := index.registry.folder) and not folder.is_dir():  # uv would go on to the next index.
             raise BuildFailed(f"The package index in {folder} is gone, and no other may stand in for it.")
@@ -95,31 +101,33 @@ async def resolve(
     lock = _list_file("requirements.txt", [f"{name}=={version}" for name, version in preferred.items()])
     passed_over: list[Tmpfs] = []
     while True:
-        attempt = room.adding(*passed_over, lock, _config_file(indexes))
+        attempt = contents.adding(*passed_over, lock, _config_file(indexes))
         try:
-            answer = await _compile(shop, attempt, requirements, f"--output-file={lock.target}")
+            answer = await _compile(jail, attempt, requirements, f"--output-file={lock.target}")
         except InstallerFailed as failure:
-            if not (copy := await _cached_copy(shop, room.adding(*passed_over), indexes, failure.ending)):
+            if not (copy := await _cached_copy(jail, contents.adding(*passed_over), indexes, failure.ending)):
                 raise
-            shop.log(f"{copy} only holds copies of the main index's files, so that index is asked instead.")
+            jail.log(f"{copy} only holds copies of the main index's files, so that index is asked instead.")
             passed_over.append(Tmpfs(copy))
         else:
             return Resolution(dict(_PINNED.findall(answer)), tuple(passed_over))
 
 
-async def install(shop: Workshop, image: ImageLayout, wanted: Resolution, site: Mount) -> list[Package]:
+async def install(jail: BuildJail, image: ImageLayout, wanted: Resolution, site: Mount) -> list[Package]:
     versions = wanted.versions
     pins = _list_file("pins.txt", [f"{name}=={version}" for name, version in versions.items()])
-    config = _config_file(in_order(shop.host.registries))
-    room = (await _room(shop, image, site)).adding(*wanted.passed_over, pins, config)
-    await shop.run(
-        room,
+    config = _config_file(in_order(jail.host.registries))
+    contents = (await _contents(jail, image, site)).adding(*wanted.passed_over, pins, config)
+    await jail.run(
+        contents,
         *(_UV, "pip", "install", "--no-deps", f"--requirements={pins.target}", f"--target={site.target}"),
         f"--config-file={_CONFIG}",
         online=True,
     )
-    shop.log("Compiling bytecode.")
-    finish = (room.python, "-I", f"{SCRIPTS}/finish_site.py", site.target, f"{BIN}/python3")
-    listed = msgspec.json.decode(await shop.run(room, *finish, capture=True), type=dict[str, tuple[str, ...]])
+    jail.log("Compiling bytecode.")
+    finish = (contents.python, "-I", f"{SCRIPTS}/finish_site.py", site.target, f"{BIN}/python3")
+    listed = msgspec.json.decode(
+        await jail.run(contents, *finish, capture=True), type=dict[str, tuple[str, ...]]
+    )
     modules: dict[str, tuple[str, ...]] = {canonicalize_name(name): each for name, each in listed.items()}
     return [Package(Source.PIP, name, version, modules.get(name, ())) for name, version in versions.items()]

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from sealrun_base.settings import MIB
 from sealrun_builder.local.failures import explain
-from sealrun_builder.recipe import BuildFailed, Package, Product, Recipe, Source, to_json
+from sealrun_builder.recipe import BuildFailed, BuiltImage, Package, Recipe, Source, to_json
 from sealrun_builder.requirements import pip_name, split_npm
 from sealrun_net.pip_indexes import in_order, uv_config
 from sealrun_net.registries import Registries, Registry
@@ -58,12 +58,12 @@ def _npm_registries(registries: Registries) -> list[str]:
     return [f"--registry={_url(registries.npm)}", *scopes] if registries.npm else scopes
 
 
-def pip_requirements(recipe: Recipe, parent: Product) -> tuple[str, ...]:
+def pip_requirements(recipe: Recipe, parent: BuiltImage) -> tuple[str, ...]:
     own = set(map(pip_name, recipe.pip))
     return (*(each for each in parent.pip_requirements if pip_name(each) not in own), *recipe.pip)
 
 
-def install_command(recipe: Recipe, parent: Product, registries: Registries, report_id: str = "") -> str:
+def install_command(recipe: Recipe, parent: BuiltImage, registries: Registries, report_id: str = "") -> str:
     """Only fixed text and base64 reach the shell. A new `report_id` also keeps it out of layer caches."""
     order: dict[str, object] = {
         "report": report_id,

@@ -9,11 +9,11 @@ from urllib.parse import quote, urljoin, urlsplit
 
 import h11
 
+from sealrun_net.dialer import Dialer, Route
+from sealrun_net.errors import HungUp, NetworkError
 from sealrun_net.hosts import join_host_port, normalize_host
-from sealrun_runner.egress.dialer import Dialer
-from sealrun_runner.egress.http import HungUp, Peer
-from sealrun_runner.egress.record import EgressError, Record
-from sealrun_runner.egress.routes import Route
+from sealrun_net.http import HttpConnection
+from sealrun_runner.egress.record import NetworkRecord
 
 Body = bytes | AsyncIterable[bytes]
 
@@ -38,21 +38,21 @@ class Url:
 
     @classmethod
     def parse(cls, text: str | bytes, base: "Url | None" = None) -> "Url":
-        """Raises EgressError."""
+        """Raises NetworkError."""
         try:
             text = text if isinstance(text, str) else text.decode(errors="surrogateescape")
             parts = urlsplit(urljoin(str(base), text) if base else text)
             if parts.scheme not in _PORTS:
-                raise EgressError("Only http: and https: URLs can be fetched.")
+                raise NetworkError("Only http: and https: URLs can be fetched.")
             if parts.username is not None:
-                raise EgressError("A URL can't hold credentials. Use a header.")
+                raise NetworkError("A URL can't hold credentials. Use a header.")
             target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
             target = quote(target, safe=_KEPT_IN_URLS, errors="surrogateescape")
             if (port := _PORTS[parts.scheme] if parts.port is None else parts.port) == 0:
                 raise ValueError
             return cls(parts.scheme, normalize_host(parts.hostname or ""), port, target)
         except ValueError:
-            raise EgressError("The URL's host or port isn't valid.") from None
+            raise NetworkError("The URL's host or port isn't valid.") from None
 
     @property
     def secure(self) -> bool:
@@ -73,73 +73,80 @@ class Url:
 _Key = tuple[str, Route, bool]  # The tenant, the route with its checked addresses, and whether it is TLS.
 
 
-class Client:
+class HttpClient:
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer
-        self._idle: dict[Peer, tuple[_Key, float, asyncio.TimerHandle]] = {}
+        self._idle: dict[HttpConnection, tuple[_Key, float, asyncio.TimerHandle]] = {}
 
     @contextlib.asynccontextmanager
     async def exchange(
-        self, tenant: str, route: Route, request: h11.Request, body: Body, *, secure: bool, record: Record
+        self,
+        tenant: str,
+        route: Route,
+        request: h11.Request,
+        body: Body,
+        *,
+        secure: bool,
+        record: NetworkRecord,
     ) -> AsyncIterator[tuple[h11.Response, AsyncIterator[bytes]]]:
-        """The response and its body. Raises EgressError."""
+        """The response and its body. Raises NetworkError."""
         key = (tenant, route, secure)
         repeatable = request.method in _REPEATABLE and isinstance(body, bytes)
-        peer, response = self._take(key, _IDLE_SECONDS if repeatable else _SURE_SECONDS), None
+        connection, response = self._take(key, _IDLE_SECONDS if repeatable else _SURE_SECONDS), None
         try:
-            if peer:
+            if connection:
                 record.reached(route.host, route.port)
                 with contextlib.suppress(*([HungUp] if repeatable else [])):
-                    response = await _ask(peer, request, body)
-            if peer is None or response is None:
-                if peer:
-                    peer.stream.close()
+                    response = await _ask(connection, request, body)
+            if connection is None or response is None:
+                if connection:
+                    connection.stream.close()
                 stream = await self._dialer.dial(route)
                 record.reached(route.host, route.port)
                 stream = await self._dialer.secure(stream, route.host) if secure else stream
-                peer = Peer(stream, h11.CLIENT, str(route))
-                response = await _ask(peer, request, body)
-            yield response, peer.body()
+                connection = HttpConnection(stream, h11.CLIENT, str(route))
+                response = await _ask(connection, request, body)
+            yield response, connection.body()
         finally:
-            if peer:
-                self._keep_or_close(key, peer)
+            if connection:
+                self._keep_or_close(key, connection)
 
-    def _take(self, key: _Key, max_age: float) -> Peer | None:
+    def _take(self, key: _Key, max_age: float) -> HttpConnection | None:
         oldest = time.monotonic() - max_age
-        for peer in [peer for peer, (own, since, _) in self._idle.items() if since > oldest and own == key][
-            ::-1
-        ]:
-            if peer.is_quiet():
-                self._idle.pop(peer)[2].cancel()
-                return peer
-            self._drop(peer)
+        for connection in [
+            connection for connection, (own, since, _) in self._idle.items() if since > oldest and own == key
+        ][::-1]:
+            if connection.is_quiet():
+                self._idle.pop(connection)[2].cancel()
+                return connection
+            self._drop(connection)
         return None
 
-    def _keep_or_close(self, key: _Key, peer: Peer) -> None:
-        if not peer.recycle():
-            peer.stream.close()
+    def _keep_or_close(self, key: _Key, connection: HttpConnection) -> None:
+        if not connection.recycle():
+            connection.stream.close()
             return
         if len(self._idle) >= _MAX_IDLE:
             self._drop(next(iter(self._idle)))
-        timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._drop, peer)
-        self._idle[peer] = (key, time.monotonic(), timer)
+        timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._drop, connection)
+        self._idle[connection] = (key, time.monotonic(), timer)
 
-    def _drop(self, peer: Peer) -> None:
-        self._idle.pop(peer)[2].cancel()
-        peer.stream.close()
+    def _drop(self, connection: HttpConnection) -> None:
+        self._idle.pop(connection)[2].cancel()
+        connection.stream.close()
 
     def close(self) -> None:
-        for peer in list(self._idle):
-            self._drop(peer)
+        for connection in list(self._idle):
+            self._drop(connection)
 
 
-async def _ask(peer: Peer, request: h11.Request, body: Body) -> h11.Response:
+async def _ask(connection: HttpConnection, request: h11.Request, body: Body) -> h11.Response:
     with contextlib.suppress(HungUp):  # A server that refuses a large body may have answered first.
         if isinstance(body, bytes):
-            await peer.send(request, h11.Data(body), h11.EndOfMessage())
+            await connection.send(request, h11.Data(body), h11.EndOfMessage())
         else:
-            await peer.send(request)
+            await connection.send(request)
             async for chunk in body:
-                await peer.send(h11.Data(chunk))
-            await peer.send(h11.EndOfMessage())
-    return await peer.final_response()
+                await connection.send(h11.Data(chunk))
+            await connection.send(h11.EndOfMessage())
+    return await connection.final_response()

@@ -8,7 +8,7 @@ from typing import Protocol
 import brotli
 import zstandard
 
-from sealrun_runner.egress.record import EgressError
+from sealrun_net.errors import NetworkError
 
 Chunks = AsyncIterator[bytes]
 
@@ -97,7 +97,7 @@ _DECODERS: dict[bytes, Callable[[], _Decoder]] = {
 }
 
 
-class DamagedBody(EgressError):
+class DamagedBody(NetworkError):
     code = "Z_DATA_ERROR"
 
     def __init__(self) -> None:

@@ -12,12 +12,12 @@ from typing import Any, Literal
 
 import msgspec
 
-from sealrun_runner.egress.client import MAX_REDIRECTS, REDIRECTS, Client, Url
+from sealrun_net.errors import NetworkError
+from sealrun_net.http import Headers, has_body, header, make_request
+from sealrun_runner.egress.client import MAX_REDIRECTS, REDIRECTS, HttpClient, Url
 from sealrun_runner.egress.codings import Chunks, can_decode, decoded, has_large_window
 from sealrun_runner.egress.fetch_request import Request, WholeBody
-from sealrun_runner.egress.http import Headers, has_body, header, make_request
 from sealrun_runner.egress.pipe import Pipe
-from sealrun_runner.egress.record import EgressError
 from sealrun_runner.egress.routes import Router
 from sealrun_runner.egress.seals import Seals
 from sealrun_runner.model.job import HostCallError
@@ -80,11 +80,11 @@ class _Transfer:
 
 def _request(start: _Start, body: bytes) -> Request:
     if start.method.upper() in ("CONNECT", "TRACE", "TRACK"):
-        raise EgressError(f"The method {start.method} isn't supported.")
+        raise NetworkError(f"The method {start.method} isn't supported.")
     try:
         headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in start.headers]
     except UnicodeEncodeError:
-        raise EgressError("A header can hold only Latin-1 text.") from None
+        raise NetworkError("A header can hold only Latin-1 text.") from None
     upload: WholeBody | Pipe | None = WholeBody(body) if body else None
     if start.streams_body:
         upload = Pipe()
@@ -94,7 +94,7 @@ def _request(start: _Start, body: bytes) -> Request:
 class Fetcher:
     """One run's; `close` must follow. An error's name is the `code` that Node would give its cause."""
 
-    def __init__(self, tenant: str, router: Router, seals: Seals, client: Client, max_open: int) -> None:
+    def __init__(self, tenant: str, router: Router, seals: Seals, client: HttpClient, max_open: int) -> None:
         self._tenant, self._router, self._seals, self._client = tenant, router, seals, client
         self._transfers: dict[int, _Transfer] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -115,7 +115,7 @@ class Fetcher:
                     return {}, b""
         except msgspec.ValidationError as error:
             raise HostCallError("Error", str(error)) from None
-        except EgressError as error:
+        except NetworkError as error:
             raise HostCallError(error.code or "Error", str(error)) from None
 
     async def close(self) -> None:
@@ -154,10 +154,10 @@ class Fetcher:
 
     async def _read(self, number: int) -> Answer:
         if (transfer := self._transfers.get(number)) is None:
-            raise EgressError("The request was cancelled.")
+            raise NetworkError("The request was cancelled.")
         try:
             data = await transfer.download.read()
-        except EgressError:
+        except NetworkError:
             self._forget(number)
             raise
         return {"done": self._is_done(number, transfer)}, data
@@ -175,17 +175,17 @@ class Fetcher:
             transfer.task.cancel()
         if transfer.has_turn:
             self._turns.release()
-        _end(transfer, EgressError("The request was cancelled."))
+        _end(transfer, NetworkError("The request was cancelled."))
 
     async def _run(self, transfer: _Transfer, request: Request, redirect: str) -> None:
         try:
             transfer.has_turn = await self._turns.acquire()
             await self._follow(transfer, request, redirect)
             _end(transfer)
-        except EgressError as error:
+        except NetworkError as error:
             _end(transfer, error)
         except Exception as error:  # The step must not wait for ever, nor see what the text may quote.
-            _end(transfer, EgressError(f"The runner met a {type(error).__name__}."))
+            _end(transfer, NetworkError(f"The runner met a {type(error).__name__}."))
 
     async def _follow(self, transfer: _Transfer, request: Request, redirect: str) -> None:
         for hops in range(MAX_REDIRECTS + 1):
@@ -197,9 +197,9 @@ class Fetcher:
                 if header(response.headers, b"content-length") == b"0":
                     await anext(response.chunks, None)  # With its end read, the connection can be used again.
             if redirect == "error":
-                raise EgressError(f"{request.url.host} answered with a redirect, and `redirect` is 'error'.")
+                raise NetworkError(f"{request.url.host} answered with a redirect, and `redirect` is 'error'.")
             request = request.redirected(response.status, location)
-        raise EgressError(f"There were over {MAX_REDIRECTS} redirects, the last to {request.url.host}.")
+        raise NetworkError(f"There were over {MAX_REDIRECTS} redirects, the last to {request.url.host}.")
 
     async def _deliver(self, transfer: _Transfer, head: dict[str, Any], response: _Response) -> None:
         if transfer.upload:
@@ -229,12 +229,12 @@ class Fetcher:
                 yield _Response(status, reason, headers, chunks)
                 return
             if not can_decode(coding):
-                raise EgressError(f"{route} answered in an encoding in which no secret could be masked.")
+                raise NetworkError(f"{route} answered in an encoding in which no secret could be masked.")
             await seals.prepare_masking()
             yield _Response(status, seals.mask(reason), seals.mask_headers(headers), seals.mask_body(chunks))
 
 
-def _end(transfer: _Transfer, error: EgressError | None = None) -> None:
+def _end(transfer: _Transfer, error: NetworkError | None = None) -> None:
     if transfer.upload:
         transfer.upload.close()
     transfer.download.close(error)

@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
+from sealrun_net.errors import NetworkError
+from sealrun_net.http import Headers, header, without
 from sealrun_runner.egress.client import Url
-from sealrun_runner.egress.http import Headers, header, without
 from sealrun_runner.egress.pipe import Pipe
-from sealrun_runner.egress.record import EgressError
 
 _DEFAULTS = (
     (b"accept", b"*/*"),
@@ -69,7 +69,7 @@ class Request:
     def redirected(self, status: int, location: bytes) -> "Request":
         url = Url.parse(location, self.url)
         if isinstance(self.body, Pipe) and status != 303:
-            raise EgressError(f"{self.url.host} answered with a redirect, but a stream can't be sent twice.")
+            raise NetworkError(f"{self.url.host} answered with a redirect, but a stream can't be sent twice.")
         headers = self.headers if url.origin == self.url.origin else without(self.headers, _CREDENTIALS)
         if (status == 303 and self.method != b"HEAD") or (status in (301, 302) and self.method == b"POST"):
             return Request(b"GET", url, without(headers, _OF_THE_BODY), None)

@@ -7,17 +7,17 @@ from pathlib import Path
 
 from sealrun_base.errors import invalid_field
 from sealrun_net.certificates import Authority
+from sealrun_net.dialer import Dialer
 from sealrun_net.registries import RegistrySettings
+from sealrun_net.resolver import DnsResolver, SystemResolver
 from sealrun_runner.backends.jail.template import SandboxExtras
-from sealrun_runner.egress.client import Client
-from sealrun_runner.egress.dialer import Dialer
-from sealrun_runner.egress.furnishing import furnish
-from sealrun_runner.egress.mirror.upstream import Sources
-from sealrun_runner.egress.network import RunNetwork, Shared
+from sealrun_runner.egress.client import HttpClient
+from sealrun_runner.egress.mirror.registries import RegistryAccess
+from sealrun_runner.egress.network import EgressResources, RunNetwork
 from sealrun_runner.egress.policy import Policy, Rules, TenantPolicy
 from sealrun_runner.egress.record import Contact
-from sealrun_runner.egress.resolver import Resolver, SystemResolver
 from sealrun_runner.egress.routes import Topology
+from sealrun_runner.egress.sandbox_extras import sandbox_extras_for
 from sealrun_runner.egress.seals import Seal
 from sealrun_runner.egress.settings import EgressSettings
 from sealrun_runner.egress.trust import trusted_certificates
@@ -28,7 +28,7 @@ _MAX_STEP_PATTERNS = 256
 
 
 class Egress:
-    def __init__(self, shared: Shared, furnishing: SandboxExtras) -> None:
+    def __init__(self, shared: EgressResources, furnishing: SandboxExtras) -> None:
         self._shared, self.furnishing = shared, furnishing
         settings = shared.settings
         self._rules = Rules.parse("the server", settings.egress_allow_hosts, settings.egress_deny_hosts)
@@ -60,7 +60,7 @@ async def open_egress(
     folder: Path,
     *,
     registries: RegistrySettings | None = None,
-    resolver: Resolver | None = None,
+    resolver: DnsResolver | None = None,
     environment: Mapping[str, str] = os.environ,
 ) -> AsyncIterator[Egress]:
     """Raises StartupError. Nothing is kept in `folder`: the authority's key stays in memory."""
@@ -70,8 +70,10 @@ async def open_egress(
     with contextlib.ExitStack() as stack:
         resolver = resolver or stack.enter_context(contextlib.closing(SystemResolver(seconds)))
         dialer = Dialer(resolver, certificates, seconds)
-        client = stack.enter_context(contextlib.closing(Client(dialer)))
-        sources = Sources(registries or RegistrySettings(), environment, resolver, certificates, seconds)
-        stack.callback(sources.close)
-        shared = Shared(settings, topology, resolver, dialer, client, authority, sources)
-        yield Egress(shared, furnish([*certificates, authority.certificate]))
+        client = stack.enter_context(contextlib.closing(HttpClient(dialer)))
+        registry_access = RegistryAccess(
+            registries or RegistrySettings(), environment, resolver, certificates, seconds
+        )
+        stack.callback(registry_access.close)
+        shared = EgressResources(settings, topology, resolver, dialer, client, authority, registry_access)
+        yield Egress(shared, sandbox_extras_for([*certificates, authority.certificate]))

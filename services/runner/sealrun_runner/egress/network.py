@@ -10,17 +10,18 @@ from typing import Any
 
 from sealrun_base.secret import Secret
 from sealrun_net.certificates import Authority
-from sealrun_runner.egress.client import Client
-from sealrun_runner.egress.dialer import Dialer
+from sealrun_net.dialer import Dialer
+from sealrun_net.errors import NetworkError
+from sealrun_net.resolver import DnsResolver
+from sealrun_runner.egress.broker import ConnectionBroker, ConnectionHandler
+from sealrun_runner.egress.client import HttpClient
 from sealrun_runner.egress.fetch import Fetcher
-from sealrun_runner.egress.gate import Gate, Link
-from sealrun_runner.egress.links import PlainLink, SealedLink
-from sealrun_runner.egress.mirror.link import MIRROR_HOSTS, Mirror
-from sealrun_runner.egress.mirror.upstream import Sources
-from sealrun_runner.egress.names import NameServer
+from sealrun_runner.egress.handlers import PassThroughHandler, SealedHostHandler
+from sealrun_runner.egress.mirror.handler import MIRROR_HOSTS, Mirror
+from sealrun_runner.egress.mirror.registries import RegistryAccess
+from sealrun_runner.egress.name_server import NameServer
 from sealrun_runner.egress.policy import Policy
-from sealrun_runner.egress.record import Contact, EgressError, Record
-from sealrun_runner.egress.resolver import Resolver
+from sealrun_runner.egress.record import Contact, NetworkRecord
 from sealrun_runner.egress.routes import Router, Topology
 from sealrun_runner.egress.seals import Seal, Seals
 from sealrun_runner.egress.settings import EgressSettings
@@ -28,24 +29,26 @@ from sealrun_runner.model.job import Diagnostic
 
 
 @dataclass(frozen=True, slots=True)
-class Shared:
+class EgressResources:
     """What all of a runner's runs have in common."""
 
     settings: EgressSettings
     topology: Topology
-    resolver: Resolver
+    resolver: DnsResolver
     dialer: Dialer
-    client: Client
+    client: HttpClient
     authority: Authority
-    sources: Sources
+    registry_access: RegistryAccess
 
 
 class RunNetwork:
-    def __init__(self, shared: Shared, tenant: str, policy: Policy, seals: Mapping[str, Seal]) -> None:
-        self._shared, self._tenant, self._policy, self._record = shared, tenant, policy, Record()
+    def __init__(
+        self, shared: EgressResources, tenant: str, policy: Policy, seals: Mapping[str, Seal]
+    ) -> None:
+        self._shared, self._tenant, self._policy, self._record = shared, tenant, policy, NetworkRecord()
         self._router = Router(shared.topology, shared.resolver, policy, self._record)
         self._seals = Seals(seals, self._record)
-        self._gate: Gate | None = None
+        self._broker: ConnectionBroker | None = None
         self.stand_ins: Mapping[str, Secret] = self._seals.stand_ins
         self._fetcher: Fetcher | None = None
 
@@ -86,48 +89,50 @@ class RunNetwork:
             while watched:
                 loop.remove_reader(watched.pop())
 
-        def open_gate() -> None:  # Most steps never connect, and so never pay for one.
+        def start_broker() -> None:  # Most steps never connect, and so never pay for one.
             if watched:
                 stop_watching()
                 names, limit = (
                     NameServer(self._router, MIRROR_HOSTS),
                     self._shared.settings.max_step_connections,
                 )
-                self._gate = Gate(listeners, names, self._open_link, self._record, limit)
+                self._broker = ConnectionBroker(listeners, names, self._open_handler, self._record, limit)
 
         for fd in watched:
-            loop.add_reader(fd, open_gate)
+            loop.add_reader(fd, start_broker)
         try:
             yield
-            if self._gate:
-                await self._gate.deliver()
+            if self._broker:
+                await self._broker.deliver()
         finally:
             stop_watching()
             await self.close()
 
     @cached_property
     def _mirror(self) -> Mirror:
-        return Mirror(self._shared.sources, self._tenant, self._router)
+        return Mirror(self._shared.registry_access, self._tenant, self._router)
 
-    async def _open_link(self, host: str, port: int) -> Link:
+    async def _open_handler(self, host: str, port: int) -> ConnectionHandler:
         if host in MIRROR_HOSTS:
-            return self._mirror.link(host, port)
+            return self._mirror.handler(host, port)
         shared = self._shared
         route = await self._router.route(host, port)
         try:
             upstream = await shared.dialer.dial(route)
-        except EgressError as error:
+        except NetworkError as error:
             if route.proxy:  # The step would take it for the host's own refusal.
                 self._record.warn("NETWORK_FAILED", str(error))
             raise
         self._record.reached(host, port)
         if self._seals.cover(route):
-            return SealedLink(upstream, route, self._seals, shared.dialer, shared.authority, self._record)
-        return PlainLink(upstream)
+            return SealedHostHandler(
+                upstream, route, self._seals, shared.dialer, shared.authority, self._record
+            )
+        return PassThroughHandler(upstream)
 
     async def close(self) -> None:
-        gate, self._gate = self._gate, None
-        if gate:
-            await gate.close()
+        broker, self._broker = self._broker, None
+        if broker:
+            await broker.close()
         if self._fetcher:
             await self._fetcher.close()

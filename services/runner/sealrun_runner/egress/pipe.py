@@ -2,7 +2,7 @@
 
 import asyncio
 
-from sealrun_runner.egress.record import EgressError
+from sealrun_net.errors import NetworkError
 
 _FULL_BYTES = 128 * 1024
 
@@ -11,7 +11,7 @@ class Pipe:
     def __init__(self) -> None:
         self._buffer = bytearray()
         self._is_closed = False
-        self._error: EgressError | None = None
+        self._error: NetworkError | None = None
         self._readable, self._writable = asyncio.Event(), asyncio.Event()
 
     @property
@@ -32,7 +32,7 @@ class Pipe:
             self._buffer += data
             self._readable.set()
 
-    def close(self, error: EgressError | None = None) -> None:
+    def close(self, error: NetworkError | None = None) -> None:
         """The reader gets what is in the pipe, and then the end or this error."""
         if not self._is_closed:
             self._is_closed, self._error = True, error

@@ -1,28 +1,13 @@
-"""What a run did on the network, and the errors that say what it couldn't do."""
+"""What a run did on the network."""
 
 from dataclasses import dataclass
 
+from sealrun_net.errors import Refused
 from sealrun_net.hosts import join_host_port
 from sealrun_runner.model.job import Diagnostic
 
 _MAX_CONTACTS = 100
 _MAX_WARNINGS = 10
-
-
-class EgressError(Exception):
-    """A connection or request failed. The step may read the text, so it quotes no header and no reply."""
-
-    code = ""  # What Node calls this kind of failure, if it has a name for it.
-
-
-class NoSuchHost(EgressError):
-    code = "ENOTFOUND"
-
-
-class Refused(EgressError):
-    """A rule forbids it."""
-
-    code = "ECONNREFUSED"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +17,7 @@ class Contact:
     refusal: str = ""  # The rule that refused it; empty if it was reached.
 
 
-class Record:
+class NetworkRecord:
     def __init__(self) -> None:
         self.contacts: dict[Contact, None] = {}  # An ordered set, as is the next.
         self.warnings: dict[Diagnostic, None] = {}

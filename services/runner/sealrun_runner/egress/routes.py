@@ -10,29 +10,18 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 
 from sealrun_base.errors import StartupError
 from sealrun_net.addresses import carried, closed_kind, is_own
-from sealrun_net.hosts import Address, as_address, join_host_port, normalize_host
+from sealrun_net.dialer import Route
+from sealrun_net.errors import NetworkError, NoSuchHost
+from sealrun_net.hosts import Address, as_address, normalize_host
 from sealrun_net.registries import Registry
+from sealrun_net.resolver import DnsResolver
 from sealrun_runner.egress.policy import Policy
-from sealrun_runner.egress.record import EgressError, NoSuchHost, Record
-from sealrun_runner.egress.resolver import Resolver
+from sealrun_runner.egress.record import NetworkRecord
 from sealrun_runner.egress.settings import EgressSettings, Publication, parse_proxy
 
 _REMEMBER_SECONDS = 30
 _MAX_REMEMBERED = 1000
 _LOOK_UPS_AT_ONCE = 8
-
-
-@dataclass(frozen=True, slots=True)
-class Route:
-    host: str  # As the step named it.
-    port: int
-    addresses: tuple[Address, ...]  # Checked. Empty only if the proxy is to resolve the name.
-    target_port: int
-    published: bool = False  # The operator vouches for the way there, so plain HTTP may carry a secret.
-    proxy: Registry | None = None
-
-    def __str__(self) -> str:
-        return join_host_port(self.host, self.port)
 
 
 @dataclass(slots=True)
@@ -81,9 +70,11 @@ class Topology:
 
 
 class Router:
-    """One run's. Its methods raise EgressError, and put each refusal on the record."""
+    """One run's. Its methods raise NetworkError, and put each refusal on the record."""
 
-    def __init__(self, topology: Topology, resolver: Resolver, policy: Policy, record: Record) -> None:
+    def __init__(
+        self, topology: Topology, resolver: DnsResolver, policy: Policy, record: NetworkRecord
+    ) -> None:
         self._topology, self._resolver, self.policy, self.record = topology, resolver, policy, record
         self._remembered: dict[str, tuple[float, Sequence[Address]]] = {}
         self._turns = asyncio.Semaphore(_LOOK_UPS_AT_ONCE)
@@ -139,7 +130,7 @@ class Router:
                 servers = await self._records(name, "NS")
             name = name.partition(".")[2]
         for server in servers:
-            with suppress(EgressError, ValueError):
+            with suppress(NetworkError, ValueError):
                 found = await self._addresses(normalize_host(server))
                 if any(not closed_kind(each) or self._topology.publishes(each) for each in found):
                     return True
@@ -147,10 +138,10 @@ class Router:
 
     async def _is_open(self, name: str) -> bool:
         off_the_record = copy.copy(self)
-        off_the_record.record = Record()
+        off_the_record.record = NetworkRecord()
         try:
             await off_the_record.route(normalize_host(name), None)
-        except (EgressError, ValueError):
+        except (NetworkError, ValueError):
             return False
         return True
 

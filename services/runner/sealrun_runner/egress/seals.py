@@ -13,12 +13,13 @@ from urllib.parse import quote
 import h11
 
 from sealrun_base.secret import Secret
+from sealrun_net.dialer import Route
+from sealrun_net.errors import NetworkError
 from sealrun_net.hosts import normalize_host, split_host_port
+from sealrun_net.http import Headers, header, make_request
 from sealrun_runner.buffers.pacing import Pace
-from sealrun_runner.egress.http import Headers, header, make_request
 from sealrun_runner.egress.policy import pattern_of
-from sealrun_runner.egress.record import EgressError, Record
-from sealrun_runner.egress.routes import Route
+from sealrun_runner.egress.record import NetworkRecord
 from sealrun_runner.masking.masker import MaskedValue, Masker, MaskingStream
 
 _LARGE_CHARACTERS = 2000
@@ -52,7 +53,7 @@ def _addressee(request: h11.Request) -> str | None:
 class Seals:
     """One run's."""
 
-    def __init__(self, seals: Mapping[str, Seal], record: Record) -> None:
+    def __init__(self, seals: Mapping[str, Seal], record: NetworkRecord) -> None:
         self._seals, self._record = seals, record
         self.stand_ins = {name: Secret(f"sealed_{secrets.token_hex(16)}") for name in seals}
         self._names = {stand_in.reveal().encode(): name for name, stand_in in self.stand_ins.items()}
@@ -61,7 +62,7 @@ class Seals:
         return any(seal.covers(route.host, route.port) for seal in self._seals.values())
 
     def fill(self, request: h11.Request, route: Route, *, secure: bool) -> h11.Request:
-        """The request as it leaves on this route. Raises EgressError."""
+        """The request as it leaves on this route. Raises NetworkError."""
         if not self._seals:
             return request
 
@@ -149,5 +150,5 @@ def _from_base64(text: bytes) -> bytes:
 
 def _for_header(name: str, value: str) -> bytes:
     if _CONTROL.search(data := value.encode().strip(b"\r\n")):
-        raise EgressError(f"The sealed secret {name} has a line break or control character: no header can.")
+        raise NetworkError(f"The sealed secret {name} has a line break or control character: no header can.")
     return data

@@ -1,4 +1,4 @@
-"""The kernel's side of the gate: the packets that admit or refuse a connection, and the firewall rule."""
+"""The packets with which the broker admits or refuses a connection, and the firewall rule they need."""
 
 import ctypes
 import os

@@ -5,10 +5,10 @@ from urllib.parse import unquote
 
 import msgspec
 
+from sealrun_net.errors import NetworkError
 from sealrun_net.registries import Registry
 from sealrun_runner.egress.client import Url
-from sealrun_runner.egress.mirror.upstream import Missing, Upstream
-from sealrun_runner.egress.record import EgressError
+from sealrun_runner.egress.mirror.registries import NotInRegistry, RegistryReader
 
 # Nothing else is passed on: with the operator's token, the rest of the API tells of the account.
 _PATH = re.compile(
@@ -21,37 +21,37 @@ _ABBREVIATED = b"application/vnd.npm.install-v1+json"
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-def locate(upstream: Upstream, path: str) -> tuple[Registry, str, bool]:
+def locate(reader: RegistryReader, path: str) -> tuple[Registry, str, bool]:
     """The registry and URL that serve a path, and whether it is a tarball's, as a lock file names it."""
     if not (asked := _PATH.fullmatch(unquote(path))):
-        raise Missing("The mirror serves only packages and their tarballs.")
-    if not (registry := upstream.registries.npm_scopes.get(asked["scope"], upstream.registries.npm)):
-        raise EgressError("This server knows no npm registry. Set SEALRUN_NPM_REGISTRY.")
+        raise NotInRegistry("The mirror serves only packages and their tarballs.")
+    if not (registry := reader.registries.npm_scopes.get(asked["scope"], reader.registries.npm)):
+        raise NetworkError("This server knows no npm registry. Set SEALRUN_NPM_REGISTRY.")
     scope = asked["scope"] + ("/" if asked["tarball"] else "%2f") if asked["scope"] else ""
     return registry, f"{registry.url}{scope}{asked['name']}{asked['tarball'] or ''}", bool(asked["tarball"])
 
 
-def _redirected(upstream: Upstream, registry: Registry, home: Url, version: msgspec.Raw) -> object:
+def _redirected(reader: RegistryReader, registry: Registry, home: Url, version: msgspec.Raw) -> object:
     try:
         fields = _fields(version)
         dist = msgspec.json.decode(fields["dist"], type=dict[str, object])
         tarball = Url.parse(str(dist["tarball"]))
-    except (msgspec.DecodeError, KeyError, EgressError):
+    except (msgspec.DecodeError, KeyError, NetworkError):
         return version
     if tarball.authority != home.authority:  # A publisher may have chosen it, so the step's policy decides.
         return version
-    path = upstream.tickets.issue(registry, home.origin + tarball.target, "package.tgz")
-    return {**fields, "dist": {**dist, "tarball": f"http://{upstream.mirror_host}{path}"}}
+    path = reader.tickets.issue(registry, home.origin + tarball.target, "package.tgz")
+    return {**fields, "dist": {**dist, "tarball": f"http://{reader.mirror_host}{path}"}}
 
 
-async def package_document(upstream: Upstream, registry: Registry, url: str, accept: bytes) -> bytes:
+async def package_document(reader: RegistryReader, registry: Registry, url: str, accept: bytes) -> bytes:
     wanted = _ABBREVIATED + b", application/json;q=0.8" if _ABBREVIATED in accept else b"application/json"
-    _, content = await upstream.page(registry, url, wanted)
+    _, content = await reader.page(registry, url, wanted)
     try:
         document = _fields(content)
         versions = _fields(document.get("versions", b"{}"))
     except msgspec.DecodeError:
-        raise EgressError(f"The registry at {registry.host} sent no package document.") from None
+        raise NetworkError(f"The registry at {registry.host} sent no package document.") from None
     home = Url.parse(registry.url)
-    changed = {number: _redirected(upstream, registry, home, each) for number, each in versions.items()}
+    changed = {number: _redirected(reader, registry, home, each) for number, each in versions.items()}
     return msgspec.json.encode({**document, "versions": changed})

@@ -9,10 +9,10 @@ from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
+from sealrun_net.errors import NetworkError
 from sealrun_net.pip_indexes import PipIndex, digests_in, in_order
 from sealrun_net.registries import Registry
-from sealrun_runner.egress.mirror.upstream import Missing, Tickets, Upstream
-from sealrun_runner.egress.record import EgressError
+from sealrun_runner.egress.mirror.registries import NotInRegistry, RegistryReader, Tickets
 
 _PROJECT = re.compile(r"/simple/([A-Za-z0-9][A-Za-z0-9._-]{0,200})/?")
 _HTML = b"application/vnd.pypi.simple.v1+html, text/html;q=0.9"
@@ -67,47 +67,47 @@ def _in_folder(folder: Path) -> list[_Anchor] | None:
     except FileNotFoundError:
         return None
     except OSError as error:
-        raise EgressError(f"An index's folder can't be read: {error.strerror}.") from None
+        raise NetworkError(f"An index's folder can't be read: {error.strerror}.") from None
 
 
-async def _listed(upstream: Upstream, index: PipIndex, project: str) -> list[str] | None:
-    """None only if the index says that it lacks the project. If it can't say, this raises EgressError."""
+async def _listed(reader: RegistryReader, index: PipIndex, project: str) -> list[str] | None:
+    """None only if the index says that it lacks the project. If it can't say, this raises NetworkError."""
     registry = index.registry
     url = registry.url if index.is_flat else f"{registry.url.rstrip('/')}/{project}/"
     if folder := Registry(url).folder:
         anchors = await asyncio.to_thread(_in_folder, folder)
     else:
         try:
-            anchors = await asyncio.to_thread(_anchors_in, *await upstream.page(registry, url, _HTML))
-        except Missing:
+            anchors = await asyncio.to_thread(_anchors_in, *await reader.page(registry, url, _HTML))
+        except NotInRegistry:
             if index.is_flat:
-                raise EgressError(f"The list of packages at {registry.host} is gone.") from None
+                raise NetworkError(f"The list of packages at {registry.host} is gone.") from None
             anchors = None
     if anchors is None:
         if registry.folder and not registry.folder.is_dir():
-            raise EgressError("An index's folder is gone.")
+            raise NetworkError("An index's folder is gone.")
         return None
-    lines = await asyncio.to_thread(list, _lines(upstream.tickets, registry, anchors, project))
+    lines = await asyncio.to_thread(list, _lines(reader.tickets, registry, anchors, project))
     return lines if lines or not index.is_flat else None
 
 
-async def _original(upstream: Upstream, main: PipIndex, project: str, own: list[str]) -> list[str]:
+async def _original(reader: RegistryReader, main: PipIndex, project: str, own: list[str]) -> list[str]:
     """The main index's links, if `own` are links to copies of its files. Otherwise `own`."""
     try:
-        public = await _listed(upstream, main, project) or []
-    except EgressError:
+        public = await _listed(reader, main, project) or []
+    except NetworkError:
         return own
     return public if digests_in(own) & digests_in(public) else own
 
 
-async def project_page(upstream: Upstream, path: str) -> bytes:
+async def project_page(reader: RegistryReader, path: str) -> bytes:
     """From the first index that has the project, so a public one can't outbid a private one."""
     if not (asked := _PROJECT.fullmatch(path)):
-        raise Missing("The mirror serves only /simple/PROJECT/.")
-    project, indexes = _canonical(asked[1]), in_order(upstream.registries)
+        raise NotInRegistry("The mirror serves only /simple/PROJECT/.")
+    project, indexes = _canonical(asked[1]), in_order(reader.registries)
     for index in indexes:
-        if (lines := await _listed(upstream, index, project)) is not None:
+        if (lines := await _listed(reader, index, project)) is not None:
             if index.may_be_a_cache and index is not indexes[-1]:
-                lines = await _original(upstream, indexes[-1], project, lines)
+                lines = await _original(reader, indexes[-1], project, lines)
             return "\n".join(("<!DOCTYPE html><html><body>", *lines, "</body></html>")).encode()
-    raise Missing(f"No index has a project named {project}.")
+    raise NotInRegistry(f"No index has a project named {project}.")

@@ -1,6 +1,7 @@
 """The jail's name server. It gives each permitted name an address of its own, which stands for that name.
 
-So the gate knows which host a connection is for, and the step never learns or chooses the real address.
+The connection broker can then tell which host a connection is for, and the step never learns or chooses
+the real address.
 """
 
 import struct
@@ -9,8 +10,8 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address
 
 from sealrun_guest.network import OWN_ADDRESS
+from sealrun_net.errors import NetworkError, NoSuchHost, Refused
 from sealrun_net.hosts import normalize_host
-from sealrun_runner.egress.record import EgressError, NoSuchHost, Refused
 from sealrun_runner.egress.routes import Router
 
 _MAX_NAMES = 10_000
@@ -72,7 +73,7 @@ class NameServer:
             code, answers = _OK, await self._answers(normalize_host(question.name.decode()), question.kind)
         except (Refused, NoSuchHost, ValueError):  # Any other code would have the step's resolver try again.
             code, answers = _NO_SUCH_NAME, []
-        except EgressError:
+        except NetworkError:
             code, answers = _SERVER_FAILURE, []
         return question.reply(code, answers, max_bytes)
 

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
+from sealrun_net.errors import NetworkError, NoSuchHost
 from sealrun_net.hosts import Address, as_address
-from sealrun_runner.egress.record import EgressError, NoSuchHost
 
 _THREADS = 64
 
 
-class Resolver(Protocol):
+class DnsResolver(Protocol):
     async def addresses(self, name: str) -> Sequence[Address]:
-        """Never empty. Raises EgressError."""
+        """Never empty. Raises NetworkError."""
 
     async def records(self, name: str, kind: str) -> Sequence[str]:
-        """Those of a kind such as "SRV", as a zone file spells them. Raises EgressError."""
+        """Those of a kind such as "SRV", as a zone file spells them. Raises NetworkError."""
 
 
 class SystemResolver:
@@ -58,5 +58,5 @@ class SystemResolver:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
 
-def _no_answer(name: str) -> EgressError:
-    return EgressError(f"The host {name} couldn't be looked up: the name server gave no answer.")
+def _no_answer(name: str) -> NetworkError:
+    return NetworkError(f"The host {name} couldn't be looked up: the name server gave no answer.")

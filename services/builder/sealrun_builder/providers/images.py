@@ -3,22 +3,22 @@
 import msgspec
 
 from sealrun.builder.v1.builder_pb2 import Image, ProviderImage
-from sealrun_builder.recipe import Product, Recipe, digest_of
+from sealrun_builder.recipe import BuiltImage, Recipe, digest_of
 
 _HOME = "/opt/sealrun/image"  # As in `scripts/install.py`.
 # The image of steps that need no packages. The installer adds Node and the like to every image.
 PLAIN = Recipe(system_packages=("ca-certificates",))
 
 
-def empty_product(backend: str, *traits: object) -> Product:
+def empty_image(backend: str, *traits: object) -> BuiltImage:
     if backend == "local":
-        return Product()
+        return BuiltImage()
     image = Image(id=digest_of(backend, *traits), provider_image=ProviderImage(provider=backend))
-    return Product(image.SerializeToString(deterministic=True))
+    return BuiltImage(image.SerializeToString(deterministic=True))
 
 
-def backend_of(product: Product) -> str:
-    return product.image.provider_image.provider or "local"
+def backend_of(built: BuiltImage) -> str:
+    return built.image.provider_image.provider or "local"
 
 
 def hold_of(provider: str, name: str) -> str:
@@ -30,14 +30,14 @@ def is_hold(digest: str) -> bool:
     return ":" in digest
 
 
-def holds_of(product: Product) -> list[str]:
-    image = product.image.provider_image
+def holds_of(built: BuiltImage) -> list[str]:
+    image = built.image.provider_image
     return [hold_of(image.provider, image.name)] if image.name else []
 
 
-def with_image(product: Product, tenant: str, image: ProviderImage) -> Product:
+def with_image(built: BuiltImage, tenant: str, image: ProviderImage) -> BuiltImage:
     image.python_paths[:] = [f"{_HOME}/python"]
     image.node_paths[:] = [f"{_HOME}/node/node_modules"]
     image.bin_paths[:] = [f"{_HOME}/{each}" for each in ("bin", "python/bin", "node/node_modules/.bin")]
     whole = Image(id=digest_of(image.name, image.setup_script), tenant=tenant, provider_image=image)
-    return msgspec.structs.replace(product, packed_image=whole.SerializeToString(deterministic=True))
+    return msgspec.structs.replace(built, packed_image=whole.SerializeToString(deterministic=True))

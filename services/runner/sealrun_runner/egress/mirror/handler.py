@@ -5,12 +5,12 @@ from urllib.parse import urlsplit
 
 import h11
 
-from sealrun_runner.egress.http import HungUp, Peer, header
+from sealrun_net.errors import HungUp, NetworkError, Refused
+from sealrun_net.http import HttpConnection, header
+from sealrun_net.streams import Stream
 from sealrun_runner.egress.mirror import npm, pypi
-from sealrun_runner.egress.mirror.upstream import FILES, Missing, Sources, Upstream
-from sealrun_runner.egress.record import EgressError, Refused
+from sealrun_runner.egress.mirror.registries import FILES, NotInRegistry, RegistryAccess, RegistryReader
 from sealrun_runner.egress.routes import Router
-from sealrun_runner.egress.streams import Stream
 
 PYPI_HOST = "pypi.sealrun.internal"
 NPM_HOST = "npm.sealrun.internal"
@@ -22,17 +22,17 @@ _PAGES_AT_ONCE = 4  # Each is held whole in the runner's memory.
 class Mirror:
     """One run's."""
 
-    def __init__(self, sources: Sources, tenant: str, router: Router) -> None:
-        self.sources, self.tenant, self.router = sources, tenant, router
+    def __init__(self, access: RegistryAccess, tenant: str, router: Router) -> None:
+        self.access, self.tenant, self.router = access, tenant, router
         self.turns = asyncio.Semaphore(_PAGES_AT_ONCE)
 
-    def link(self, host: str, port: int) -> "MirrorLink":
+    def handler(self, host: str, port: int) -> "MirrorHandler":
         if port != 80:
             raise self.router.record.refuse(host, port, "the package mirror listens on port 80")
-        return MirrorLink(self, host)
+        return MirrorHandler(self, host)
 
 
-class MirrorLink:
+class MirrorHandler:
     def __init__(self, mirror: Mirror, host: str) -> None:
         self._mirror, self._host = mirror, host
 
@@ -40,11 +40,11 @@ class MirrorLink:
         pass
 
     async def serve(self, step: Stream) -> None:
-        client, mirror = Peer(step, h11.SERVER, "the step"), self._mirror
+        client, mirror = HttpConnection(step, h11.SERVER, "the step"), self._mirror
         try:
-            registries, http = await mirror.sources.found()
-            upstream = Upstream(
-                self._host, mirror.tenant, mirror.router, registries, http, mirror.sources.tickets
+            registries, http = await mirror.access.found()
+            reader = RegistryReader(
+                self._host, mirror.tenant, mirror.router, registries, http, mirror.access.tickets
             )
             while isinstance(request := await client.next(), h11.Request):
                 async for _ in client.body():
@@ -52,36 +52,36 @@ class MirrorLink:
                 if request.method != b"GET":
                     await client.explain(405, "The package mirror is read-only.")
                     return
-                await self._answer(client, upstream, request)
+                await self._answer(client, reader, request)
                 if not client.recycle():
                     return
         except HungUp:
             client.abandon()
-        except (Missing, Refused) as error:
-            await client.explain(404 if isinstance(error, Missing) else 403, str(error))
-        except EgressError as error:
+        except (NotInRegistry, Refused) as error:
+            await client.explain(404 if isinstance(error, NotInRegistry) else 403, str(error))
+        except NetworkError as error:
             mirror.router.record.warn("REGISTRY_FAILED", str(error))
             await client.explain(424, str(error))  # npm would try a 502 again for over a minute.
 
-    async def _answer(self, client: Peer, upstream: Upstream, request: h11.Request) -> None:
+    async def _answer(self, client: HttpConnection, reader: RegistryReader, request: h11.Request) -> None:
         path = request.target.decode().partition("?")[0]
         if path.startswith(FILES):
-            registry, url = upstream.tickets.redeem(path)
+            registry, url = reader.tickets.redeem(path)
             if self._host == PYPI_HOST and path.endswith(".metadata"):  # A wheel's metadata lies beside it.
                 parts = urlsplit(url)
                 url = parts._replace(path=f"{parts.path}.metadata").geturl()
         elif self._host == PYPI_HOST:
             async with self._mirror.turns:
-                return await _send_page(client, "text/html", await pypi.project_page(upstream, path))
+                return await _send_page(client, "text/html", await pypi.project_page(reader, path))
         else:
-            registry, url, is_tarball = npm.locate(upstream, path)
+            registry, url, is_tarball = npm.locate(reader, path)
             if not is_tarball:
                 async with self._mirror.turns:
                     page = await npm.package_document(
-                        upstream, registry, url, header(request.headers, b"accept")
+                        reader, registry, url, header(request.headers, b"accept")
                     )
                     return await _send_page(client, "application/json", page)
-        async with upstream.download(registry, url) as download:
+        async with reader.download(registry, url) as download:
             await client.send(_head("application/octet-stream", download.size))
             async for chunk in download.chunks:
                 await client.send(h11.Data(chunk))
@@ -93,5 +93,5 @@ def _head(kind: str, size: int | None) -> h11.Response:
     return h11.Response(status_code=200, reason="OK", headers=headers)
 
 
-async def _send_page(client: Peer, kind: str, page: bytes) -> None:
+async def _send_page(client: HttpConnection, kind: str, page: bytes) -> None:
     await client.send(_head(kind, len(page)), h11.Data(page), h11.EndOfMessage())

@@ -1,6 +1,7 @@
 """What the host offers its builds. Finding it out takes a second, so it waits for the first of them."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urljoin, urlsplit
@@ -16,7 +17,7 @@ _SAMPLED_PAGES = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
+class BuildHost:
     registries: Registries
     routes: Routes
     authority: Authority
@@ -50,9 +51,9 @@ def _linked_folders(index: Path) -> set[Path]:
     return found
 
 
-def survey(settings: BuilderSettings) -> Surroundings:
+def inspect_host(settings: BuilderSettings, environment: Mapping[str, str]) -> BuildHost:
     """This blocks."""
-    registries, authority = find_registries(settings), Authority()
+    registries, authority = find_registries(settings, environment), Authority()
     trusted = certificates_in(registries.ca_files)
     indexes = [each.folder for each in (registries.pip_index, *registries.pip_extra_indexes) if each.folder]
     folders = {*indexes, *(each.folder for each in registries.pip_find_links if each.folder)}
@@ -65,6 +66,4 @@ def survey(settings: BuilderSettings) -> Surroundings:
         client_context(trusted),
     )
     certificates = "\n".join((*trusted, authority.certificate)).encode()
-    return Surroundings(
-        registries, routes, authority, certificates, tuple(sorted(filter(Path.exists, folders)))
-    )
+    return BuildHost(registries, routes, authority, certificates, tuple(sorted(filter(Path.exists, folders))))

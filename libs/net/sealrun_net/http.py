@@ -6,16 +6,12 @@ from http import HTTPStatus
 
 import h11
 
-from sealrun_runner.egress.record import EgressError
-from sealrun_runner.egress.streams import Stream
+from sealrun_net.errors import HungUp, NetworkError
+from sealrun_net.streams import Stream
 
 Headers = Sequence[tuple[bytes, bytes]]
 
 _MAX_HEAD_BYTES = 128 * 1024
-
-
-class HungUp(EgressError):
-    code = "UND_ERR_SOCKET"
 
 
 def header(headers: Headers, name: bytes) -> bytes:
@@ -35,11 +31,11 @@ def make_request(method: bytes, target: bytes, headers: Headers) -> h11.Request:
     try:
         return h11.Request(method=method, target=target, headers=list(headers))
     except h11.LocalProtocolError:
-        raise EgressError("The request's method, URL or headers aren't valid HTTP.") from None
+        raise NetworkError("The request's method, URL or headers aren't valid HTTP.") from None
 
 
-class Peer:
-    """The other end of a connection. Its methods raise EgressError."""
+class HttpConnection:
+    """The other end of a connection. Its methods raise NetworkError."""
 
     def __init__(self, stream: Stream, our_role: type[h11.CLIENT] | type[h11.SERVER], name: str) -> None:
         self.stream, self._name = stream, name
@@ -56,7 +52,7 @@ class Peer:
             raise self._hung_up() from None
         except h11.RemoteProtocolError:
             raise (
-                self._hung_up() if ended else EgressError(f"What {self._name} sent isn't valid HTTP.")
+                self._hung_up() if ended else NetworkError(f"What {self._name} sent isn't valid HTTP.")
             ) from None
         if not isinstance(event, h11.Event) or isinstance(event, h11.ConnectionClosed):
             raise self._hung_up()
@@ -71,7 +67,7 @@ class Peer:
         except OSError:
             raise self._hung_up() from None
         except h11.LocalProtocolError:
-            raise EgressError(f"A message for {self._name} isn't valid HTTP.") from None
+            raise NetworkError(f"A message for {self._name} isn't valid HTTP.") from None
 
     async def final_response(self) -> h11.Response:
         while not isinstance(event := await self.next(), h11.Response):
@@ -93,7 +89,7 @@ class Peer:
             ("Content-Length", str(len(body))),
             ("Connection", "close"),
         ]
-        with contextlib.suppress(EgressError):  # The answer to a HEAD takes no body.
+        with contextlib.suppress(NetworkError):  # The answer to a HEAD takes no body.
             await self.send(
                 h11.Response(status_code=status, reason=HTTPStatus(status).phrase, headers=headers)
             )

@@ -15,20 +15,20 @@ from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from sealrun_base.settings import MIB
 from sealrun_net.certificates import certificates_in
+from sealrun_net.dialer import Dialer
+from sealrun_net.errors import NetworkError
+from sealrun_net.http import header, make_request
 from sealrun_net.registries import Registries, Registry, RegistrySettings, find_registries
-from sealrun_runner.egress.client import MAX_REDIRECTS, REDIRECTS, Client, Url
+from sealrun_net.resolver import DnsResolver
+from sealrun_runner.egress.client import MAX_REDIRECTS, REDIRECTS, HttpClient, Url
 from sealrun_runner.egress.codings import decoded
-from sealrun_runner.egress.dialer import Dialer
-from sealrun_runner.egress.http import header, make_request
-from sealrun_runner.egress.record import EgressError
-from sealrun_runner.egress.resolver import Resolver
 from sealrun_runner.egress.routes import Router
 
 FILES = "/-/files/"
 _MAX_PAGE_BYTES = 128 * MIB
 
 
-class Missing(EgressError):
+class NotInRegistry(NetworkError):
     pass
 
 
@@ -48,36 +48,36 @@ class Tickets:
             ticket = base64.urlsafe_b64decode(path.removeprefix(FILES).partition("/")[0] + "==")
             registry, url = json.loads(self._cipher.decrypt(ticket, None))
         except (ValueError, InvalidTag):
-            raise Missing("This server has listed no such file since it started.") from None
+            raise NotInRegistry("This server has listed no such file since it started.") from None
         return Registry(registry), url
 
 
-class Sources:
+class RegistryAccess:
     """What all runs share. The registries are found when a step first wants one, as that is slow."""
 
     def __init__(
         self,
         settings: RegistrySettings,
         environment: Mapping[str, str],
-        resolver: Resolver,
+        resolver: DnsResolver,
         certificates: Sequence[str],
         seconds: float,
     ) -> None:
-        def find() -> tuple[Registries, Client]:
+        def find() -> tuple[Registries, HttpClient]:
             registries = find_registries(settings, environment)
             trusted = [*certificates, *certificates_in(registries.ca_files)]
-            return registries, Client(Dialer(resolver, list(dict.fromkeys(trusted)), seconds))
+            return registries, HttpClient(Dialer(resolver, list(dict.fromkeys(trusted)), seconds))
 
         self._find, self._finding = find, asyncio.Lock()
-        self._found: tuple[Registries, Client] | None = None
+        self._found: tuple[Registries, HttpClient] | None = None
         self.tickets = Tickets()
 
-    async def found(self) -> tuple[Registries, Client]:
+    async def found(self) -> tuple[Registries, HttpClient]:
         async with self._finding:
             try:
                 self._found = self._found or await asyncio.to_thread(self._find)
             except (OSError, ValueError):
-                raise EgressError("The server's settings for package registries can't be read.") from None
+                raise NetworkError("The server's settings for package registries can't be read.") from None
         return self._found
 
     def close(self) -> None:
@@ -93,14 +93,14 @@ class Download:
 
 
 @dataclass(frozen=True, slots=True)
-class Upstream:
-    """One run's view, for one of the mirror's hosts. Its methods raise EgressError."""
+class RegistryReader:
+    """One run's view, for one of the mirror's hosts. Its methods raise NetworkError."""
 
     mirror_host: str
     tenant: str
     router: Router
     registries: Registries
-    client: Client
+    client: HttpClient
     tickets: Tickets
 
     def _refusal(self, registry: Registry) -> str | None:
@@ -152,10 +152,10 @@ class Upstream:
                     yield Download(str(url), int(size) if size else None, decoded(chunks, coding))
                     return
             if status not in REDIRECTS:  # Its body is left out: it may repeat the credentials.
-                kind = Missing if status in (404, 410) else EgressError
+                kind = NotInRegistry if status in (404, 410) else NetworkError
                 raise kind(f"The registry at {url.authority} answered with status {status}.")
             url = Url.parse(header(answer, b"location"), url)
-        raise EgressError(f"The registry at {first.authority} redirected over {MAX_REDIRECTS} times.")
+        raise NetworkError(f"The registry at {first.authority} redirected over {MAX_REDIRECTS} times.")
 
     async def page(self, registry: Registry, location: str, accept: bytes) -> tuple[str, bytes]:
         """Its final URL and its content."""
@@ -164,7 +164,7 @@ class Upstream:
             async for chunk in download.chunks:
                 content += chunk
                 if len(content) > _MAX_PAGE_BYTES:
-                    raise EgressError(f"The package's listing is over {_MAX_PAGE_BYTES // MIB} MiB.")
+                    raise NetworkError(f"The package's listing is over {_MAX_PAGE_BYTES // MIB} MiB.")
         return download.url, bytes(content)
 
 
@@ -174,4 +174,4 @@ async def _read(path: Path) -> AsyncIterator[bytes]:
             while chunk := await asyncio.to_thread(file.read, MIB):
                 yield chunk
     except OSError as error:
-        raise Missing(f"{path.name} can't be read: {os.strerror(error.errno or 0)}.") from None
+        raise NotInRegistry(f"{path.name} can't be read: {os.strerror(error.errno or 0)}.") from None

@@ -15,8 +15,8 @@ from subprocess import PIPE
 from sealrun_base.settings import MIB
 from sealrun_base.tasks import alongside
 from sealrun_builder.local import scripts
+from sealrun_builder.local.build_host import BuildHost
 from sealrun_builder.local.proxy import Proxy
-from sealrun_builder.local.surroundings import Surroundings
 from sealrun_builder.log import printable
 from sealrun_builder.recipe import BuildFailed
 from sealrun_builder.settings import BuilderSettings
@@ -53,7 +53,7 @@ class InstallerFailed(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Room:
+class JailContents:
     """What a jail holds besides the build's tools and its /tmp."""
 
     entries: tuple[Entry, ...]
@@ -62,7 +62,7 @@ class Room:
     as_root: bool = False  # Only in name: on the host it is the same unprivileged user.
     sources: Sequence[Registry] = field(default=())  # What it may reach besides the usual registries.
 
-    def adding(self, *entries: Entry, **environment: str) -> "Room":
+    def adding(self, *entries: Entry, **environment: str) -> "JailContents":
         return replace(
             self, entries=(*self.entries, *entries), environment={**self.environment, **environment}
         )
@@ -83,11 +83,11 @@ async def _take_listener(channel: socket.socket) -> socket.socket | None:
     return socket.socket(fileno=fds[0])
 
 
-class Workshop:
+class BuildJail:
     def __init__(
         self,
         settings: BuilderSettings,
-        host: Surroundings,
+        host: BuildHost,
         folder: Path,
         cgroup: Cgroup,
         log: Callable[[str], None],
@@ -111,37 +111,42 @@ class Workshop:
 
         await asyncio.to_thread(give)
 
-    async def room(self, image: ImageLayout, *mounts: Mount) -> Room:
+    async def contents_of(self, image: ImageLayout, *mounts: Mount) -> JailContents:
         """An image as its steps will see it."""
         layout = replace(image, mounts=(*image.mounts, *mounts))
         view = await asyncio.to_thread(view_image, layout, [self.settings.data_dir])
-        return Room(view.entries, view.environment, view.python)
+        return JailContents(view.entries, view.environment, view.python)
 
-    def _spec(self, room: Room, command: Sequence[str], cwd: str) -> JailSpec:
+    def _spec(self, contents: JailContents, command: Sequence[str], cwd: str) -> JailSpec:
         tools: list[Entry] = [
             Mount(self._tmp, "/tmp", writable=True),
             Tmpfs("/run", 64 * MIB),
             Mount(Path(scripts.__file__).parent, SCRIPTS),
             File(CERTIFICATES, self.host.certificates),
         ]
-        root = [entry for entry in room.entries if entry.target == "/"]
+        root = [entry for entry in contents.entries if entry.target == "/"]
         rlimits = {resource.RLIMIT_FSIZE: self.settings.build_disk_bytes}
         if not self._cgroup.controls("pids"):
             rlimits[resource.RLIMIT_NPROC] = self.settings.build_processes
         return JailSpec(
             tuple(command),
-            (*root, *tools, *(entry for entry in room.entries if entry.target != "/")),
-            {"HOME": "/tmp", **room.environment},
+            (*root, *tools, *(entry for entry in contents.entries if entry.target != "/")),
+            {"HOME": "/tmp", **contents.environment},
             cwd=cwd,
-            uid=0 if room.as_root else STEP_UID,
-            capabilities=("CAP_DAC_OVERRIDE", "CAP_FOWNER") if room.as_root else (),
+            uid=0 if contents.as_root else STEP_UID,
+            capabilities=("CAP_DAC_OVERRIDE", "CAP_FOWNER") if contents.as_root else (),
             seccomp=Seccomp.INSTALLER,
             shared_memory_bytes=64 * MIB,
             rlimits=rlimits,
         )
 
     async def run(
-        self, room: Room, *command: str, cwd: str = "/tmp", online: bool = False, capture: bool = False
+        self,
+        contents: JailContents,
+        *command: str,
+        cwd: str = "/tmp",
+        online: bool = False,
+        capture: bool = False,
     ) -> str:
         """Log what a command prints, or with `capture` return its stdout. Raises InstallerFailed."""
         ending: collections.deque[str] = collections.deque(maxlen=_ENDING_LINES)
@@ -153,9 +158,9 @@ class Workshop:
         async with contextlib.AsyncExitStack() as stack:
             fds = []
             if online:
-                fds.append(await stack.enter_async_context(self._proxy(room, log)))
+                fds.append(await stack.enter_async_context(self._proxy(contents, log)))
                 command = (
-                    room.python,
+                    contents.python,
                     "-I",
                     "-S",
                     f"{SCRIPTS}/online.py",
@@ -163,8 +168,8 @@ class Workshop:
                     str(_PROXY_PORT),
                     *command,
                 )
-                room = room.adding(**_ONLINE)
-            spec = self._spec(room, command, cwd)
+                contents = contents.adding(**_ONLINE)
+            spec = self._spec(contents, command, cwd)
             process = await stack.enter_async_context(
                 running(spec, self.settings, stderr=PIPE, pass_fds=fds, cgroup=self._cgroup)
             )
@@ -190,14 +195,14 @@ class Workshop:
         return answer
 
     @contextlib.asynccontextmanager
-    async def _proxy(self, room: Room, log: Callable[[str], None]) -> AsyncIterator[int]:
+    async def _proxy(self, contents: JailContents, log: Callable[[str], None]) -> AsyncIterator[int]:
         """The descriptor over which the jail sends the listener that the proxy then serves."""
         ours, theirs = socket.socketpair()
 
         async def serve() -> None:
             if listener := await _take_listener(ours):
                 with listener:
-                    await Proxy(self.host.routes.including(room.sources), self.host.authority, log).serve(
+                    await Proxy(self.host.routes.including(contents.sources), self.host.authority, log).serve(
                         listener
                     )
 

@@ -9,13 +9,13 @@ import h11
 
 from sealrun_base.settings import MIB
 from sealrun_net.certificates import Authority
+from sealrun_net.dialer import Dialer, Route
+from sealrun_net.errors import HungUp, NetworkError
+from sealrun_net.http import HttpConnection, has_body, header, make_request, without
+from sealrun_net.streams import Stream, TlsStream, join
 from sealrun_runner.egress.codings import can_decode, decoded
-from sealrun_runner.egress.dialer import Dialer
-from sealrun_runner.egress.http import HungUp, Peer, has_body, header, make_request, without
-from sealrun_runner.egress.record import EgressError, Record
-from sealrun_runner.egress.routes import Route
+from sealrun_runner.egress.record import NetworkRecord
 from sealrun_runner.egress.seals import Seals
-from sealrun_runner.egress.streams import Stream, TlsStream, join
 
 _TLS_HANDSHAKE = b"\x16\x03"
 _REQUEST_LINE = re.compile(rb"[A-Z-]{3,20} [!-~]+ HTTP/1\.[01]\r?\n")
@@ -25,7 +25,7 @@ _OPENING_SECONDS = 1  # For the rest of what may be a request's first line.
 _MAX_WHOLE_BYTES = MIB  # A body up to this size keeps a Content-Length, which masking may change.
 
 
-class PlainLink:
+class PassThroughHandler:
     def __init__(self, upstream: Stream) -> None:
         self._upstream = upstream
 
@@ -67,7 +67,7 @@ async def _opening(step: Stream, upstream: Stream | None) -> bytes:
     return data
 
 
-class SealedLink:
+class SealedHostHandler:
     """To a host that one of the run's sealed secrets may go to."""
 
     def __init__(
@@ -77,7 +77,7 @@ class SealedLink:
         seals: Seals,
         dialer: Dialer,
         authority: Authority,
-        record: Record,
+        record: NetworkRecord,
     ) -> None:
         self._upstream, self._route, self._seals = upstream, route, seals
         self._dialer, self._authority, self._record = dialer, authority, record
@@ -96,26 +96,26 @@ class SealedLink:
                 await step.handshake()
                 try:
                     self._upstream = await self._dialer.secure(self._upstream, self._route.host)
-                except EgressError as error:
+                except NetworkError as error:
                     await self._turn_away(step, error)
                     return
                 opening = await _opening(step, self._upstream)
             if _REQUEST_LINE.match(opening):
-                await self._relay_requests(Peer(step, h11.SERVER, "the step"))
+                await self._relay_requests(HttpConnection(step, h11.SERVER, "the step"))
                 await step.send_end()
             else:
                 await join(step, self._upstream, self._seals.blot)
 
-    async def _turn_away(self, step: Stream, error: EgressError) -> None:
+    async def _turn_away(self, step: Stream, error: NetworkError) -> None:
         self._record.warn("NETWORK_FAILED", str(error))
         if _REQUEST_LINE.match(await _opening(step, None)):
-            client = Peer(step, h11.SERVER, "the step")
-            with contextlib.suppress(EgressError):
+            client = HttpConnection(step, h11.SERVER, "the step")
+            with contextlib.suppress(NetworkError):
                 await client.next()
             await client.explain(502, str(error))
 
-    async def _relay_requests(self, client: Peer) -> None:
-        server = Peer(self._upstream, h11.CLIENT, str(self._route))
+    async def _relay_requests(self, client: HttpConnection) -> None:
+        server = HttpConnection(self._upstream, h11.CLIENT, str(self._route))
         try:
             while isinstance(request := await client.next(), h11.Request):
                 if await self._exchange(client, server, request):
@@ -127,14 +127,14 @@ class SealedLink:
                     return
         except HungUp:
             client.abandon()
-        except EgressError as error:
+        except NetworkError as error:
             self._record.warn("NETWORK_FAILED", str(error))
             await client.explain(502, str(error))
 
     def _outgoing(self, request: h11.Request) -> h11.Request:
         """Asks for a reply that can be masked: not compressed, and in no other protocol but WebSocket."""
         if request.method == b"CONNECT":
-            raise EgressError(f"{self._route} is a sealed secret's host, so it can't serve as a proxy.")
+            raise NetworkError(f"{self._route} is a sealed secret's host, so it can't serve as a proxy.")
         dropped = [b"accept-encoding", b"sec-websocket-extensions"]
         if header(request.headers, b"upgrade").lower() != b"websocket":
             dropped += (b"upgrade", b"http2-settings")
@@ -146,7 +146,7 @@ class SealedLink:
         request = make_request(request.method, request.target, headers)
         return self._seals.fill(request, self._route, secure=self._secure)
 
-    async def _exchange(self, client: Peer, server: Peer, request: h11.Request) -> bool:
+    async def _exchange(self, client: HttpConnection, server: HttpConnection, request: h11.Request) -> bool:
         """Returns whether the two have switched protocols."""
         outgoing = self._outgoing(request)
         if not (
@@ -171,7 +171,7 @@ class SealedLink:
             download.cancel()
             await asyncio.gather(upload, download, return_exceptions=True)
 
-    async def _relay_response(self, client: Peer, server: Peer, method: bytes) -> bool:
+    async def _relay_response(self, client: HttpConnection, server: HttpConnection, method: bytes) -> bool:
         seals = self._seals
         while isinstance(event := await server.next(), h11.InformationalResponse):
             headers, reason = list(seals.mask_headers(event.headers.raw_items())), seals.mask(event.reason)
@@ -190,7 +190,7 @@ class SealedLink:
                 header(event.headers, name) for name in (b"content-encoding", b"content-length")
             )
             if not can_decode(coding):
-                raise EgressError(
+                raise NetworkError(
                     f"{self._route} answered in an encoding in which no secret could be masked."
                 )
             headers = without(headers, (b"content-length", b"content-encoding", b"transfer-encoding"))
@@ -219,7 +219,7 @@ async def _take(chunks: AsyncIterator[bytes], size: int) -> tuple[bytes, bool]:
     return bytes(taken), True
 
 
-async def _upload(client: Peer, server: Peer) -> None:
+async def _upload(client: HttpConnection, server: HttpConnection) -> None:
     while True:
         event = await client.next()
         with contextlib.suppress(HungUp):  # Its answer may say why. The step reads that once it has sent all.

@@ -12,11 +12,12 @@ from typing import Any, Protocol
 
 from sealrun_base.tasks import log_failure
 from sealrun_guest.network import OWN_ADDRESS, RESOLVER
+from sealrun_net.errors import NetworkError
+from sealrun_net.streams import SocketStream, Stream
 from sealrun_runner.egress import steering
-from sealrun_runner.egress.names import NameServer
-from sealrun_runner.egress.record import EgressError, Record
+from sealrun_runner.egress.name_server import NameServer
+from sealrun_runner.egress.record import NetworkRecord
 from sealrun_runner.egress.steering import Endpoint, Syn
-from sealrun_runner.egress.streams import SocketStream, Stream
 
 _BATCH = 64  # Packets to take before other runs get a turn.
 _MAX_LOOK_UPS = 512
@@ -26,7 +27,7 @@ _RETRY_SECONDS = 0.1
 _MAX_DATAGRAM_BYTES, _MAX_MESSAGE_BYTES = 512, 65_535
 
 
-class Link(Protocol):
+class ConnectionHandler(Protocol):
     """The far half of a connection."""
 
     async def serve(self, step: Stream) -> None: ...
@@ -34,20 +35,20 @@ class Link(Protocol):
     def close(self) -> None: ...
 
 
-Opener = Callable[[str, int], Coroutine[Any, Any, Link]]  # Raises EgressError.
+HandlerOpener = Callable[[str, int], Coroutine[Any, Any, ConnectionHandler]]  # Raises NetworkError.
 
 
-class Gate:
+class ConnectionBroker:
     def __init__(
         self,
         sockets: Sequence[socket.socket],
         names: NameServer,
-        open_link: Opener,
-        record: Record,
+        open_handler: HandlerOpener,
+        record: NetworkRecord,
         limit: int,
     ) -> None:
         self._resolver, self._raw, self._listener, self._firewall = sockets
-        self._names, self._open_link, self._record, self._limit = names, open_link, record, limit
+        self._names, self._open_handler, self._record, self._limit = names, open_handler, record, limit
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
         self._look_ups = 0
@@ -145,11 +146,11 @@ class Gate:
     async def _admit(self, syn: Syn, host: str, port: int) -> None:
         key = (syn.source, syn.destination)
         try:
-            link = await self._open_link(host, port)
-        except EgressError:
+            handler = await self._open_handler(host, port)
+        except NetworkError:
             self._send(syn.reset())
             return
-        with contextlib.closing(link):
+        with contextlib.closing(handler):
             self._steering = self._steering or self._loop.run_in_executor(
                 None, steering.add_rule, self._firewall
             )
@@ -167,7 +168,7 @@ class Gate:
                     step = await self._connections[key][1]
             except TimeoutError:  # The step gave up meanwhile.
                 return
-            await link.serve(step)
+            await handler.serve(step)
 
     def _take_connections(self) -> None:
         for _ in range(_BATCH):

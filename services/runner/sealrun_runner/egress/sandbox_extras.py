@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sealrun_runner.backends.jail.template import SandboxExtras
-from sealrun_runner.egress.mirror.link import NPM_HOST, PYPI_HOST
+from sealrun_runner.egress.mirror.handler import NPM_HOST, PYPI_HOST
 
 _BUNDLE = "/opt/sealrun/certificates.pem"
 _WGETRC = "/opt/sealrun/wgetrc"
@@ -18,7 +18,7 @@ _BUNDLE_VARIABLES = (
 )
 
 
-def furnish(certificates: Sequence[str]) -> SandboxExtras:
+def sandbox_extras_for(certificates: Sequence[str]) -> SandboxExtras:
     environment = {
         **dict.fromkeys(_BUNDLE_VARIABLES, _BUNDLE),
         "SYSTEM_WGETRC": _WGETRC,  # Built on GnuTLS, it reads none of those.

@@ -1,4 +1,4 @@
-"""The `Maker` of the local backend."""
+"""The `ImageBuilder` of the local backend."""
 
 import asyncio
 import contextlib
@@ -6,15 +6,15 @@ import platform
 import subprocess
 import tempfile
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
 from sealrun_base.blobs import BlobStore
+from sealrun_builder.image_builder import BuildJob, ImageBuilder
 from sealrun_builder.local.assembly import Assembly
-from sealrun_builder.local.surroundings import Surroundings, check_settings, survey
-from sealrun_builder.local.workshop import Workshop
-from sealrun_builder.making import Maker, Order
-from sealrun_builder.recipe import Product, digest_of
+from sealrun_builder.local.build_host import BuildHost, check_settings, inspect_host
+from sealrun_builder.local.build_jail import BuildJail
+from sealrun_builder.recipe import BuiltImage, digest_of
 from sealrun_builder.settings import BuilderSettings
 from sealrun_sandbox.images.cache import ImageCache, host_traits, open_image_cache
 from sealrun_sandbox.jail.cgroups import CgroupTree
@@ -29,20 +29,22 @@ def _describe_platform() -> str:
     return digest_of(host_traits(), platform.libc_ver(), version.partition(b".")[0])
 
 
-class LocalMaker:
+class LocalImageBuilder:
     def __init__(
         self,
         settings: BuilderSettings,
+        environment: Mapping[str, str],
         blobs: BlobStore,
         roots: ImageCache,
         cgroups: CgroupTree,
         folder: Path,
     ) -> None:
         self._settings, self._blobs, self._roots = settings, blobs, roots
+        self._environment = environment
         self._cgroups, self._folder = cgroups, folder
         self._first_time = asyncio.Lock()
         self._platform = ""
-        self._host: Surroundings | None = None
+        self._host: BuildHost | None = None
         self._root_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def platform(self) -> str:
@@ -52,10 +54,10 @@ class LocalMaker:
         return self._platform
 
     @contextlib.asynccontextmanager
-    async def _workshop(self, order: Order) -> AsyncIterator[Workshop]:
+    async def _open_jail(self, job: BuildJob) -> AsyncIterator[BuildJail]:
         settings = self._settings
         async with self._first_time:
-            self._host = self._host or await asyncio.to_thread(survey, settings)
+            self._host = self._host or await asyncio.to_thread(inspect_host, settings, self._environment)
         async with contextlib.AsyncExitStack() as stack:
             folder = Path(tempfile.mkdtemp(dir=self._folder))
             stack.push_async_callback(asyncio.to_thread, remove_tree, folder)
@@ -63,29 +65,31 @@ class LocalMaker:
                 memory_bytes=settings.build_memory_bytes, processes=settings.build_processes
             )
             stack.push_async_callback(asyncio.to_thread, cgroup.remove)
-            yield Workshop(settings, self._host, folder, cgroup, order.attempt.log)
+            yield BuildJail(settings, self._host, folder, cgroup, job.attempt.log)
 
-    async def make(self, order: Order) -> Product:
-        recipe = order.recipe
-        async with self._workshop(order) as shop, contextlib.AsyncExitStack() as stack:
-            assembly = Assembly(order, shop, self._blobs)
+    async def build(self, job: BuildJob) -> BuiltImage:
+        recipe = job.recipe
+        async with self._open_jail(job) as jail, contextlib.AsyncExitStack() as stack:
+            assembly = Assembly(job, jail, self._blobs)
             if recipe.system_packages:
-                ground = await assembly.add_system_packages(self._root_locks[order.tenant])
+                layout = await assembly.add_system_packages(self._root_locks[job.tenant])
             else:
-                ground = await stack.enter_async_context(self._roots.use(assembly.root_image))
+                layout = await stack.enter_async_context(self._roots.use(assembly.root_image))
             if recipe.pip:
-                await assembly.add_python_packages(ground)
+                await assembly.add_python_packages(layout)
             if recipe.npm:
-                await assembly.add_npm_packages(ground)
+                await assembly.add_npm_packages(layout)
             for cli in recipe.clis:
-                await assembly.add_cli(ground, cli)
-            return assembly.product
+                await assembly.add_cli(layout, cli)
+            return assembly.built
 
 
 @contextlib.asynccontextmanager
-async def open_local_maker(settings: BuilderSettings, blobs: BlobStore) -> AsyncIterator[Maker]:
+async def open_local_image_builder(
+    settings: BuilderSettings, environment: Mapping[str, str], blobs: BlobStore
+) -> AsyncIterator[ImageBuilder]:
     check_settings(settings)
     home = settings.data_dir.absolute() / "builder"
     with own_folder(home / "builds") as folder, contextlib.closing(CgroupTree(settings.cgroups)) as cgroups:
         async with open_image_cache(settings.model_copy(update={"data_dir": home}), blobs) as roots:
-            yield LocalMaker(settings, blobs, roots, cgroups, folder)
+            yield LocalImageBuilder(settings, environment, blobs, roots, cgroups, folder)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from sealrun_builder.recipe import Product, Recipe
+from sealrun_builder.recipe import BuiltImage, Recipe
 
 
 class Attempt(Protocol):
@@ -15,23 +15,23 @@ class Attempt(Protocol):
     async def hold_layer(self, digest: str) -> None:
         """Keep a layer from being collected. Call it before the upload."""
 
-    async def recall(self, key: str) -> Product | None:
+    async def recall(self, key: str) -> BuiltImage | None:
         """Something that one of the tenant's builds made along the way."""
 
-    async def remember(self, key: str, summary: str, product: Product) -> None: ...
+    async def remember(self, key: str, summary: str, built: BuiltImage) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class BuildJob:
     tenant: str
     recipe: Recipe
-    parent: Product
+    parent: BuiltImage
     attempt: Attempt
 
 
-class Maker(Protocol):
+class ImageBuilder(Protocol):
     async def platform(self) -> str:
         """All that, besides the recipe and the parent, decides what an image holds."""
 
-    async def make(self, order: Order) -> Product:
+    async def build(self, job: BuildJob) -> BuiltImage:
         """Raises BuildFailed. If it fails or is cancelled, it leaves nothing but held layers."""

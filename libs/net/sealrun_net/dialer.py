@@ -4,17 +4,17 @@ import asyncio
 import errno
 import ssl
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import h11
 
 from sealrun_net.certificates import client_context
+from sealrun_net.errors import ConnectionFailed, NetworkError
 from sealrun_net.hosts import Address, as_address, join_host_port
+from sealrun_net.http import HttpConnection
 from sealrun_net.registries import Registry
-from sealrun_runner.egress.http import Peer
-from sealrun_runner.egress.record import EgressError
-from sealrun_runner.egress.resolver import Resolver
-from sealrun_runner.egress.routes import Route
-from sealrun_runner.egress.streams import SocketStream, Stream, TlsStream
+from sealrun_net.resolver import DnsResolver
+from sealrun_net.streams import SocketStream, Stream, TlsStream
 
 _PATIENCE_SECONDS = 3  # With an address, while there are others to try.
 # Node's names for OpenSSL's reasons to distrust a certificate.
@@ -28,6 +28,19 @@ _CERTIFICATE_CODES = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class Route:
+    host: str  # As the step named it.
+    port: int
+    addresses: tuple[Address, ...]  # Checked. Empty only if the proxy is to resolve the name.
+    target_port: int
+    published: bool = False  # The operator vouches for the way there, so plain HTTP may carry a secret.
+    proxy: Registry | None = None
+
+    def __str__(self) -> str:
+        return join_host_port(self.host, self.port)
+
+
 def _cause(error: OSError) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate isn't trusted ({error.verify_message.rstrip('.')})"
@@ -36,8 +49,8 @@ def _cause(error: OSError) -> str:
     return "it timed out" if isinstance(error, TimeoutError) else (error.strerror or "it hung up").lower()
 
 
-def _failure(destination: str, error: OSError) -> EgressError:
-    failure = EgressError(f"The connection to {destination} failed: {_cause(error)}.")
+def _failure(destination: str, error: OSError) -> NetworkError:
+    failure = ConnectionFailed(f"The connection to {destination} failed: {_cause(error)}.", error)
     if isinstance(error, ssl.SSLCertVerificationError):
         failure.code = _CERTIFICATE_CODES.get(error.verify_code, "UNABLE_TO_VERIFY_LEAF_SIGNATURE")
     elif isinstance(error, TimeoutError):
@@ -59,9 +72,9 @@ async def _connect(addresses: Sequence[Address], port: int) -> Stream:
 
 
 class Dialer:
-    """Its methods raise EgressError."""
+    """Its methods raise NetworkError."""
 
-    def __init__(self, resolver: Resolver, certificates: Sequence[str], seconds: float) -> None:
+    def __init__(self, resolver: DnsResolver, certificates: Sequence[str], seconds: float) -> None:
         self._resolver, self._certificates, self._seconds = resolver, certificates, seconds
         self._context: ssl.SSLContext | None = None
         self._loading = asyncio.Lock()
@@ -107,12 +120,14 @@ class Dialer:
         headers = [(b"Host", target)]
         if proxy.authorization:
             headers.append((b"Proxy-Authorization", proxy.authorization.reveal().encode()))
-        peer = Peer(stream, h11.CLIENT, "the proxy")
+        connection = HttpConnection(stream, h11.CLIENT, "the proxy")
         try:
-            await peer.send(h11.Request(method="CONNECT", target=target, headers=headers), h11.EndOfMessage())
-            if (status := (await peer.final_response()).status_code) >= 300:
-                raise EgressError(f"The proxy refused the connection to {route}, with status {status}.")
+            await connection.send(
+                h11.Request(method="CONNECT", target=target, headers=headers), h11.EndOfMessage()
+            )
+            if (status := (await connection.final_response()).status_code) >= 300:
+                raise NetworkError(f"The proxy refused the connection to {route}, with status {status}.")
         except BaseException:
             stream.close()
             raise
-        return peer.detach()
+        return connection.detach()
