@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Concatenate, ParamSpec
+from typing import Annotated, Concatenate, ParamSpec, TypedDict
 
 import typer
 
@@ -21,9 +21,20 @@ def _option(name: str, metavar: str, help: str) -> object:
     return typer.Option(name, metavar=metavar, help=help, rich_help_panel="Server")
 
 
+class ClientArguments(TypedDict):
+    """The keyword arguments of `Client` and `AsyncClient` that choose a server and an identity."""
+
+    address: str | None
+    token: str | None
+    tenant: str | None
+    ca_file: Path | None
+    data_dir: Path | None
+    platform: bool
+
+
 @dataclass(frozen=True)
 class Target:
-    """The options of every command that calls a server. The token has none: argv is public."""
+    """The options of every command that calls a server. The token is no option: argv is public."""
 
     address: Annotated[
         str | None, _option("--address", "HOST:PORT", "The server. By default SEALRUN_ADDRESS.")
@@ -43,7 +54,7 @@ class Target:
         return bool(named_address(self.address, self.data_dir) or local_address(find_data_dir(self.data_dir)))
 
     def require_server(self, purpose: str) -> None:
-        """For what a server that ends with the command can't do."""
+        """Refuse to go on if the only server would be a temporary one that ends with this command."""
         if not self.has_server:
             raise ConfigurationError(
                 f"{purpose} needs a server that stays up. Start one with `sealrun serve`.",
@@ -51,21 +62,29 @@ class Target:
             )
 
     @contextlib.contextmanager
-    def locate(self, *, platform: bool = False) -> Iterator[dict[str, Any]]:
-        """The keywords that make a client of the server, which is up for the length of the block."""
+    def locate(self, *, platform: bool = False) -> Iterator[ClientArguments]:
+        """Find the server, or start one for the length of the block, and say how to call it."""
         with contextlib.ExitStack() as stack:
-            address, token = self.address, None
+            address = self.address
+            token = None
             if not self.has_server:
                 from sealrun_server.private import private_server
 
                 folder = find_data_dir(self.data_dir)
                 address = f"http://{stack.enter_context(private_server(folder))}"
                 token = local_token(folder, find_tenant(self.tenant, platform), platform)
-            yield {**vars(self), "address": address, "token": token, "platform": platform}
+            yield ClientArguments(
+                address=address,
+                token=token,
+                tenant=self.tenant,
+                ca_file=self.ca_file,
+                data_dir=self.data_dir,
+                platform=platform,
+            )
 
     @contextlib.contextmanager
     def connect(self, *, platform: bool = False) -> Iterator[Client]:
-        """`platform` is for calls that belong to no tenant."""
+        """Yield a client of the server. `platform` is for calls that belong to no tenant."""
         with self.locate(platform=platform) as keywords, Client(**keywords) as client:
             yield client
 

@@ -12,7 +12,7 @@ class BadInput(Exception):
 
 
 def note(text: str) -> None:
-    """A word for the person, kept out of what a pipe reads."""
+    """Tell the user something on stderr, so that it stays out of what a pipe reads."""
     sys.stdout.flush()
     typer.echo(text, err=True)
 

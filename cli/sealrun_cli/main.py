@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
 
@@ -11,32 +11,45 @@ from sealrun.errors import SealrunError
 from sealrun_base.errors import StartupError
 from sealrun_cli.failure import BadInput, report
 
-# Name: (a function or a `typer.Typer`, as `module:attribute`; its line in the help).
+
+class Command(NamedTuple):
+    location: str  # A function or a `typer.Typer`, as `module:attribute`.
+    summary: str  # Its line in the help.
+
+
 COMMANDS = {
-    "run": ("sealrun_cli.commands.run:run", "Run a file as a step."),
-    "check": ("sealrun_cli.commands.check:check", "Find the faults in a step's code without running it."),
-    "serve": ("sealrun_server.command:serve", "Run the server, or one of its services."),
-    "doctor": (
+    "run": Command("sealrun_cli.commands.run:run", "Run a file as a step."),
+    "check": Command(
+        "sealrun_cli.commands.check:check", "Find the faults in a step's code without running it."
+    ),
+    "serve": Command("sealrun_server.command:serve", "Run the server, or one of its services."),
+    "doctor": Command(
         "sealrun_cli.commands.doctor:doctor",
         "Show what isolation this host gives, and how to mend it.",
     ),
-    "status": ("sealrun_cli.commands.status:status", "Show the server, its limits and your token's scopes."),
-    "secrets": ("sealrun_cli.commands.secrets:app", "Store and seal secrets."),
-    "connections": ("sealrun_cli.commands.connections:app", "Store sets of credentials for script steps."),
-    "sandboxes": ("sealrun_cli.commands.sandboxes:app", "Save and build environments with packages."),
-    "builds": ("sealrun_cli.commands.builds:app", "Follow and retry the builds of images."),
-    "tools": ("sealrun_cli.commands.tools:app", "Save, call, export and draft tools for models."),
-    "mcp": ("sealrun_cli.mcp.command:mcp", "Serve the saved tools to MCP clients."),
-    "agent": ("sealrun_cli.commands.agent:agent", "Have a model run commands until it has reached a goal."),
-    "sessions": ("sealrun_cli.commands.sessions:app", "Share a working folder between steps."),
-    "values": ("sealrun_cli.commands.values:app", "Upload and download files and large JSON."),
-    "tables": ("sealrun_cli.commands.tables:app", "Read the tables that steps wrote."),
-    "runs": ("sealrun_cli.commands.runs:app", "Look up and cancel runs."),
-    "usage": ("sealrun_cli.commands.runs:usage", "Sum a month's runs."),
-    "tenants": ("sealrun_cli.commands.tenants:app", "Create and configure tenants."),
-    "tokens": ("sealrun_cli.commands.tokens:app", "Create and revoke tokens."),
-    "keys": ("sealrun_cli.commands.keys:app", "Rotate encryption keys."),
-    "audit": ("sealrun_cli.commands.audit:audit", "List binds of secrets and admin changes."),
+    "status": Command(
+        "sealrun_cli.commands.status:status", "Show the server, its limits and your token's scopes."
+    ),
+    "secrets": Command("sealrun_cli.commands.secrets:app", "Store and seal secrets."),
+    "connections": Command(
+        "sealrun_cli.commands.connections:app", "Store sets of credentials for script steps."
+    ),
+    "sandboxes": Command("sealrun_cli.commands.sandboxes:app", "Save and build environments with packages."),
+    "builds": Command("sealrun_cli.commands.builds:app", "Follow and retry the builds of images."),
+    "tools": Command("sealrun_cli.commands.tools:app", "Save, call, export and draft tools for models."),
+    "mcp": Command("sealrun_cli.mcp.command:mcp", "Serve the saved tools to MCP clients."),
+    "agent": Command(
+        "sealrun_cli.commands.agent:agent", "Have a model run commands until it has reached a goal."
+    ),
+    "sessions": Command("sealrun_cli.commands.sessions:app", "Share a working folder between steps."),
+    "values": Command("sealrun_cli.commands.values:app", "Upload and download files and large JSON."),
+    "tables": Command("sealrun_cli.commands.tables:app", "Read the tables that steps wrote."),
+    "runs": Command("sealrun_cli.commands.runs:app", "Look up and cancel runs."),
+    "usage": Command("sealrun_cli.commands.runs:usage", "Sum a month's runs."),
+    "tenants": Command("sealrun_cli.commands.tenants:app", "Create and configure tenants."),
+    "tokens": Command("sealrun_cli.commands.tokens:app", "Create and revoke tokens."),
+    "keys": Command("sealrun_cli.commands.keys:app", "Rotate encryption keys."),
+    "audit": Command("sealrun_cli.commands.audit:audit", "List binds of secrets and admin changes."),
 }
 
 
@@ -57,19 +70,19 @@ def _root(
 
 
 def build_app(wanted: str) -> typer.Typer:
-    """The commands other than `wanted` are only names, for the help and for "did you mean"."""
+    """Import only the command `wanted`. The others are placeholders, for the help and for "did you mean"."""
     app = typer.Typer(
         callback=_root,
         no_args_is_help=True,
         add_completion=False,
-        pretty_exceptions_enable=False,  # They would show local variables, and so secrets.
+        pretty_exceptions_enable=False,  # They would show local variables, which may hold secrets.
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for name, (target, summary) in COMMANDS.items():
+    for name, (location, summary) in COMMANDS.items():
         if name != wanted:
             app.command(name, help=summary)(lambda: None)
             continue
-        module, attribute = target.split(":")
+        module, attribute = location.split(":")
         command = getattr(importlib.import_module(module), attribute)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, help=summary, no_args_is_help=True)

@@ -34,12 +34,12 @@ def print_json(value: object) -> None:
 
 
 def _printable(text: str) -> str:
-    """Others wrote these names and descriptions; their control characters mustn't steer the terminal."""
+    """Escape control characters, so that a name which someone else chose can't steer the terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def harmless(text: str) -> str:
-    """A model wrote it; its control characters mustn't hide part of it from the person who reviews it."""
+def escape_controls(text: str) -> str:
+    """Escape all but line ends and tabs, so that a model can't hide part of its text from the reviewer."""
     return "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text)
 
 
@@ -58,7 +58,7 @@ def _cell(value: Any) -> str:
 
 
 def enum_word(message: Message, field: str) -> str:
-    """`BUILD_STATE_READY` as `ready`."""
+    """Spell an enum field for people: `BUILD_STATE_READY` becomes `ready`."""
     kind, number = message.DESCRIPTOR.fields_by_name[field].enum_type, getattr(message, field)
     assert kind is not None
     prefix = kind.values_by_number[0].name.removesuffix("UNSPECIFIED")
@@ -97,7 +97,10 @@ def show(message: Message, as_json: bool, *, always: str = "") -> None:
     if as_json:
         print_json(as_dict(message))
     else:
-        print_facts((dict(_facts(message)) | ({always: _field(message, always)} if always else {})).items())
+        facts = dict(_facts(message))
+        if always:
+            facts[always] = _field(message, always)
+        print_facts(facts.items())
 
 
 def show_all(
@@ -137,7 +140,7 @@ def _print_table(headings: Iterable[str], rows: list[list[str]]) -> None:
 
     # The first column names the item, so it stays whole for copying.
     columns = [
-        Column(text.upper(), overflow="fold", no_wrap=not index) for index, text in enumerate(headings)
+        Column(text.upper(), overflow="fold", no_wrap=index == 0) for index, text in enumerate(headings)
     ]
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:

@@ -17,8 +17,16 @@ def language_of(path: Path) -> Language | None:
     return "python" if path.suffix.lower() in (".txt", ".in") and "req" in path.name.lower() else None
 
 
+def first_language(paths: list[Path] | None) -> Language | None:
+    """Return the language of the first package list whose name tells it."""
+    for path in paths or ():
+        if language := language_of(path):
+            return language
+    return None
+
+
 def _pins(text: str, language: str, origin: str) -> list[str]:
-    """From a `{name: range}` object, or a package.json that holds one."""
+    """Read requirements from a `{name: range}` object, or from a package.json that holds one."""
     found = json.loads(text)
     if isinstance(found, dict) and found.keys() & _MANIFEST_KEYS:
         if language == "python":

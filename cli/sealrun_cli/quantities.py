@@ -7,6 +7,8 @@ from typing import Any
 import typer
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_MAX_SECONDS = 1e10  # About 300 years, so that a date this far off can still be represented.
+# `M`, `Mi` and `MiB` are powers of 1,024, and only `MB` is a power of 1,000.
 _BYTES = {"": 1, "b": 1} | {
     letter + ending: base**power
     for power, letter in enumerate("kmgt", 1)
@@ -17,7 +19,7 @@ _QUANTITY = re.compile(r"\s*([0-9]{1,18}(?:\.[0-9]+)?)\s*([a-z]*)\s*")
 
 def parse_duration(text: str) -> timedelta:
     match = _QUANTITY.fullmatch(text)
-    if not match or match[2] not in _SECONDS or float(match[1]) * _SECONDS[match[2]] > 1e10:
+    if not match or match[2] not in _SECONDS or float(match[1]) * _SECONDS[match[2]] > _MAX_SECONDS:
         raise typer.BadParameter(f"{text!r} is no length of time, such as 500ms, 30s, 5m, 12h or 90d")
     return timedelta(seconds=float(match[1]) * _SECONDS[match[2]])
 

@@ -79,6 +79,7 @@ def read_json_text(path: Path) -> str:
 
 
 def pairs(arguments: Iterable[str] | None, option: str) -> dict[str, str]:
+    """Read the `NAME=VALUE` arguments of an option that may be repeated."""
     found: dict[str, str] = {}
     for argument in arguments or ():
         name, equals, value = argument.partition("=")
@@ -90,8 +91,8 @@ def pairs(arguments: Iterable[str] | None, option: str) -> dict[str, str]:
     return found
 
 
-def only(names: list[str] | None, none: bool, options: str) -> list[str] | None:
-    """None for no restriction."""
+def allow_list(names: list[str] | None, none: bool, options: str) -> list[str] | None:
+    """Read a pair of options such as `--secret` and `--no-secrets`. None means no restriction."""
     if names and none:
         raise BadInput(f"{options} can't go together.")
     return [] if none else names or None

@@ -10,7 +10,7 @@ import typer
 
 from sealrun import BuildProgress, Client, Event, File, Log, Outcome, StoredValue
 from sealrun._client.outcome import decode
-from sealrun.errors import _describe
+from sealrun.errors import describe_error
 from sealrun.runner.v1.value_pb2 import Value
 from sealrun_cli import transfers
 from sealrun_cli.failure import note
@@ -18,17 +18,21 @@ from sealrun_cli.output import as_dict
 from sealrun_cli.quantities import format_size
 from sealrun_cli.source import Source
 
-NOT_RUN = 125  # As `timeout` and `docker run` have it: the fault isn't the code's.
+NOT_RUN = 125  # As for `timeout` and `docker run`, this code says that the fault isn't the step's.
 _EXIT_CODES = {"timed_out": 124, "cancelled": 130, "out_of_memory": 137}
 
 
 def exit_code(outcome: Outcome) -> int:
     if outcome.ok:
         return 0
-    return _EXIT_CODES.get(outcome.status) or (outcome.exit_code if 0 < outcome.exit_code < 256 else 1)
+    if outcome.status in _EXIT_CODES:
+        return _EXIT_CODES[outcome.status]
+    return outcome.exit_code if 0 < outcome.exit_code < 256 else 1
 
 
 class LiveLogs:
+    """Copies a step's logs to the given streams as they come. None drops that log."""
+
     def __init__(self, stdout: TextIO | None, stderr: TextIO | None) -> None:
         self._streams = {"stdout": stdout, "stderr": stderr}
         self._within_line: set[TextIO] = set()
@@ -39,10 +43,13 @@ class LiveLogs:
         elif isinstance(event, Log) and (stream := self._streams[event.stream]):
             stream.write(event.text)
             stream.flush()
-            (self._within_line.discard if event.text.endswith("\n") else self._within_line.add)(stream)
+            if event.text.endswith("\n"):
+                self._within_line.discard(stream)
+            else:
+                self._within_line.add(stream)
 
     def end_lines(self, stdout_goes_on: bool) -> None:
-        """So that what follows starts a line; otherwise a pipe gets just what the step wrote."""
+        """End each log's last line, unless it goes to a pipe that will get nothing more."""
         for stream in self._within_line:
             if stream is not sys.stdout or stdout_goes_on or stream.isatty():
                 print(file=stream, flush=True)
@@ -64,7 +71,11 @@ def result_text(result: Value) -> str:
 
 
 def print_result(text: str) -> None:
-    print(msgspec.json.format(text) if sys.stdout.isatty() and "\\ud" not in text.lower() else text)
+    # The formatter refuses half of a surrogate pair, so text that may hold one is printed as it is.
+    may_hold_surrogate = "\\ud" in text.lower()
+    if sys.stdout.isatty() and not may_hold_surrogate:
+        text = msgspec.json.format(text)
+    print(text)
 
 
 def print_outcome_json(outcome: Outcome, result: str) -> None:
@@ -93,7 +104,7 @@ def show_faults(outcome: Outcome, source: Source) -> None:
     for warning in outcome.warnings:
         source.show("warning", f"{warning.message} [{warning.reason}]", warning.line, warning.column)
     if error := outcome.error:
-        source.show("error", f"{_describe(error)} [{error.reason}]", error.line, error.column)
+        source.show("error", f"{describe_error(error)} [{error.reason}]", error.line, error.column)
         if error.stack.strip() and error.stack.strip() not in outcome.stderr:
             note(typer.style(error.stack.rstrip(), dim=True))
 

@@ -52,10 +52,13 @@ _CONTEXT = 100  # Characters on each side of a fault in a very long line.
 
 
 def _blank(character: str) -> str:
+    """Return white space that is as wide on a terminal as this character, to line up a caret."""
     if character == "\t":
         return character
-    wide = unicodedata.east_asian_width(character) in "WF"
-    return "" if unicodedata.combining(character) else "  " if wide else " "
+    if unicodedata.combining(character):
+        return ""
+    is_wide = unicodedata.east_asian_width(character) in "WF"
+    return "  " if is_wide else " "
 
 
 @dataclass(frozen=True)
@@ -77,8 +80,10 @@ class Source:
         return cls(label(path), code, language)
 
     def show(self, severity: str, message: str, line: int, column: int) -> None:
-        """In the form that editors follow, with the line and a caret under it."""
-        place = ":".join([self.name, *(str(number) for number in (line, line and column) if number)])
+        """Print a diagnostic as `FILE:LINE:COLUMN`, which editors follow, with a caret under its line."""
+        place = self.name
+        if line:
+            place += f":{line}:{column}" if column else f":{line}"
         colour = "red" if severity == "error" else "yellow"
         note(f"{place}: {typer.style(severity + ':', fg=colour, bold=True)} {message}")
         lines = self.code.replace("\r\n", "\n").split("\n")

@@ -1,12 +1,16 @@
-"""The blocks and inputs of `sealrun run`. JSON is passed on as text, so that no number is rounded."""
+"""A step's blocks and inputs, from options. JSON is passed on as text, so that no number is rounded."""
 
+from datetime import timedelta
 from pathlib import Path
 
 import msgspec
 
-from sealrun import Json
+from sealrun import Client, File, Json, StoredValue
+from sealrun_cli import transfers
 from sealrun_cli.failure import BadInput
-from sealrun_cli.reading import STDIN, json_fault, read_json_text, read_text
+from sealrun_cli.reading import STDIN, json_fault, pairs, read_json_text, read_text
+
+_UPLOAD_TTL = timedelta(days=1)
 
 
 def _value(text: str, origin: str) -> Json | str:
@@ -23,7 +27,7 @@ def _value(text: str, origin: str) -> Json | str:
 
 
 def _members(argument: str, option: str) -> dict[str, Json | str]:
-    """From one JSON object, typed or in a file."""
+    """Read several values from one JSON object, which is typed out or in a file."""
     if not argument.lstrip().startswith("{"):
         path = Path(argument.removeprefix("@")).expanduser()
         if not (argument.startswith("@") or path == STDIN or path.exists()):
@@ -50,3 +54,21 @@ def read_values(arguments: list[str] | None, option: str) -> dict[str, Json | st
         else:
             values |= _members(argument, option)
     return values
+
+
+class StoredInputs:
+    """The inputs of `--file` and `--value`. They are checked at once, but need a server to be resolved."""
+
+    def __init__(self, *, files: list[str] | None, values: list[str] | None) -> None:
+        self._paths = {
+            name: transfers.require_file(Path(path).expanduser())
+            for name, path in pairs(files, "--file").items()
+        }
+        self._ids = pairs(values, "--value")
+
+    def resolve(self, client: Client) -> dict[str, File | StoredValue]:
+        """Look up the stored values and upload the files."""
+        handles = {name: client.values.get(id) for name, id in self._ids.items()}
+        for name, path in self._paths.items():
+            handles[name] = transfers.upload(client, path, ttl=_UPLOAD_TTL)
+        return handles

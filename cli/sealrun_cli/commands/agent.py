@@ -11,14 +11,14 @@ import typer
 from sealrun import AgentEvent, AgentOptions, AgentOutcome, AgentRemark, CommandEnded, CommandStarted, Log
 from sealrun.errors import SealrunError
 from sealrun_base.errors import StartupError
-from sealrun_cli import run_report, transfers
+from sealrun_cli import run_report
 from sealrun_cli.connection import Target, with_server
 from sealrun_cli.failure import complain, note, report, warn
-from sealrun_cli.output import JsonFlag, as_dict, harmless
+from sealrun_cli.output import JsonFlag, as_dict, escape_controls
 from sealrun_cli.package_lists import read_dependencies
 from sealrun_cli.quantities import duration_option, size_option
-from sealrun_cli.reading import STDIN, only, pairs, read_text
-from sealrun_cli.step_inputs import read_values
+from sealrun_cli.reading import STDIN, allow_list, pairs, read_text
+from sealrun_cli.step_inputs import StoredInputs, read_values
 
 Words = list[str] | None
 
@@ -28,7 +28,7 @@ def _option(names: str, metavar: str | None, help: str, **more: Any) -> Any:
 
 
 class _Progress:
-    """On stderr, so that a pipe gets only the result."""
+    """Shows the agent's remarks, commands and logs on stderr, so that a pipe gets only the result."""
 
     def __init__(self) -> None:
         self._within_line = False
@@ -42,14 +42,14 @@ class _Progress:
             note("")
         self._within_line = False
         if isinstance(event, AgentRemark):
-            note(typer.style(harmless(event.text), dim=True))
+            note(typer.style(escape_controls(event.text), dim=True))
         elif isinstance(event, CommandStarted):
-            note(typer.style(f"$ {harmless(event.command)}", bold=True))
+            note(typer.style(f"$ {escape_controls(event.command)}", bold=True))
         elif isinstance(event, CommandEnded) and (event.outcome.error or event.outcome.exit_code):
             ending = (
                 event.outcome.error.message if event.outcome.error else f"exit code {event.outcome.exit_code}"
             )
-            note(typer.style(f"[{harmless(ending)}]", dim=True))
+            note(typer.style(f"[{escape_controls(ending)}]", dim=True))
 
 
 def _show(outcome: AgentOutcome, as_json: bool) -> None:
@@ -63,18 +63,20 @@ def _show(outcome: AgentOutcome, as_json: bool) -> None:
             "duration_ms": round(outcome.duration.total_seconds() * 1000),
             "error": outcome.error and as_dict(outcome.error),
             "warnings": [as_dict(each) for each in outcome.warnings],
-            **{name: getattr(outcome, name) for name in ("turns", "input_tokens", "output_tokens")},
+            "turns": outcome.turns,
+            "input_tokens": outcome.input_tokens,
+            "output_tokens": outcome.output_tokens,
         }
         run_report.print_result(msgspec.json.encode(facts).decode())
         return
     for each in outcome.warnings:
         warn(f"{each.message} [{each.reason}]")
     if outcome.error:
-        complain(f"{harmless(outcome.error.message)} [{outcome.error.reason}]")
+        complain(f"{escape_controls(outcome.error.message)} [{outcome.error.reason}]")
     elif outcome.result == outcome.answer:
-        print(harmless(outcome.answer))
+        print(escape_controls(outcome.answer))
     else:
-        note(harmless(outcome.answer))
+        note(escape_controls(outcome.answer))
         run_report.print_result(result)
 
 
@@ -112,10 +114,7 @@ def agent(
     """
     goal = read_text(STDIN) if goal == "-" else goal
     given: dict[str, Any] = read_values(inputs, "--input") | pairs(texts, "--text")
-    uploads = {
-        name: transfers.require_file(Path(path).expanduser()) for name, path in pairs(files, "--file").items()
-    }
-    stored = pairs(values, "--value")
+    stored_inputs = StoredInputs(files=files, values=values)
     options = AgentOptions(
         inputs=given,
         max_turns=max_turns or 0,
@@ -129,7 +128,7 @@ def agent(
         connections=pairs(connections, "--connection"),
         allow_connections=allow_connections,
         mask_secrets=masked or (),
-        allow_hosts=only(hosts, no_network, "--allow-host and --no-network"),
+        allow_hosts=allow_list(hosts, no_network, "--allow-host and --no-network"),
         time_zone=time_zone,
     )
     if out:
@@ -138,10 +137,7 @@ def agent(
         if session:
             target.require_server("A session")
         with target.connect() as client:
-            given |= {name: client.values.get(id) for name, id in stored.items()}
-            given |= {
-                name: transfers.upload(client, path, ttl=timedelta(days=1)) for name, path in uploads.items()
-            }
+            given.update(stored_inputs.resolve(client))  # `options` holds this same dictionary.
             outcome = client.agent.run(goal, on_event=None if as_json else _Progress(), **options)
             _show(outcome, as_json)
             if out:

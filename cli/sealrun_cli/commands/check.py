@@ -16,7 +16,7 @@ from sealrun_compiler.compile import compile_code
 
 
 def _names(arguments: list[str] | None) -> list[str]:
-    """`run`'s `NAME=VALUE` does too."""
+    """Drop any `=VALUE`, so that the options of `sealrun run` can be given here unchanged."""
     return list(dict.fromkeys(each.partition("=")[0] for each in arguments or ()))
 
 
@@ -57,7 +57,7 @@ def check(
     if as_json:
         found.ClearField("program")
         print_json(as_dict(found))
-        raise typer.Exit(failed)
+        raise typer.Exit(1 if failed else 0)
     for each in found.diagnostics:
         severity = "error" if each.severity == pb.SEVERITY_ERROR else "warning"
         source.show(severity, f"{each.message} [{each.reason}]", each.line, each.column)

@@ -23,17 +23,16 @@ def doctor(
     broken = any(each.required and not each.passed for each in checks)
     if as_json:
         print_json([dataclasses.asdict(each) for each in checks])
-        raise typer.Exit(broken)
+        raise typer.Exit(1 if broken else 0)
     for each in checks:
-        word, colour = (
-            ("ok", "green")
-            if each.passed
-            else ("missing", "red")
-            if each.required
-            else ("best effort", "yellow")
-        )
+        if each.passed:
+            word, colour = "ok", "green"
+        elif each.required:
+            word, colour = "missing", "red"
+        else:
+            word, colour = "best effort", "yellow"
         typer.echo(f"{typer.style(f'{word:<12}', fg=colour, bold=True)}{each.name}: {each.detail}")
         if each.remedy and not each.passed:
             print(f"{'':<12}{each.remedy}")
     print("\nSteps that need what is missing are refused." if broken else "\nThis host can run steps.")
-    raise typer.Exit(broken)
+    raise typer.Exit(1 if broken else 0)

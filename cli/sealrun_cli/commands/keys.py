@@ -25,10 +25,11 @@ def rotate(
     """Switch to a new key. Runs go on meanwhile, and an interrupted rotation resumes by itself."""
     with target.connect(platform=root) as client:
         state = client.keys.rotate_root() if root else client.keys.rotate_tenant()
-        told = 0
+        last_shown = 0
         while wait and state.pending:
-            if state.pending != told:
-                note(f"{(told := state.pending):,} left under the old key")
+            if state.pending != last_shown:
+                note(f"{state.pending:,} left under the old key")
+                last_shown = state.pending
             time.sleep(0.5)
             state = client.keys.root_status() if root else client.keys.tenant_status()
         show(state, as_json, always="pending")

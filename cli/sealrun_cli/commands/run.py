@@ -9,18 +9,24 @@ import typer
 
 from sealrun import SealrunError, StepOptions, Table
 from sealrun_base.errors import StartupError
-from sealrun_cli import run_report, transfers
+from sealrun_cli import run_report
 from sealrun_cli.connection import Target, with_server
 from sealrun_cli.displays import save_displays
 from sealrun_cli.failure import BadInput, report
 from sealrun_cli.package_lists import read_dependencies
 from sealrun_cli.quantities import duration_option, size_option
-from sealrun_cli.reading import only, pairs
+from sealrun_cli.reading import allow_list, pairs
 from sealrun_cli.source import DialectChoice, DialectOption, LanguageOption, Source
-from sealrun_cli.step_inputs import read_values
+from sealrun_cli.step_inputs import StoredInputs, read_values
 
 Words = list[str] | None
-DATA, OUTPUT, PACKAGES, ACCESS, LIMITS = "Data", "Output", "Packages", "Secrets and network", "Limits"
+
+# The panels of the help.
+DATA = "Data"
+OUTPUT = "Output"
+PACKAGES = "Packages"
+ACCESS = "Secrets and network"
+LIMITS = "Limits"
 
 
 def _option(panel: str, names: str, metavar: str | None, help: str, **more: Any) -> Any:
@@ -94,10 +100,7 @@ def run(
     source = Source.read(file, language)
     given: dict[str, Any] = read_values(inputs, "--input") | pairs(texts, "--text")
     given |= {name: Table(name=table) for name, table in pairs(tables, "--table").items()}
-    uploads = {
-        name: transfers.require_file(Path(path).expanduser()) for name, path in pairs(files, "--file").items()
-    }
-    stored = pairs(values, "--value")
+    stored_inputs = StoredInputs(files=files, values=values)
     options = StepOptions(
         language=source.language.value,
         dialect=dialect.value,
@@ -107,10 +110,10 @@ def run(
         sandbox=sandbox,
         wait_for_sandbox=True,
         session=session,
-        secrets=only(secrets, no_secrets, "--secret and --no-secrets"),
+        secrets=allow_list(secrets, no_secrets, "--secret and --no-secrets"),
         mask_secrets=masked or (),
         connections=pairs(connections, "--connection"),
-        allow_hosts=only(hosts, no_network, "--allow-host and --no-network"),
+        allow_hosts=allow_list(hosts, no_network, "--allow-host and --no-network"),
         timeout=timeout,
         memory_bytes=memory or 0,
         disk_bytes=disk or 0,
@@ -135,10 +138,7 @@ def run(
         if session:
             target.require_server("A session")
         with target.connect() as client:
-            given |= {name: client.values.get(id) for name, id in stored.items()}
-            given |= {
-                name: transfers.upload(client, path, ttl=timedelta(days=1)) for name, path in uploads.items()
-            }
+            given.update(stored_inputs.resolve(client))  # `options` holds this same dictionary.
             outcome = client.run(source.code, on_event=logs, **options)
             result = run_report.shown_result(outcome, reveal)
             text = run_report.result_text(result)

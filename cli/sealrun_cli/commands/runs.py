@@ -13,7 +13,7 @@ app = typer.Typer()
 Id = Annotated[str, typer.Argument(metavar="RUN_ID")]
 
 
-def _standing(run: RunRecord) -> str:
+def _status_word(run: RunRecord) -> str:
     return enum_word(run.outcome, "status") if run.state == RunRecord.STATE_ENDED else enum_word(run, "state")
 
 
@@ -37,7 +37,7 @@ def list_(
             client.runs.list(status=wanted),
             {
                 "run": "run_id",
-                "status": _standing,
+                "status": _status_word,
                 "language": "language",
                 "started": "create_time",
                 "took": lambda run: run.outcome.usage.wall_time if run.outcome.HasField("usage") else "",

@@ -11,13 +11,13 @@ from sealrun_cli.commands.builds import Follow, Wait, follow, print_log, show_lo
 from sealrun_cli.connection import Target, with_server
 from sealrun_cli.failure import BadInput
 from sealrun_cli.output import JsonFlag, enum_word, show, show_all
-from sealrun_cli.package_lists import language_of, read_dependencies
+from sealrun_cli.package_lists import first_language, read_dependencies
 from sealrun_cli.source import LanguageChoice
 
 app = typer.Typer()
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
-Of = Annotated[
+PackageLanguage = Annotated[
     LanguageChoice | None,
     typer.Option("--language", "-l", case_sensitive=False, help="python for pip, javascript for npm."),
 ]
@@ -45,7 +45,7 @@ def _finish(client: Client, sandbox: Sandbox, wait: bool, as_json: bool) -> None
         follow(client, sandbox.build)
         sandbox = client.sandboxes.get(sandbox.name)
     if as_json:
-        show(sandbox, True)
+        show(sandbox, as_json=True)
     else:
         print(f"{sandbox.name} is {enum_word(sandbox, 'state')} (build {sandbox.build.id}).")
 
@@ -55,7 +55,7 @@ def _finish(client: Client, sandbox: Sandbox, wait: bool, as_json: bool) -> None
 def create(
     target: Target,
     name: Name,
-    language: Of = None,
+    language: PackageLanguage = None,
     packages: Packages = None,
     lists: Lists = None,
     system: System = None,
@@ -64,7 +64,7 @@ def create(
     as_json: JsonFlag = False,
 ) -> None:
     """Save a sandbox and build it. Bash steps can use one of either language."""
-    chosen = _named(language) or next(filter(None, map(language_of, lists or ())), None)
+    chosen = _named(language) or first_language(lists)
     if chosen is None and (packages or lists):
         raise BadInput("Say whose packages these are: --language python (pip) or javascript (npm).")
     chosen = chosen or "python"
@@ -85,7 +85,7 @@ def create(
 def update(
     target: Target,
     name: Name,
-    language: Of = None,
+    language: PackageLanguage = None,
     packages: Packages = None,
     lists: Lists = None,
     system: System = None,
@@ -96,11 +96,11 @@ def update(
     """Replace the lists that are given, and build the result. An empty value ("") empties its list."""
     with target.connect() as client:
         saved = client.sandboxes.get(name)
-        spelling = language or enum_word(saved, "language")
+        pin_language = language or enum_word(saved, "language")
         sandbox = client.sandboxes.update(
             name,
             language=_named(language),
-            dependencies=read_dependencies(packages, lists, spelling) if packages or lists else None,
+            dependencies=read_dependencies(packages, lists, pin_language) if packages or lists else None,
             system_packages=system or None,
             managed_clis=clis or None,
             etag=saved.etag,
@@ -110,7 +110,7 @@ def update(
 
 @app.command("list")
 @with_server
-def list_(target: Target, language: Of = None, as_json: JsonFlag = False) -> None:
+def list_(target: Target, language: PackageLanguage = None, as_json: JsonFlag = False) -> None:
     """List the sandboxes."""
     with target.connect() as client:
         show_all(

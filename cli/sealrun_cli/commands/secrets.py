@@ -137,7 +137,8 @@ def update(
             description=description,
             allowed_hosts=[] if unseal else hosts or None,
             allow_in_url=in_url,
-            expire_time=None if no_expiry else expires or ...,
+            # To the client, None removes the expiry and `...` leaves it as it is.
+            expire_time=None if no_expiry else (expires or ...),
         )
         show(changed, as_json)
 

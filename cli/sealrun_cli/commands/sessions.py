@@ -1,13 +1,13 @@
 """`sealrun sessions`."""
 
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 
 from sealrun import Language
-from sealrun_cli.commands.sandboxes import Lists, Of, Packages
+from sealrun_cli.commands.sandboxes import Lists, PackageLanguage, Packages
 from sealrun_cli.connection import Target, with_server
-from sealrun_cli.package_lists import language_of, read_dependencies
+from sealrun_cli.package_lists import first_language, read_dependencies
 
 app = typer.Typer()
 
@@ -16,13 +16,13 @@ app = typer.Typer()
 @with_server
 def open_(
     target: Target,
-    language: Of = None,
+    language: PackageLanguage = None,
     packages: Packages = None,
     lists: Lists = None,
     sandbox: Annotated[str, typer.Option("--sandbox", "-s", metavar="NAME", help="A saved sandbox.")] = "",
 ) -> None:
     """Open a session, and print its id for `sealrun run --session`. Packages are pip's by default."""
-    chosen = cast(Language, str(language or next(filter(None, map(language_of, lists or ())), "python")))
+    chosen: Language = language.value if language else first_language(lists) or "python"
     dependencies = read_dependencies(packages, lists, chosen)
     target.require_server("A session")
     with target.connect() as client:

@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from sealrun_cli.connection import Target, with_server
-from sealrun_cli.failure import BadInput, note
+from sealrun_cli.failure import note
 from sealrun_cli.output import JsonFlag, show, show_all
 from sealrun_cli.quantities import expiry_option
+from sealrun_cli.reading import allow_list
 
 app = typer.Typer()
 
@@ -43,19 +44,18 @@ def create(
     as_json: JsonFlag = False,
 ) -> None:
     """Create a token and print it. It can't be shown again."""
-    if secrets and no_secrets:
-        raise BadInput("--secret and --no-secrets can't go together.")
+    secrets = allow_list(secrets, no_secrets, "--secret and --no-secrets")
     with target.connect(platform=platform) as client:
         made = client.tokens.create(
             [scope for each in scopes for scope in each.split(",")],
             description=description,
-            secrets=[] if no_secrets else secrets or None,
+            secrets=secrets,
             tools=tools or None,
             expire_time=expires,
             platform=platform,
         )
     if as_json:
-        show(made, True)
+        show(made, as_json=True)
     else:
         note(f"Created the token {made.token.id}. It can't be shown again:")
         print(made.secret)

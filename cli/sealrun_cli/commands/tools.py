@@ -14,10 +14,10 @@ from sealrun_cli import run_report
 from sealrun_cli.connection import Target, with_server
 from sealrun_cli.displays import save_displays
 from sealrun_cli.failure import BadInput, complain, note, warn
-from sealrun_cli.output import JsonFlag, Limit, as_dict, harmless, print_json, show, show_all
+from sealrun_cli.output import JsonFlag, Limit, as_dict, escape_controls, print_json, show, show_all
 from sealrun_cli.package_lists import read_dependencies
 from sealrun_cli.quantities import duration_option, size_option
-from sealrun_cli.reading import only, pairs, read_json_text
+from sealrun_cli.reading import allow_list, pairs, read_json_text
 from sealrun_cli.source import DialectChoice, LanguageChoice, LanguageOption, Source
 from sealrun_cli.step_inputs import read_values
 
@@ -79,8 +79,8 @@ def put(
     """Check a tool, lock its packages' versions, and save it in the place of any of that name."""
     schema_json, source = read_json_text(schema), Source.read(file, language)
     dependencies = read_dependencies(packages, lists, source.language)
-    secrets = only(secrets, no_secrets, "--secret and --no-secrets")
-    hosts = only(hosts, no_network, "--allow-host and --no-network")
+    secrets = allow_list(secrets, no_secrets, "--secret and --no-secrets")
+    hosts = allow_list(hosts, no_network, "--allow-host and --no-network")
     with target.connect() as client:
         tool = client.tools.put(
             schema_json,
@@ -112,9 +112,9 @@ def put(
 
 
 def _print_definition(schema_json: str, code: str) -> None:
-    print(harmless(json.dumps(json.loads(schema_json), indent=2, ensure_ascii=False)))
+    print(escape_controls(json.dumps(json.loads(schema_json), indent=2, ensure_ascii=False)))
     if code:
-        print("\n" + harmless(code.replace("\r\n", "\n").rstrip("\n")))
+        print("\n" + escape_controls(code.replace("\r\n", "\n").rstrip("\n")))
 
 
 @app.command()
@@ -227,7 +227,7 @@ def _write_draft(folder: Path, written: PutToolRequest, language: LanguageChoice
             file.write(text)
     paths = (str(folder / name) for name in files)
     packages = (f"--with={each}" for each in written.dependencies)
-    note(harmless(f"Review them, then: sealrun tools put {shlex.join([*paths, *packages])}"))
+    note(escape_controls(f"Review them, then: sealrun tools put {shlex.join([*paths, *packages])}"))
 
 
 @app.command()
@@ -252,11 +252,11 @@ def draft(
     else:
         _print_definition(reply.draft.schema_json, reply.draft.code)
         if reply.draft.dependencies:
-            note(harmless(f"It needs, each with --with: {' '.join(reply.draft.dependencies)}"))
+            note(escape_controls(f"It needs, each with --with: {' '.join(reply.draft.dependencies)}"))
         for each in reply.warnings:
-            warn(harmless(f"line {each.line}: {each.message}"))
+            warn(escape_controls(f"line {each.line}: {each.message}"))
         for fault in reply.faults:
-            complain(harmless(fault))
+            complain(escape_controls(fault))
     if out:
         _write_draft(out, reply.draft, language)
     raise typer.Exit(1 if reply.faults else 0)

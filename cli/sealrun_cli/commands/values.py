@@ -47,7 +47,7 @@ def upload(
         else:
             stored = transfers.upload(client, file, name=name, content_type=content_type, ttl=ttl)
     if as_json:
-        show(stored, True)
+        show(stored, as_json=True)
     else:
         print(stored.id)
 

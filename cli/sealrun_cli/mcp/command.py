@@ -56,9 +56,9 @@ def mcp(
     from sealrun_cli.mcp import transports
     from sealrun_cli.mcp.run_code import RunCode
 
-    extra = RunCode(tuple(secrets or ())) if run_code else None
+    run_code_tool = RunCode(tuple(secrets or ())) if run_code else None
     with target.locate() as upstream, contextlib.suppress(KeyboardInterrupt):
         if http:
-            asyncio.run(transports.serve_http(upstream, extra, listener, cert, key))
+            asyncio.run(transports.serve_http(upstream, run_code_tool, listener, cert, key))
         else:
-            asyncio.run(transports.serve_stdio(upstream, extra))
+            asyncio.run(transports.serve_stdio(upstream, run_code_tool))

@@ -2,9 +2,7 @@
 
 import socket
 import ssl
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import uvicorn
 from mcp.server.stdio import stdio_server
@@ -15,34 +13,36 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from sealrun import AsyncClient
 from sealrun._client.endpoint import Address
 from sealrun.errors import ConfigurationError, SealrunError, Unauthenticated
+from sealrun_cli.connection import ClientArguments
 from sealrun_cli.failure import BadInput, note
 from sealrun_cli.mcp.run_code import RunCode
 from sealrun_cli.mcp.server import Context, build_server
-
-Upstream = Mapping[str, Any]  # The keywords that make a client of the server.
 
 _CLIENT_KEY = "sealrun.client"
 _STOP_SECONDS = 5
 
 
-async def serve_stdio(upstream: Upstream, extra: RunCode | None) -> None:
+async def serve_stdio(upstream: ClientArguments, run_code: RunCode | None) -> None:
     async with AsyncClient(**upstream) as client:
         await client.tokens.identity()  # A bad address or token shows now, and not in some client's log.
-        server = build_server(lambda _: client, extra)
+        server = build_server(lambda _: client, run_code)
         async with stdio_server() as (reading, writing):
             await server.run(reading, writing, server.create_initialization_options())
 
 
-def _client_for(upstream: Upstream, headers: Headers) -> AsyncClient:
+def _client_with_token(upstream: ClientArguments, token: str) -> AsyncClient:
+    arguments = upstream.copy()
+    arguments["token"] = token
+    return AsyncClient(**arguments)
+
+
+def _client_for(upstream: ClientArguments, headers: Headers) -> AsyncClient:
     scheme, _, token = headers.get("authorization", "").partition(" ")
-    # A client that is given no token would look for this process's own.
-    if (
-        scheme.lower() != "bearer"
-        or not (token := token.strip())
-        or not (token.isascii() and token.isprintable())
-    ):
+    token = token.strip()
+    # An empty token must be refused here: a client that is given none would use this process's own.
+    if scheme.lower() != "bearer" or not token or not (token.isascii() and token.isprintable()):
         raise Unauthenticated("Send a sealrun token as `Authorization: Bearer TOKEN`.")
-    return AsyncClient(**{**upstream, "token": token})
+    return _client_with_token(upstream, token)
 
 
 def _refusal(error: SealrunError) -> JSONResponse:
@@ -52,7 +52,7 @@ def _refusal(error: SealrunError) -> JSONResponse:
     return JSONResponse({"error": "temporarily_unavailable"}, 503, {"Retry-After": "5"})
 
 
-def _authenticated(inner: ASGIApp, upstream: Upstream) -> ASGIApp:
+def _authenticated(inner: ASGIApp, upstream: ClientArguments) -> ASGIApp:
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await inner(scope, receive, send)
@@ -77,11 +77,16 @@ def _client_of(context: Context) -> AsyncClient:
 
 
 async def serve_http(
-    upstream: Upstream, extra: RunCode | None, listener: Address, cert: Path | None, key: Path | None
+    upstream: ClientArguments,
+    run_code: RunCode | None,
+    listener: Address,
+    cert: Path | None,
+    key: Path | None,
 ) -> None:
-    AsyncClient(**{**upstream, "token": "-"})  # Only for its checks of the address and the CA file.
+    # Making a client checks the address and the CA file, so a bad one fails now and not in each request.
+    _client_with_token(upstream, "-")
     # Stateless, so that no session outlives a token, and any replica can answer.
-    app = build_server(_client_of, extra).streamable_http_app(stateless_http=True, host=listener.host)
+    app = build_server(_client_of, run_code).streamable_http_app(stateless_http=True, host=listener.host)
     config = uvicorn.Config(
         _authenticated(app, upstream),
         interface="asgi3",

@@ -102,7 +102,8 @@ class ConfigurationError(SealrunError):
     """The client has no usable address, token or CA file."""
 
 
-def _describe(error: "StepError") -> str:
+def describe_error(error: "StepError") -> str:
+    """Return a step's error as `Type: message`, without repeating the type."""
     named = not error.type or error.message.startswith(f"{error.type}:")
     return error.message if named else f"{error.type}: {error.message}"
 
@@ -113,7 +114,7 @@ class StepFailed(SealrunError):
     def __init__(self, outcome: "Outcome") -> None:
         error = outcome.proto.error
         place = f" at line {error.line}" if error.line else ""
-        super().__init__(f"The step failed{place}: {_describe(error)}", reason=error.reason)
+        super().__init__(f"The step failed{place}: {describe_error(error)}", reason=error.reason)
         self.outcome = outcome
 
     def __reduce__(self) -> tuple[type["StepFailed"], tuple["Outcome"]]:

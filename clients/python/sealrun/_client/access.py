@@ -83,7 +83,7 @@ class Tenants(Section[Mode]):
         return await self._call("DeleteTenant", pb.DeleteTenantRequest(name=name), pb.Tenant)
 
 
-def _only(names: Iterable[str] | None) -> pb.NameList | None:
+def _name_list(names: Iterable[str] | None) -> pb.NameList | None:
     return None if names is None else pb.NameList(names=strings(names))
 
 
@@ -108,8 +108,8 @@ class Tokens(Section[Mode]):
         request = pb.CreateTokenRequest(
             scopes=strings(scopes),
             description=description,
-            secrets=_only(secrets),
-            tools=_only(tools),
+            secrets=_name_list(secrets),
+            tools=_name_list(tools),
             ttl=duration(ttl, "ttl"),
             expire_time=timestamp(expire_time),
             platform=platform,

@@ -51,9 +51,11 @@ class AgentOutcome(Outcome):
                 files=ended.files,
             )
         )
-        self.answer, self.turns = ended.answer, ended.turns
+        self.answer = ended.answer
+        self.turns = ended.turns
         self.duration: timedelta = ended.duration.ToTimedelta()
-        self.input_tokens, self.output_tokens = ended.input_tokens, ended.output_tokens
+        self.input_tokens = ended.input_tokens
+        self.output_tokens = ended.output_tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +86,7 @@ AgentEvent: TypeAlias = AgentStarted | AgentRemark | CommandStarted | Log | Comm
 def _request(goal: str, options: AgentOptions) -> pb.ExecuteAgentRequest:
     if unknown := sorted(options.keys() - AgentOptions.__annotations__.keys()):
         raise TypeError(f"An agent step has no option {unknown[0]!r}.")
+    # Most options are a step's too, so a step is built from them and its fields are copied by name.
     shared = {name: value for name, value in options.items() if name in StepOptions.__annotations__}
     shared |= {"language": "shell", "timeout": options.get("command_timeout")}
     step = build_step("", cast(StepOptions, shared))
@@ -145,7 +148,8 @@ class Agent(Section[Mode]):
         return self._events(goal, options)
 
     async def _events(self, goal: str, options: AgentOptions) -> AsyncGenerator[AgentEvent, None]:
-        path, event = self._path("ExecuteAgent"), None
+        path = self._path("ExecuteAgent")
+        event = None
         replies = self._transport.stream(path, _request(goal, options), pb.ExecuteAgentResponse)
         async with contextlib.aclosing(replies):
             async for reply in replies:

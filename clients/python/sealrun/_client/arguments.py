@@ -1,4 +1,4 @@
-"""Python's way of saying things, turned into the API's."""
+"""Converts the client's Python arguments to the API's enums and messages."""
 
 import math
 from collections.abc import Iterable, Mapping

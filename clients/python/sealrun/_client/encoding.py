@@ -20,13 +20,14 @@ from sealrun._client.outcome import Outcome
 from sealrun.runner.v1.value_pb2 import File, StoredValue, Table, Value
 
 _HANDLE_FIELDS: dict[type, str] = {File: "file", StoredValue: "stored", Table: "table"}
-_MANY_ITEMS = 100  # Enough to be worth another try at the speed of C.
+_MANY_ITEMS = 100  # A container this long is worth trying with `json.dumps`, which is much faster.
 _LARGE_CHARACTERS = 1024 * 1024
 # What `json` makes of a key that is no string.
 _CONVERTED_KEY = re.compile(r'"(?:-?[0-9][0-9.e+-]*+|true|false|null)":')
 
 
 def _dumps(item: Any) -> str:
+    """Write compact JSON, and raise ValueError if two keys, such as 1 and "1", become one string."""
     text = json.dumps(item, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     converted = _CONVERTED_KEY.findall(text)
     if len(set(converted)) < len(converted):
@@ -39,7 +40,7 @@ def _refuse_repeated_keys(pairs: list[tuple[str, object]]) -> None:
         raise ValueError("two keys collide")
 
 
-def _well_formed(text: str) -> str:
+def _escape_surrogates(text: str) -> str:
     """UTF-8 can't hold half of a surrogate pair, but a JSON escape can."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
@@ -55,7 +56,9 @@ class Encoder:
         if (whole := self._as_value(item)) is not None:
             return whole
         try:
-            return Value(json=_well_formed(_dumps(item)))  # The usual case, at the speed of C.
+            return Value(
+                json=_escape_surrogates(_dumps(item))
+            )  # Plain JSON is the usual case, and the fast one.
         except (TypeError, ValueError, RecursionError):
             pass
         nested: dict[str, Value] = {}
@@ -64,9 +67,10 @@ class Encoder:
             text = self._text(item, field, "", nested)
             if nested and len(text) > _LARGE_CHARACTERS:
                 # Text with a file in it can't be uploaded, but its plain parts can be, each by itself.
-                self._sets_large_parts_apart, nested = True, {}
+                self._sets_large_parts_apart = True
+                nested = {}
                 text = self._text(item, field, "", nested)
-            return Value(json=_well_formed(text), nested=nested)
+            return Value(json=_escape_surrogates(text), nested=nested)
         except RecursionError:
             raise invalid(field, "is nested too deeply, or holds itself") from None
 
@@ -75,23 +79,26 @@ class Encoder:
             self.secrets.update(item.raise_for_status().secrets_in_result)
             return item.proto.result
         if isinstance(item, Json):
-            return Value(json=_well_formed(item.text))
+            return Value(json=_escape_surrogates(item.text))
         if name := _HANDLE_FIELDS.get(type(item)):
             return Value(**{name: item})
         return item if isinstance(item, Value) else None
 
     def _member(self, item: Any, field: str, pointer: str, nested: dict[str, Value]) -> str:
-        before, text = len(nested), ""
+        """Encode one item of a container, and set it apart in `nested` if it is large and plain."""
+        nested_before = len(nested)
+        text = ""
         if isinstance(item, list | dict) and len(item) > _MANY_ITEMS:
             with contextlib.suppress(TypeError, ValueError):
                 text = _dumps(item)
         text = text or self._text(item, field, pointer, nested)
-        if self._sets_large_parts_apart and len(nested) == before and len(text) > _LARGE_CHARACTERS:
-            nested[pointer] = Value(json=_well_formed(text))
+        if self._sets_large_parts_apart and len(nested) == nested_before and len(text) > _LARGE_CHARACTERS:
+            nested[pointer] = Value(json=_escape_surrogates(text))
             return "null"
         return text
 
     def _text(self, item: Any, field: str, pointer: str, nested: dict[str, Value]) -> str:
+        """Return the JSON text of `item`. A handle becomes `null`, and goes into `nested` by its pointer."""
         if (value := self._as_value(item)) is not None:
             if value.WhichOneof("kind") == "json" and not isinstance(item, Json | Value):
                 nested.update({pointer + inner: each for inner, each in value.nested.items()})

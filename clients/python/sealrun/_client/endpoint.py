@@ -74,7 +74,7 @@ def find_data_dir(given: PathLike | None = None) -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share", "sealrun")
 
 
-def _read_note(path: Path) -> str:
+def _read_if_present(path: Path) -> str:
     try:
         return path.read_text(errors="replace").strip()
     except (FileNotFoundError, NotADirectoryError):
@@ -83,7 +83,7 @@ def _read_note(path: Path) -> str:
         raise ConfigurationError(f"Can't read {path}: {error.strerror}.", reason="DATA_DIR_CLOSED") from None
 
 
-def _is_held(path: Path) -> bool:
+def _is_locked(path: Path) -> bool:
     """A server holds a lock on its address file for as long as it lives."""
     try:
         import fcntl
@@ -98,9 +98,10 @@ def _is_held(path: Path) -> bool:
 
 
 def local_address(data_dir: Path) -> Address | None:
-    """Where the server on this folder listens. Another may have the port of one that was killed."""
-    text = _read_note(path := data_dir / "address")
-    return Address.parse(text) if text and _is_held(path) else None
+    """Return where this folder's server listens. A dead one's port is ignored, as another may have it."""
+    path = data_dir / "address"
+    text = _read_if_present(path)
+    return Address.parse(text) if text and _is_locked(path) else None
 
 
 def find_tenant(given: str | None, platform: bool) -> str:
@@ -109,13 +110,18 @@ def find_tenant(given: str | None, platform: bool) -> str:
 
 def _folder_token(data_dir: Path, tenant: str, platform: bool) -> str:
     """`admin-token` is the tenant `default`'s; any other tenant takes the platform's."""
-    wider = platform or tenant not in ("", "default")
-    return (wider and _read_note(data_dir / "platform-token")) or _read_note(data_dir / "admin-token")
+    needs_platform_token = platform or tenant not in ("", "default")
+    if needs_platform_token and (token := _read_if_present(data_dir / "platform-token")):
+        return token
+    return _read_if_present(data_dir / "admin-token")
 
 
 def local_token(data_dir: Path, tenant: str, platform: bool) -> str:
-    """For the folder's own server. Beside SEALRUN_ADDRESS, SEALRUN_TOKEN is for that other server."""
-    return ("" if _setting("ADDRESS") else _setting("TOKEN")) or _folder_token(data_dir, tenant, platform)
+    """Return the token for the folder's own server."""
+    # If SEALRUN_ADDRESS is set too, SEALRUN_TOKEN belongs to that other server.
+    if _setting("TOKEN") and not _setting("ADDRESS"):
+        return _setting("TOKEN")
+    return _folder_token(data_dir, tenant, platform)
 
 
 def _read_certificates(path: PathLike) -> bytes:
@@ -131,7 +137,7 @@ def _read_certificates(path: PathLike) -> bytes:
 
 
 def named_address(address: str | None, data_dir: PathLike | None) -> str:
-    """Empty if the data folder decides. As an argument, a folder too goes before the environment."""
+    """Return the address that was named, if any. A `data_dir` argument overrides SEALRUN_ADDRESS."""
     return (address or ("" if data_dir else _setting("ADDRESS"))).strip()
 
 

@@ -29,8 +29,8 @@ class Modal(Generic[Mode]):
     _blocking: bool
 
 
-def finish(work: Awaitable[R]) -> R:
-    """Run what never suspends."""
+def run_blocking(work: Awaitable[R]) -> R:
+    """Run a coroutine that never suspends to its end, with no event loop."""
     try:
         work.__await__().send(None)
     except StopIteration as end:
@@ -38,20 +38,22 @@ def finish(work: Awaitable[R]) -> R:
     raise RuntimeError("A method of the blocking client awaited something other than its transport.")
 
 
-def drain(items: AsyncGenerator[R, None]) -> Generator[R, None, None]:
-    """Iterate what never suspends. An event loop that runs in this thread has no part in it."""
+def iterate_blocking(items: AsyncGenerator[R, None]) -> Generator[R, None, None]:
+    """Iterate an async generator that never suspends, even in a thread that runs an event loop."""
     try:
         while True:
             try:
-                item = finish(anext(items))
+                item = run_blocking(anext(items))
             except StopAsyncIteration:
                 return
             yield item
     finally:
-        finish(items.aclose())
+        run_blocking(items.aclose())
 
 
 class _Method:
+    """A descriptor that gives an async method the form of the client on which it is looked up."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self.__doc__ = function.__doc__
@@ -74,7 +76,7 @@ class returning(_Method, Generic[P, R]):
         super().__init__(function)
 
     def _adapt(self, bound: Callable[..., Any], blocking: bool) -> Callable[..., Any]:
-        return (lambda *args, **kwargs: finish(bound(*args, **kwargs))) if blocking else bound
+        return (lambda *args, **kwargs: run_blocking(bound(*args, **kwargs))) if blocking else bound
 
     @overload
     def __get__(self, owner: Modal[Sync], kind: Any = None) -> Callable[P, R]: ...
@@ -91,7 +93,7 @@ class yielding(_Method, Generic[P, R]):
         super().__init__(function)
 
     def _adapt(self, bound: Callable[..., Any], blocking: bool) -> Callable[..., Any]:
-        return (lambda *args, **kwargs: drain(bound(*args, **kwargs))) if blocking else bound
+        return (lambda *args, **kwargs: iterate_blocking(bound(*args, **kwargs))) if blocking else bound
 
     @overload
     def __get__(self, owner: Modal[Sync], kind: Any = None) -> Callable[P, Generator[R, None, None]]: ...
@@ -112,7 +114,7 @@ class entering(_Method, Generic[P, R]):
 
     def _adapt(self, bound: Callable[..., Any], blocking: bool) -> Callable[..., Any]:
         if blocking:
-            return contextlib.contextmanager(lambda *args, **kwargs: drain(bound(*args, **kwargs)))
+            return contextlib.contextmanager(lambda *args, **kwargs: iterate_blocking(bound(*args, **kwargs)))
         return contextlib.asynccontextmanager(bound)
 
     @overload

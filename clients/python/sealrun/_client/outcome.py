@@ -1,4 +1,4 @@
-"""What a step came to, and what happened on the way."""
+"""A step's outcome, and the events that come before it."""
 
 import functools
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ Display: TypeAlias = dict[str, str | bytes | File]
 _STATUSES = {number: name.removeprefix("STATUS_").lower() for name, number in pb.Status.items() if number}
 
 
-def _put(root: Any, pointer: str, item: Any) -> Any:
+def _set_at_pointer(root: Any, pointer: str, item: Any) -> Any:
     if not pointer:
         return item
     keys = [key.replace("~1", "/").replace("~0", "~") for key in pointer.split("/")[1:]]
@@ -34,7 +34,7 @@ def decode(value: Value) -> Any:
         return None if kind is None else getattr(value, kind)
     found = jsontext.parse(value.json)
     for pointer, nested in value.nested.items():
-        found = _put(found, pointer, decode(nested))
+        found = _set_at_pointer(found, pointer, decode(nested))
     return found
 
 
@@ -43,7 +43,8 @@ class Outcome:
 
     def __init__(self, proto: pb.Outcome, stdout: str = "", stderr: str = "") -> None:
         self.proto = proto  # With a result that came in chunks put back in.
-        self.stdout, self.stderr = stdout, stderr
+        self.stdout = stdout
+        self.stderr = stderr
 
     @property
     def status(self) -> Status:

@@ -23,12 +23,16 @@ class Retries:
     def __init__(
         self, policy: RetryPolicy, sleep: Callable[[float], Awaitable[None]], repeatable: bool
     ) -> None:
-        self._policy, self._sleep, self._repeatable = policy, sleep, repeatable
-        self._failures, self._waited = 0, 0.0
+        self._policy = policy
+        self._sleep = sleep
+        self._repeatable = repeatable
+        self._failures = 0
+        self._waited = 0.0
 
     async def wait_or_raise(self, error: SealrunError) -> None:
+        """Wait before the next attempt, or raise `error` if there is to be none."""
         policy = self._policy
-        passing = isinstance(error, Unavailable) or (
+        is_transient = isinstance(error, Unavailable) or (
             isinstance(error, ResourceExhausted) and error.retry_after is not None
         )
         backoff = min(policy.first_delay * 2 ** min(self._failures, 30), policy.max_delay)
@@ -36,6 +40,6 @@ class Retries:
         self._failures += 1
         self._waited += delay
         spent = self._failures >= policy.attempts or self._waited > policy.budget
-        if spent or not (passing and self._repeatable):
+        if spent or not (is_transient and self._repeatable):
             raise error
         await self._sleep(delay)

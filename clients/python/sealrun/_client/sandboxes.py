@@ -72,14 +72,14 @@ class Sandboxes(Section[Mode]):
         mask = FieldMask(paths=[path for path, value in given.items() if value is not None])
         if not mask.paths:
             raise invalid("sandbox", "nothing to change was given")
-        spelling = language or "javascript"
+        pin_language = language or "javascript"
         if isinstance(dependencies, Mapping) and not language:
             saved = await self._get(name)
-            spelling = "python" if saved.language == code_pb2.LANGUAGE_PYTHON else "javascript"
+            pin_language = "python" if saved.language == code_pb2.LANGUAGE_PYTHON else "javascript"
         sandbox = pb.Sandbox(
             name=name,
             language=language_number(language) if language else code_pb2.LANGUAGE_UNSPECIFIED,
-            dependencies=requirements(dependencies or (), spelling),
+            dependencies=requirements(dependencies or (), pin_language),
             system_packages=strings(system_packages or ()),
             managed_clis=strings(managed_clis or ()),
             etag=etag,

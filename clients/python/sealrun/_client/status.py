@@ -5,7 +5,7 @@ from typing import Any
 from sealrun import errors
 from sealrun._client.endpoint import Endpoint
 
-_KINDS = {
+_ERRORS_BY_CODE = {
     kind.code: kind for kind in errors.SealrunError.__subclasses__() if kind.code != errors.SealrunError.code
 }
 
@@ -14,7 +14,7 @@ def from_rpc_error(error: Any, endpoint: Endpoint) -> errors.SealrunError:
     """`error` is the `grpc.RpcError` of a blocking or an asyncio call."""
     from google.rpc import error_details_pb2, status_pb2
 
-    kind = _KINDS.get(error.code().name, errors.SealrunError)
+    kind = _ERRORS_BY_CODE.get(error.code().name, errors.SealrunError)
     trailers = {key: value for key, value in error.trailing_metadata() or ()}  # noqa: C416 (aio's is no dict)
     packed = trailers.get("grpc-status-details-bin")
     if packed is None:  # From gRPC itself or a proxy, not from a service.
@@ -26,14 +26,16 @@ def from_rpc_error(error: Any, endpoint: Endpoint) -> errors.SealrunError:
             message += ". If it doesn't use TLS, give an http:// address."
         return kind(message)
     status = status_pb2.Status.FromString(packed)
-    info, bad = error_details_pb2.ErrorInfo(), error_details_pb2.BadRequest()
+    info = error_details_pb2.ErrorInfo()
+    bad_request = error_details_pb2.BadRequest()
     retry = error_details_pb2.RetryInfo()
     for detail in status.details:
-        any(detail.Unpack(target) for target in (info, bad, retry))
+        for message_of_kind in (info, bad_request, retry):
+            detail.Unpack(message_of_kind)  # This does nothing if the detail is of another type.
     return kind(
         status.message,
         reason=info.reason,
-        violations=[errors.Violation(each.field, each.description) for each in bad.field_violations],
+        violations=[errors.Violation(each.field, each.description) for each in bad_request.field_violations],
         metadata=info.metadata,
         retry_after=retry.retry_delay.ToMilliseconds() / 1000 if retry.HasField("retry_delay") else None,
     )

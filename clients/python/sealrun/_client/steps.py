@@ -53,7 +53,8 @@ class Steps(Section[Mode]):
         spilled = await self._spill(request.step)
         # A step may have side effects: only under a request id does the server make a retry safe.
         retries = self._transport.retries(bool(request.request_id))
-        transcript, outcome = Transcript(), None
+        transcript = Transcript()
+        outcome = None
         while outcome is None:
             replies = self._transport.stream(self._path("Execute"), request, pb.ExecuteResponse)
             try:
@@ -96,7 +97,8 @@ class Session(Steps[Mode]):
 
     def __init__(self, transport: Transport, id: str) -> None:
         super().__init__(transport)
-        self.id = self._session = id
+        self.id = id
+        self._session = id
 
 
 class Sessions(Section[Mode]):

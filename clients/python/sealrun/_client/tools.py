@@ -30,7 +30,7 @@ class ToolOutcome(Outcome):
         self.model_text = reply.model_text
 
 
-def _text(given: JsonObject, field: str) -> str:
+def _json_text(given: JsonObject, field: str) -> str:
     value = Encoder().encode(Json(given) if isinstance(given, str) else given, field)
     if not value.HasField("json") or any(not each.HasField("json") for each in value.nested.values()):
         raise convert.invalid(field, "must be plain JSON, with no file, stored value or table in it")
@@ -39,7 +39,7 @@ def _text(given: JsonObject, field: str) -> str:
     return value.json
 
 
-def _number(kind: Any, prefix: str, field: str, name: str) -> Any:
+def _enum_number(kind: Any, prefix: str, field: str, name: str) -> Any:
     names = {key.removeprefix(prefix).lower(): number for key, number in kind.items() if number}
     if name not in names:
         raise convert.invalid(field, f"{name!r} is none of {', '.join(names)}")
@@ -76,7 +76,7 @@ class Tools(Section[Mode]):
         since raises Aborted.
         """
         request = pb.PutToolRequest(
-            schema_json=_text(schema, "schema"),
+            schema_json=_json_text(schema, "schema"),
             code=code,
             language=convert.language_number(language),
             dialect=convert.dialect_number(dialect) if dialect else DIALECT_UNSPECIFIED,
@@ -113,7 +113,7 @@ class Tools(Section[Mode]):
     @returning
     async def call(self, name: str, arguments: JsonObject = "{}") -> ToolOutcome:
         """Arguments that don't fit raise InvalidArgument, whose message is worded for the model."""
-        request = pb.CallToolRequest(name=name, arguments_json=_text(arguments, "arguments"))
+        request = pb.CallToolRequest(name=name, arguments_json=_json_text(arguments, "arguments"))
         return ToolOutcome(await self._call("CallTool", request, pb.CallToolResponse, timeout=STREAM_SECONDS))
 
     @returning
@@ -127,9 +127,9 @@ class Tools(Section[Mode]):
     ) -> dict[str, Any]:
         """`tools` and `tool_choice`, as keywords for the model's SDK; empty if there are no tools."""
         request = pb.ExportToolsRequest(
-            format=_number(pb.ToolFormat, "TOOL_FORMAT_", "format", format),
+            format=_enum_number(pb.ToolFormat, "TOOL_FORMAT_", "format", format),
             names=convert.strings(names or ()),
-            mode=_number(pb.ToolMode, "TOOL_MODE_", "mode", mode),
+            mode=_enum_number(pb.ToolMode, "TOOL_MODE_", "mode", mode),
             forced_name=forced_name,
         )
         if names is not None and not request.names:  # To the server, no names means all.

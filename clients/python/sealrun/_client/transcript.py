@@ -9,28 +9,29 @@ from sealrun.runner.v1 import runner_pb2 as pb
 class Transcript:
     def __init__(self) -> None:
         self._logs: dict[str, list[str]] = {"stdout": [], "stderr": []}
-        self._told: Counter[str] = Counter()  # Characters passed on, by kind of event.
+        self._delivered: Counter[str] = Counter()  # Characters passed on in all attempts, by kind.
         self.restart()
 
     def restart(self) -> None:
         """A retry gets the run's events from the first; those already passed on are not passed on again."""
-        self._heard: Counter[str] = Counter()
+        self._received: Counter[str] = Counter()  # Characters received in this attempt, by kind.
         self._chunks = {"result_chunk": bytearray(), "masked_result_chunk": bytearray()}
 
-    def _unheard(self, kind: str, text: str) -> str:
-        fresh = text[self._told[kind] - self._heard[kind] :]
-        self._heard[kind] += len(text)
-        self._told[kind] += len(fresh)
+    def _undelivered(self, kind: str, text: str) -> str:
+        """Return the part of `text` that no earlier attempt has passed on."""
+        fresh = text[self._delivered[kind] - self._received[kind] :]
+        self._received[kind] += len(text)
+        self._delivered[kind] += len(fresh)
         return fresh
 
     def add(self, message: pb.ExecuteResponse) -> Event | None:
         match kind := message.WhichOneof("event"):
-            case "started" if self._unheard(kind, message.started.run_id):
+            case "started" if self._undelivered(kind, message.started.run_id):
                 return Started(message.started.run_id)
-            case "stdout" | "stderr" if text := self._unheard(kind, getattr(message, kind)):
+            case "stdout" | "stderr" if text := self._undelivered(kind, getattr(message, kind)):
                 self._logs[kind].append(text)
                 return Log(kind, text)
-            case "build_progress" if text := self._unheard(kind, message.build_progress):
+            case "build_progress" if text := self._undelivered(kind, message.build_progress):
                 return BuildProgress(text)
             case "result_chunk" | "masked_result_chunk":
                 self._chunks[kind] += getattr(message, kind)

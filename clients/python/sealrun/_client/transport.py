@@ -15,7 +15,7 @@ import grpc
 from google.protobuf.message import Message
 
 from sealrun._client.endpoint import Endpoint
-from sealrun._client.modes import drain
+from sealrun._client.modes import iterate_blocking
 from sealrun._client.retry import Retries, RetryPolicy
 from sealrun._client.status import from_rpc_error
 from sealrun.errors import ConfigurationError
@@ -31,16 +31,17 @@ def _serialize(message: Message) -> bytes:
     return message.SerializeToString()
 
 
-class _Line:
+class _LazyChannel:
     """A channel that is opened on first use, since an asyncio one belongs to the loop that made it."""
 
     def __init__(self, endpoint: Endpoint, api: ModuleType) -> None:
-        self._endpoint, self._api = endpoint, api
+        self._endpoint = endpoint
+        self._api = api
         self._lock = threading.Lock()
         self._channel: Any = None
         self._closed = False
 
-    def channel(self) -> Any:
+    def get(self) -> Any:
         with self._lock:
             if self._closed:
                 raise ConfigurationError("This client is closed.", reason="CLIENT_CLOSED")
@@ -48,7 +49,7 @@ class _Line:
             return self._channel
 
     def release(self) -> Any:
-        """The channel to close, if one was opened."""
+        """Refuse further use, and return the channel for the caller to close if one was opened."""
         with self._lock:
             self._closed = True
             return self._channel
@@ -78,20 +79,23 @@ class Transport(ABC):
     blocking: ClassVar[bool]
 
     def __init__(self, endpoint: Endpoint, timeout: float, policy: RetryPolicy) -> None:
-        self.endpoint, self.timeout, self._policy = endpoint, timeout, policy
-        self._line = _Line(endpoint, grpc if self.blocking else grpc.aio)
+        self.endpoint = endpoint
+        self.timeout = timeout
+        self._policy = policy
+        self._channel = _LazyChannel(endpoint, grpc if self.blocking else grpc.aio)
 
     def for_tenant(self, tenant: str) -> Self:
-        """Another view of the same channel."""
+        """Return a transport that acts for this tenant over the same channel."""
         other = copy.copy(self)
         other.endpoint = dataclasses.replace(self.endpoint, tenant=tenant)
         return other
 
     def _start(self, shape: str, path: str, request: Any, reply: type[Message], timeout: float) -> Any:
-        tenant = [("sealrun-tenant", self.endpoint.tenant)] if self.endpoint.tenant else []
-        metadata = (("authorization", f"Bearer {self.endpoint.token}"), *tenant)
-        method = getattr(self._line.channel(), shape)(path, _serialize, reply.FromString)
-        return method(request, metadata=metadata, timeout=timeout)
+        metadata = [("authorization", f"Bearer {self.endpoint.token}")]
+        if self.endpoint.tenant:
+            metadata.append(("sealrun-tenant", self.endpoint.tenant))
+        method = getattr(self._channel.get(), shape)(path, _serialize, reply.FromString)
+        return method(request, metadata=tuple(metadata), timeout=timeout)
 
     @contextlib.contextmanager
     def _translating(self) -> Iterator[None]:
@@ -151,7 +155,7 @@ class BlockingTransport(Transport):
 
     async def _upload(self, path: str, parts: AsyncGenerator[Message, None], reply: type[Reply]) -> Reply:
         with self._translating():
-            answer: Reply = self._start("stream_unary", path, drain(parts), reply, STREAM_SECONDS)
+            answer: Reply = self._start("stream_unary", path, iterate_blocking(parts), reply, STREAM_SECONDS)
         return answer
 
     async def stream(self, path: str, request: Message, reply: type[Reply]) -> AsyncGenerator[Reply, None]:
@@ -170,7 +174,7 @@ class BlockingTransport(Transport):
         return work(*args)
 
     async def close(self) -> None:
-        if channel := self._line.release():
+        if channel := self._channel.release():
             channel.close()
 
 
@@ -203,5 +207,5 @@ class AsyncioTransport(Transport):
         return await asyncio.to_thread(work, *args)
 
     async def close(self) -> None:
-        if channel := self._line.release():
+        if channel := self._channel.release():
             await channel.close()

@@ -130,7 +130,8 @@ class Values(Section[Mode]):
 
         async def parts(content: BinaryIO) -> AsyncGenerator[pb.UploadValueRequest, None]:
             yield pb.UploadValueRequest(start=start)
-            digest, sent = hashlib.sha256(), 0
+            digest = hashlib.sha256()
+            sent = 0
             while chunk := await self._transport.offload(content.read, CHUNK_BYTES):
                 digest.update(chunk)
                 yield pb.UploadValueRequest(chunk=chunk)
@@ -152,12 +153,13 @@ class Values(Section[Mode]):
                     await retries.wait_or_raise(error)
 
     async def _chunks(self, value: Stored, offset: int, length: int) -> AsyncGenerator[bytes, None]:
-        """After a break, goes on from the last byte received."""
+        """Stream the content. After a broken call, resume from the last byte received."""
         retries = self._transport.retries(True)
-        digest, received = hashlib.sha256(), 0
+        digest = hashlib.sha256()
+        received = 0
         while not length or received < length:
             request = pb.DownloadValueRequest(
-                id=_id(value), offset=offset + received, length=length and length - received
+                id=_id(value), offset=offset + received, length=length - received if length else 0
             )
             replies = self._transport.stream(self._path("DownloadValue"), request, pb.DownloadValueResponse)
             try:

@@ -19,7 +19,7 @@ _SERVICE = "sealrun.secrets.v1.SecretsService"
 
 
 def _checked(value: object, field: str) -> str:
-    """protobuf's own complaint could quote the value."""
+    """Refuse a bad value before protobuf does, since its error could quote the secret."""
     if isinstance(value, str) and value.encode(errors="replace").decode() == value:
         return value
     raise invalid(field, "must be a string of valid Unicode")
