@@ -15,3 +15,6 @@ lint:
 breaking:
   use:
     - FILE
+  except:
+    # The level tells clients which calls they may repeat. Setting it changes nothing on the wire.
+    - RPC_SAME_IDEMPOTENCY_LEVEL

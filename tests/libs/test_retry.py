@@ -8,6 +8,7 @@ import pytest
 from sealrun.builder.v1 import builder_pb2 as pb
 from sealrun_base.errors import NotFound, Unavailable
 from sealrun_base.identity import Principal
+from sealrun_base.retry import RetryPolicy
 from sealrun_base.rpc.peers import RemotePeer, open_channel
 from sealrun_base.rpc.retry import RetryingPeer
 from sealrun_base.rpc.server import serving
@@ -48,7 +49,11 @@ async def peer_of(servicer, patience=120):
         return Principal("t", "default", frozenset())
 
     async with serving([servicer], authenticate) as address, open_channel(address) as channel:
-        yield RetryingPeer(RemotePeer(channel, servicer.descriptor, Secret("t")), patience)
+        yield RetryingPeer(
+            RemotePeer(channel, servicer.descriptor, Secret("t")),
+            servicer.descriptor,
+            RetryPolicy(patience=patience),
+        )
 
 
 async def resolve(peer):

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from sealrun_base.errors import ServiceError
-from sealrun_base.rpc.peers import remote_authenticator
+from sealrun_base.rpc.authenticators import remote_authenticator
 from sealrun_base.secret import Secret
 from tests.secrets.harness import METHODS, Client, all_pages, eventually, refused
 

@@ -1,15 +1,16 @@
 """The audit trail. A change and its event are one transaction, so neither exists without the other."""
 
 import json
+from operator import itemgetter
 
 from asyncpg import Record
 
 from sealrun.secrets.v1 import access_pb2
 from sealrun_base.database import Connection, Database
 from sealrun_base.identity import Call
+from sealrun_base.paging import Page
 from sealrun_secrets import fields
 from sealrun_secrets.keys.tenant import no_such_tenant
-from sealrun_secrets.paging import Page
 
 _PRUNE_BATCH = 5000
 
@@ -63,7 +64,7 @@ class AuditTrail:
             fields.text(request.subject, "subject", fields.MAX_DESCRIPTION),
             page.limit,
         )
-        events, token = page.cut(rows, "id", _event)
+        events, token = page.cut(rows, itemgetter("id"), _event)
         return access_pb2.ListAuditEventsResponse(events=events, next_page_token=token)
 
     async def prune(self) -> None:

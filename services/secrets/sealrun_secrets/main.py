@@ -18,7 +18,6 @@ from sealrun_secrets.keys.root import RootKeys
 from sealrun_secrets.keys.rotation import Rotation
 from sealrun_secrets.keys.run_data import RunData
 from sealrun_secrets.keys.tenant import TenantKeys
-from sealrun_secrets.private_files import source_of
 from sealrun_secrets.servicers.access import AccessServicer
 from sealrun_secrets.servicers.keys import KeyServicer
 from sealrun_secrets.servicers.secrets import SecretsServicer
@@ -46,7 +45,7 @@ class SecretsService:
 
 @contextlib.asynccontextmanager
 async def open_secrets(settings: SecretsSettings, database_url: Secret) -> AsyncIterator[SecretsService]:
-    roots = RootKeys(source_of(settings, "root_key"))
+    roots = RootKeys(settings.credential("root_key"))
     keys = TenantKeys(roots)
     async with open_database(database_url, "secrets", _MIGRATIONS, settings, plan_once=True) as database:
         tenants, tokens = Tenants(database, keys), Tokens(database, settings)

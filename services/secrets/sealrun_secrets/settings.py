@@ -4,7 +4,9 @@ from pathlib import Path
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr
 
+from sealrun_base.credentials import Credential, given_or_own_credential
 from sealrun_base.database import DatabaseSettings
+from sealrun_base.errors import StartupError
 from sealrun_base.settings import KIB, MIB
 
 DAY = 86400
@@ -74,3 +76,10 @@ class SecretsSettings(DatabaseSettings):
     secrets_upkeep_interval: PositiveFloat = Field(
         default=60, description="Seconds between rounds that resume key rotations and remove old records."
     )
+
+    def credential(self, name: str) -> Credential:
+        """Where the root key or one of the first tokens is. Raises StartupError if that is ambiguous."""
+        if getattr(self, name) is not None and getattr(self, f"{name}_file") is not None:
+            variable = f"SEALRUN_{name.upper()}"
+            raise StartupError(f"Set {variable} or {variable}_FILE, not both.")
+        return given_or_own_credential(self, name)

@@ -1,9 +1,5 @@
 """The command line of `sealrun serve`. Each option has a `SEALRUN_` variable of the same name."""
 
-import contextlib
-import os
-import sys
-from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,25 +16,6 @@ class Service(StrEnum):
 
 def _option(help: str, *names: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, show_default=False)
-
-
-@contextlib.contextmanager
-def startup_errors_explained() -> Iterator[None]:
-    from pydantic import ValidationError
-    from pydantic_settings import SettingsError
-
-    from sealrun_base.errors import ServiceError, StartupError
-
-    try:
-        yield
-    except ValidationError as error:
-        problems = [
-            f"SEALRUN_{str(each['loc'][0]).upper()}: {each['msg']}" if each["loc"] else each["msg"]
-            for each in error.errors()
-        ]
-        sys.exit("\n".join(f"sealrun: {problem}" for problem in problems))
-    except (StartupError, ServiceError, SettingsError) as error:
-        sys.exit(f"sealrun: {error}")
 
 
 def serve(
@@ -71,15 +48,25 @@ def serve(
     ] = False,
 ) -> None:
     """Run the server: all four services on an embedded PostgreSQL, or one of them."""
-    options = {name: value for name, value in locals().items() if name not in ("service", "egress_host")}
-    # Through the environment, every group of settings sees them.
-    for name, value in options.items():
-        if value is not None and value is not False:
-            os.environ[f"SEALRUN_{name.upper()}"] = str(
-                value.absolute() if isinstance(value, Path) else value
-            )
-    with startup_errors_explained():
-        from sealrun_server.lifetime import run_server
-        from sealrun_server.settings import ServerSettings
+    options = {
+        "data_dir": data_dir,
+        "host": host,
+        "port": port,
+        "workers": workers,
+        "database_url": database_url,
+        "compiler_address": compiler_address,
+        "builder_address": builder_address,
+        "secrets_address": secrets_address,
+        "tls_cert_file": tls_cert_file,
+        "tls_key_file": tls_key_file,
+        "tls_ca_file": tls_ca_file,
+        "allow_plaintext": allow_plaintext or None,
+    }
+    overrides = {
+        name: value.absolute() if isinstance(value, Path) else value
+        for name, value in options.items()
+        if value is not None and value != ""  # An empty option counts as unset, like an empty variable.
+    }
+    from sealrun_server import main as server  # It is slow to load, and `--help` doesn't need it.
 
-        run_server(ServerSettings(), service and service.value, egress_host or ())
+    server.serve(service.value if service else None, overrides, egress_host or ())

@@ -10,7 +10,7 @@ import re
 import resource
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,6 +29,7 @@ from sealrun_base.telemetry.lag import measure_loop_lag
 from sealrun_base.telemetry.main import TelemetrySettings, open_telemetry
 from sealrun_server import private
 from sealrun_server.health import CHECK_SECONDS, Health
+from sealrun_server.reader import SettingsReader
 from sealrun_server.settings import ServerSettings
 from sealrun_server.transport import reachable_address, server_credentials
 from sealrun_server.wiring import Services
@@ -92,9 +93,9 @@ def _has_no_session(request: Any) -> bool:
 
 @dataclass
 class _Life:
+    reader: SettingsReader
     settings: ServerSettings
     only: str | None
-    egress_hosts: Sequence[str]
     is_private: bool
     plan: WorkerPlan | None
     credentials: grpc.ServerCredentials | None
@@ -158,10 +159,10 @@ class _Life:
         name = f"sealrun-{only}" if only else "sealrun"
         ready_file = self._own_file("ready") if self._is_first and not self.is_private else None
         metrics_port = stack.enter_context(
-            open_telemetry(TelemetrySettings(), name, settings.host, settings.log_level)
+            open_telemetry(self.reader.read(TelemetrySettings), name, settings.host, settings.log_level)
         )
         ledger = plan.open_ledger() if plan else Ledger()
-        services = Services(settings, self.egress_hosts, stack, ledger)
+        services = Services(self.reader, stack, ledger)
         authenticate = await services.open(only)
         if plan and services.runner:
             for index, address in enumerate(self._runner_addresses(services.runner, plan.port)):
@@ -202,7 +203,7 @@ class _Life:
         if self._is_first:
             if plan:
                 self._workers = WorkerSupervisor(
-                    plan, ledger, only, self.egress_hosts, services.database_url, metrics_port
+                    plan, ledger, only, self.reader, services.database_url, metrics_port
                 )
                 await stack.enter_async_context(self._workers.running())
             await self._announce(reachable_address(settings.host, port), stack)
@@ -251,19 +252,20 @@ class _Life:
 
 
 def run_server(
-    settings: ServerSettings,
+    reader: SettingsReader,
     only: str | None = None,
-    egress_hosts: Sequence[str] = (),
     *,
     is_private: bool = False,
     plan: WorkerPlan | None = None,
 ) -> None:
+    """Serve all four services, or `only` one, until a signal says to stop."""
+    settings = reader.read(ServerSettings)
     _prepare_process(settings)
     credentials = server_credentials(settings)
     with contextlib.ExitStack() as stack:
         if plan is None and not is_private and (count := worker_count(settings, only)) > 1:
             plan = stack.enter_context(planned_workers(settings, count))
-        life = _Life(settings, only, egress_hosts, is_private, plan, credentials)
+        life = _Life(reader, settings, only, is_private, plan, credentials)
         with contextlib.suppress(asyncio.CancelledError):  # Stopped during start-up.
             uvloop.run(life.live())
     if life.has_failed:

@@ -43,7 +43,7 @@ def _start(data_dir: Path, alive: IO[str]) -> None:
     log = data_dir / "private-server.log"
     with log.open("w") as output:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(alive.fileno())],
+            [sys.executable, "-P", "-m", "sealrun_server.private_main", str(alive.fileno())],
             env=environment | {"SEALRUN_DATA_DIR": str(data_dir)},
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -99,14 +99,3 @@ async def until_unused(data_dir: Path, stop: Callable[[], None]) -> None:
             await asyncio.sleep(0.5)
         stop()
         await asyncio.Future()  # Keeps new commands out until its address is withdrawn.
-
-
-if __name__ == "__main__":
-    from sealrun_server.command import startup_errors_explained
-
-    os.set_inheritable(int(sys.argv[1]), False)
-    with startup_errors_explained():
-        from sealrun_server.lifetime import run_server
-        from sealrun_server.settings import ServerSettings
-
-        run_server(ServerSettings(), is_private=True)

@@ -7,6 +7,7 @@ import ssl
 from pathlib import Path
 
 import grpc
+from cachetools import LRUCache
 from google.protobuf.descriptor import ServiceDescriptor
 
 from sealrun_base.errors import StartupError
@@ -71,7 +72,8 @@ class Channels:
             roots = _authorities(settings.tls_ca_file) if settings.tls_ca_file else None
             self._credentials = grpc.ssl_channel_credentials(roots)
         self._services: dict[str, grpc.aio.Channel] = {}
-        self._runners: dict[str, grpc.aio.Channel] = {}
+        # A channel that is evicted closes when its last call lets go of it.
+        self._runners = LRUCache[str, grpc.aio.Channel](_MAX_RUNNER_CHANNELS)
         self._workers: dict[str, grpc.aio.Channel] = {}
 
     def add_worker(self, address: str, socket: str) -> None:
@@ -87,8 +89,6 @@ class Channels:
         if address in self._workers:
             return RemotePeer(self._workers[address], service, token)
         if address not in self._runners:
-            if len(self._runners) >= _MAX_RUNNER_CHANNELS:  # It closes when its last call lets go of it.
-                del self._runners[next(iter(self._runners))]
             self._runners[address] = open_channel(address, self._credentials, self._runner_name)
         return RemotePeer(self._runners[address], service, token)
 

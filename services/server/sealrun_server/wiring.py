@@ -1,7 +1,7 @@
 """Opens one service, or all four. A service's code is imported only where it runs."""
 
 import contextlib
-from collections.abc import Sequence
+import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -10,43 +10,34 @@ from google.protobuf.descriptor import ServiceDescriptor
 from sealrun.builder.v1 import builder_pb2
 from sealrun.compiler.v1 import compiler_pb2
 from sealrun.secrets.v1 import access_pb2, secrets_pb2
+from sealrun_base.credentials import given_credential, given_or_own_credential
 from sealrun_base.errors import StartupError
 from sealrun_base.identity import Authenticator, Principal
 from sealrun_base.ledger import Ledger
 from sealrun_base.peers import Peer
-from sealrun_base.rpc.peers import LocalPeer, OwnIdentityPeer, cached, is_connected, remote_authenticator
+from sealrun_base.rpc.authenticators import cached, remote_authenticator
+from sealrun_base.rpc.peers import LocalPeer, OwnIdentityPeer, is_connected
 from sealrun_base.rpc.retry import PATIENCE_SECONDS, RetryingPeer
 from sealrun_base.rpc.servicer import Servicer
 from sealrun_base.secret import Secret
 from sealrun_server.health import Need, Probe, tolerating
+from sealrun_server.reader import SettingsReader
 from sealrun_server.settings import ServerSettings
 from sealrun_server.transport import Channels
 
 if TYPE_CHECKING:
     from sealrun_runner.main import Runner
 
+_HEADER_VALUE = re.compile(r"[!-~]+")
 _COMPILER = compiler_pb2.DESCRIPTOR.services_by_name["CompilerService"]
 _BUILDER = builder_pb2.DESCRIPTOR.services_by_name["BuilderService"]
 _SECRETS = secrets_pb2.DESCRIPTOR.services_by_name["SecretsService"]
 _ACCESS = access_pb2.DESCRIPTOR.services_by_name["AccessService"]
 
 
-def _given(settings: object, name: str) -> Secret | None:
-    """A secret setting, or the content of the file that its `_file` twin names."""
-    if (value := getattr(settings, name)) is not None:
-        return Secret(value.get_secret_value())
-    if (path := getattr(settings, f"{name}_file")) is None:
-        return None
-    try:
-        return Secret(path.read_text().strip())
-    except OSError as error:
-        raise StartupError(f"Can't read SEALRUN_{name.upper()}_FILE, {path}: {error.strerror}.") from None
-
-
 @dataclass
 class Services:
-    settings: ServerSettings
-    egress_hosts: Sequence[str]
+    _reader: SettingsReader
     stack: contextlib.AsyncExitStack
     ledger: Ledger
     servicers: list[Servicer] = field(default_factory=list)
@@ -56,16 +47,18 @@ class Services:
     _own_identities: dict[str, Principal] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.settings = self._reader.read(ServerSettings)
         self.channels = Channels(self.settings)
         self.stack.push_async_callback(self.channels.close)
 
     async def open(self, only: str | None) -> Authenticator:
-        self.database_url = _given(self.settings, "database_url")
+        if given := given_credential(self.settings, "database_url"):
+            self.database_url = given.read()
         if only is None and self.database_url is None:
-            from sealrun_base.database import embedded_postgres
+            from sealrun_base.database import DatabaseSettings, embedded_postgres
 
             self.database_url = await self.stack.enter_async_context(
-                embedded_postgres(self.settings.data_dir)
+                embedded_postgres(self.settings.data_dir, self._reader.read(DatabaseSettings))
             )
         for name in [only] if only else ["compiler", "secrets", "builder", "runner"]:
             await getattr(self, f"_open_{name}")()
@@ -120,10 +113,11 @@ class Services:
         from sealrun_secrets.settings import SecretsSettings
 
         name = f"{identity}_token"
-        if token := _given(SecretsSettings(), name):
+        credential = given_or_own_credential(self._reader.read(SecretsSettings), name)
+        if token := credential.read():
+            if not _HEADER_VALUE.fullmatch(token.reveal()):  # gRPC would fail each call, and quote it.
+                raise StartupError(f"{credential.label} must hold one token of ASCII characters.")
             return token
-        with contextlib.suppress(OSError):
-            return Secret((self.settings.data_dir / f"{identity}-token").read_text().strip())
         raise StartupError(
             f"A {identity} on its own needs its token: set SEALRUN_{name.upper()}, or the same with _FILE."
             f" The secrets service writes it to `{identity}-token` in its data folder."
@@ -132,20 +126,20 @@ class Services:
     def _peer(self, identity: str, service: ServiceDescriptor) -> Peer:
         for servicer in self.servicers:
             if servicer.descriptor is service:
-                return RetryingPeer(LocalPeer(servicer, self._own_identities[identity]))
+                return RetryingPeer(LocalPeer(servicer, self._own_identities[identity]), service)
         channel = self.channels.to_service(self._address(service.full_name.split(".")[1]))
-        return RetryingPeer(OwnIdentityPeer(channel, service, self._own_token(identity)))
+        return RetryingPeer(OwnIdentityPeer(channel, service, self._own_token(identity)), service)
 
     async def _open_compiler(self) -> None:
         from sealrun_compiler.main import CompilerSettings, open_compiler
 
-        settings = CompilerSettings(data_dir=self.settings.data_dir)
+        settings = self._reader.read(CompilerSettings)
         self.servicers += await self.stack.enter_async_context(open_compiler(settings))
 
     async def _open_secrets(self) -> None:
         from sealrun_secrets.main import SecretsSettings, open_secrets
 
-        settings = SecretsSettings(data_dir=self.settings.data_dir)
+        settings = self._reader.read(SecretsSettings)
         service = await self.stack.enter_async_context(open_secrets(settings, self._database()))
         self.servicers += service.servicers
         self._authenticate = service.authenticate
@@ -156,9 +150,9 @@ class Services:
         from sealrun_base.blobs import BlobSettings, open_blob_store
         from sealrun_builder.main import BuilderSettings, open_builder
 
-        data_dir, database_url = self.settings.data_dir, self._database()
-        blobs, access = open_blob_store(BlobSettings(data_dir=data_dir)), self._peer("builder", _ACCESS)
-        opening = open_builder(BuilderSettings(data_dir=data_dir), database_url, blobs, access)
+        database_url = self._database()
+        blobs, access = open_blob_store(self._reader.read(BlobSettings)), self._peer("builder", _ACCESS)
+        opening = open_builder(self._reader.read(BuilderSettings), database_url, blobs, access)
         self.servicers += await self.stack.enter_async_context(opening)
 
     async def _open_runner(self) -> None:
@@ -166,16 +160,15 @@ class Services:
         from sealrun_runner.egress.main import EgressSettings
         from sealrun_runner.main import RunnerPeers, RunnerSettings, open_runner
 
-        data_dir, database_url = self.settings.data_dir, self._database()
+        database_url = self._database()
         compiler, builder, secrets, access = (
             self._peer("runner", service) for service in (_COMPILER, _BUILDER, _SECRETS, _ACCESS)
         )
-        published = (*EgressSettings().egress_hosts, *self.egress_hosts)
         opening = open_runner(
-            RunnerSettings(data_dir=data_dir),
-            EgressSettings(data_dir=data_dir, egress_hosts=published),
+            self._reader.read(RunnerSettings),
+            self._reader.read(EgressSettings),
             database_url,
-            open_blob_store(BlobSettings(data_dir=data_dir)),
+            open_blob_store(self._reader.read(BlobSettings)),
             RunnerPeers(compiler, builder, secrets, access, self.channels.dial_runner),
             self.ledger,
         )

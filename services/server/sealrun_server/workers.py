@@ -12,7 +12,7 @@ import os
 import socket
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 
 from sealrun_base.errors import StartupError
 from sealrun_base.ledger import Ledger
@@ -20,6 +20,7 @@ from sealrun_base.secret import Secret
 from sealrun_base.tasks import in_background, log_failure
 from sealrun_sandbox.cpus import usable_cpus
 from sealrun_sandbox.scratch import own_folder
+from sealrun_server.reader import SettingsReader
 from sealrun_server.settings import ServerSettings
 
 _CORES_FOR_A_PROCESS = 4
@@ -58,6 +59,24 @@ class WorkerPlan:
     @property
     def relay_sockets(self) -> list[str]:
         return [self._path(f"{index}-relay") for index in range(len(self.own_ports))]
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerLaunch:
+    """What the first worker tells another on its standard input. It may hold the database's password."""
+
+    plan: WorkerPlan
+    only: str | None
+    overrides: dict[str, object] = field(repr=False)
+    egress_hosts: list[str]
+
+    def to_line(self) -> str:
+        return json.dumps(asdict(self), default=os.fspath) + "\n"
+
+    @classmethod
+    def from_line(cls, line: str) -> "WorkerLaunch":
+        fields = json.loads(line)
+        return cls(plan=WorkerPlan(**fields.pop("plan")), **fields)
 
 
 def _free_port(host: str, port: int, held: contextlib.ExitStack) -> int:
@@ -100,39 +119,43 @@ class WorkerSupervisor:
         plan: WorkerPlan,
         ledger: Ledger,
         only: str | None,
-        egress_hosts: Sequence[str],
+        reader: SettingsReader,
         database_url: Secret | None,
         metrics_port: int | None,
     ) -> None:
-        self._plan, self._ledger, self._only, self._egress_hosts = plan, ledger, only, egress_hosts
-        self._database_url, self._metrics_port = database_url, metrics_port
+        self._plan = plan
+        self._ledger = ledger
+        self._only = only
+        self._reader = reader
+        self._database_url = database_url
+        self._metrics_port = metrics_port
         self._running: set[asyncio.subprocess.Process] = set()
         self._stopping = asyncio.Event()
 
-    def _environment(self, index: int) -> dict[str, str]:
+    def _launch(self, index: int) -> WorkerLaunch:
         # The number of builds at once is the machine's, so the first worker makes them all.
-        environment = os.environ | {"SEALRUN_BUILD_WORKERS": "0"}
+        overrides = {**self._reader.overrides, "build_workers": 0}
         if self._database_url is not None:
-            environment["SEALRUN_DATABASE_URL"] = self._database_url.reveal()
+            overrides["database_url"] = self._database_url.reveal()
         if self._metrics_port is not None:
-            environment["SEALRUN_METRICS_PORT"] = str(self._metrics_port + index)
-        return environment
+            overrides["metrics_port"] = self._metrics_port + index
+        return WorkerLaunch(
+            plan=replace(self._plan, index=index),
+            only=self._only,
+            overrides=overrides,
+            egress_hosts=list(self._reader.egress_hosts),
+        )
 
     async def _run(self, index: int) -> int:
+        command = [sys.executable, "-P", "-m", "sealrun_server.worker_main"]
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", __name__),
+            *command,
             stdin=asyncio.subprocess.PIPE,  # Its end tells the worker that the first one has died.
-            env=self._environment(index),
             pass_fds=self._plan.descriptors,
             start_new_session=True,
         )
         assert process.stdin
-        order = {
-            "plan": asdict(replace(self._plan, index=index)),
-            "only": self._only,
-            "egress_hosts": list(self._egress_hosts),
-        }
-        process.stdin.write(json.dumps(order).encode() + b"\n")
+        process.stdin.write(self._launch(index).to_line().encode())
         self._running.add(process)
         if self._stopping.is_set():
             process.terminate()
@@ -177,15 +200,3 @@ class WorkerSupervisor:
                     self.stop()
                 for ended in endings.values():
                     await ended.wait()
-
-
-if __name__ == "__main__":
-    from sealrun_server.command import startup_errors_explained
-    from sealrun_server.lifetime import run_server
-
-    given = json.loads(sys.stdin.readline())
-    given_plan = WorkerPlan(**given["plan"])
-    for descriptor in given_plan.descriptors:
-        os.set_inheritable(descriptor, False)  # No sandbox may get them.
-    with startup_errors_explained():
-        run_server(ServerSettings(), given["only"], given["egress_hosts"], plan=given_plan)

@@ -1,8 +1,7 @@
-"""The two kinds of `Peer`, and checking tokens with the service that holds them."""
+"""The two kinds of `Peer`: a service across the network, and one in this process."""
 
 import asyncio
 import contextlib
-import hashlib
 import time
 from collections.abc import AsyncGenerator
 
@@ -10,20 +9,15 @@ import grpc
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
 
-from sealrun.secrets.v1 import access_pb2
 from sealrun_base import telemetry
 from sealrun_base.errors import DeadlineExceeded, Unauthenticated, Unavailable
-from sealrun_base.identity import Authenticator, Principal
+from sealrun_base.identity import Principal
 from sealrun_base.peers import Reply
-from sealrun_base.rpc.retry import RetryingPeer
 from sealrun_base.rpc.server import TENANT_KEY
 from sealrun_base.rpc.servicer import Servicer
 from sealrun_base.rpc.status import from_rpc_error
 from sealrun_base.secret import Secret
 from sealrun_base.settings import MIB
-
-IDENTITY_TTL_SECONDS = 2.0  # The longest that a revoked token goes on working.
-_MAX_IDENTITIES = 10_000
 
 
 def open_channel(
@@ -139,38 +133,3 @@ class LocalPeer:
                     if message is None:
                         return
                     yield message
-
-
-def remote_authenticator(channel: grpc.aio.Channel) -> Authenticator:
-    """Ask the secrets service whose token it is, by presenting that very token."""
-    service = access_pb2.DESCRIPTOR.services_by_name["AccessService"]
-
-    async def authenticate(token: Secret) -> Principal:
-        identity = await RetryingPeer(RemotePeer(channel, service, token)).call(
-            "GetIdentity", access_pb2.GetIdentityRequest(), access_pb2.Identity, tenant="", timeout=10
-        )
-        return Principal(
-            identity.token_id,
-            identity.tenant or None,
-            frozenset(identity.scopes),
-            secrets=frozenset(identity.secrets.names) if identity.HasField("secrets") else None,
-            tools=frozenset(identity.tools.names) if identity.HasField("tools") else None,
-        )
-
-    return authenticate
-
-
-def cached(inner: Authenticator) -> Authenticator:
-    """Remember valid tokens briefly, so that a repeated step makes no other call."""
-    known: dict[bytes, tuple[float, Principal]] = {}
-
-    async def authenticate(token: Secret) -> Principal:
-        key, now = hashlib.sha256(token.reveal().encode()).digest(), time.monotonic()
-        entry = known.get(key)
-        if entry is None or entry[0] < now:
-            if len(known) >= _MAX_IDENTITIES:
-                known.clear()
-            entry = known[key] = (now + IDENTITY_TTL_SECONDS, await inner(token))
-        return entry[1]
-
-    return authenticate

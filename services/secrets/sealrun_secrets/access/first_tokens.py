@@ -3,13 +3,13 @@
 import logging
 import re
 
+from sealrun_base.credentials import Credential
 from sealrun_base.database import Connection
 from sealrun_base.errors import StartupError
 from sealrun_base.identity import DEFAULT_TENANT, Scope
 from sealrun_base.secret import Secret
 from sealrun_secrets.access.grants import Grant
 from sealrun_secrets.access.tokens import VALID, insert_token, new_token, token_hash
-from sealrun_secrets.private_files import Source, source_of
 from sealrun_secrets.settings import SecretsSettings
 
 _log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ _GRANTS = {
 }
 
 
-async def _admit(connection: Connection, source: Source, grant: Grant) -> Secret:
+async def _admit(connection: Connection, source: Credential, grant: Grant) -> Secret:
     token = source.read()
     if token is not None:
         if not _TOKEN.fullmatch(token.reveal()):
@@ -58,5 +58,5 @@ async def _admit(connection: Connection, source: Source, grant: Grant) -> Secret
 async def admit_first_tokens(connection: Connection, settings: SecretsSettings) -> dict[str, Secret]:
     """By their settings' names. A file of our own that is missing or was revoked gets a new token."""
     return {
-        name: await _admit(connection, source_of(settings, name), grant) for name, grant in _GRANTS.items()
+        name: await _admit(connection, settings.credential(name), grant) for name, grant in _GRANTS.items()
     }

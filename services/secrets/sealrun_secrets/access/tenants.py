@@ -1,15 +1,17 @@
 """Tenants, from their creation until every service has purged their data."""
 
+from operator import itemgetter
+
 from asyncpg import Record
 
 from sealrun.secrets.v1 import access_pb2
 from sealrun_base.database import Connection, Database
 from sealrun_base.errors import AlreadyExists, FailedPrecondition, invalid_field
 from sealrun_base.identity import DEFAULT_TENANT, SERVICE_SCOPES, TENANT_NAME, Call
+from sealrun_base.paging import Page
 from sealrun_secrets import audit
 from sealrun_secrets.access import tenant_settings
 from sealrun_secrets.keys.tenant import TenantKeys, lock_tenant, no_such_tenant
-from sealrun_secrets.paging import Page
 
 # Each before those that it refers to. Secrets take their versions along.
 _OWNED_TABLES = (
@@ -89,7 +91,7 @@ class Tenants:
             " ORDER BY name LIMIT $3",
             *(page.after, request.deleting, page.limit),
         )
-        tenants, token = page.cut(rows, "name", _tenant)
+        tenants, token = page.cut(rows, itemgetter("name"), _tenant)
         return access_pb2.ListTenantsResponse(tenants=tenants, next_page_token=token)
 
     async def update(self, call: Call, request: access_pb2.UpdateTenantRequest) -> access_pb2.Tenant:

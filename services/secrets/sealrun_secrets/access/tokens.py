@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import Iterable
+from operator import itemgetter
 
 from asyncpg import Record
 
@@ -10,11 +11,11 @@ from sealrun.secrets.v1 import access_pb2
 from sealrun_base.database import Connection, Database
 from sealrun_base.errors import NotFound, ResourceExhausted, Unauthenticated
 from sealrun_base.identity import Call, Principal
+from sealrun_base.paging import Page
 from sealrun_base.secret import Secret
 from sealrun_secrets import audit, fields
 from sealrun_secrets.access.grants import Grant, parse_grant
 from sealrun_secrets.keys.tenant import lock_tenant
-from sealrun_secrets.paging import Page
 from sealrun_secrets.settings import SecretsSettings
 
 VALID = "(revoke_time IS NULL AND coalesce(expire_time > now(), true))"
@@ -105,7 +106,7 @@ class Tokens:
             " ORDER BY position LIMIT $4",
             *(call.tenant, page.after_number() or 0, request.show_ended, page.limit),
         )
-        tokens, token = page.cut(rows, "position", _token)
+        tokens, token = page.cut(rows, itemgetter("position"), _token)
         return access_pb2.ListTokensResponse(tokens=tokens, next_page_token=token)
 
     async def revoke(self, call: Call, token_id: str) -> access_pb2.Token:

@@ -5,11 +5,11 @@ import contextlib
 import os
 import re
 
+from sealrun_base.credentials import Credential
 from sealrun_base.database import Connection
 from sealrun_base.errors import StartupError, Unavailable
 from sealrun_base.secret import Secret
 from sealrun_secrets.keys.envelope import KEY_BYTES, Key, fingerprint
-from sealrun_secrets.private_files import Source
 
 _HEX = re.compile(r"[0-9a-fA-F]{64}")
 _BASE64 = re.compile(r"[\w+/-]{43}=?", re.ASCII)
@@ -34,7 +34,7 @@ def _parse(text: Secret, label: str) -> dict[str, Key]:
 
 
 class RootKeys:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Credential) -> None:
         self._source = source
         self._keys: dict[str, Key] = {}
 

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from operator import itemgetter
 
 from asyncpg import Record
 
@@ -9,11 +10,11 @@ from sealrun.secrets.v1 import connection_pb2 as pb
 from sealrun_base.database import Connection, Database
 from sealrun_base.errors import NotFound, PermissionDenied, ResourceExhausted
 from sealrun_base.identity import Call, Scope
+from sealrun_base.paging import Page
 from sealrun_secrets import audit, fields
 from sealrun_secrets.access.limits import CONNECTION_PREFIX, allowed_names, require_connection
 from sealrun_secrets.keys.envelope import Purpose
 from sealrun_secrets.keys.tenant import KEY_COLUMNS, Decryptor, TenantKeys, lock_tenant
-from sealrun_secrets.paging import Page
 from sealrun_secrets.settings import SecretsSettings
 from sealrun_secrets.vault.contents import Contents, after_put, after_update, check
 
@@ -129,5 +130,5 @@ class Connections:
             " AND ($3::text[] IS NULL OR $4 || name = ANY($3)) ORDER BY name LIMIT $5",
             *(call.tenant, page.after, allowed_names(call.principal), CONNECTION_PREFIX, page.limit),
         )
-        connections, token = page.cut(rows, "name", _connection)
+        connections, token = page.cut(rows, itemgetter("name"), _connection)
         return pb.ListConnectionsResponse(connections=connections, next_page_token=token)

@@ -4,6 +4,7 @@ import contextlib
 import uuid
 from collections.abc import AsyncIterator
 from datetime import datetime
+from operator import itemgetter
 
 from asyncpg import Record
 
@@ -18,11 +19,11 @@ from sealrun_base.errors import (
     invalid_field,
 )
 from sealrun_base.identity import Call, Scope
+from sealrun_base.paging import Page
 from sealrun_secrets import audit, fields
 from sealrun_secrets.access.limits import allowed_names, require_secret
 from sealrun_secrets.keys.envelope import Purpose
 from sealrun_secrets.keys.tenant import KEY_COLUMNS, Decryptor, TenantKeys, lock_tenant
-from sealrun_secrets.paging import Page
 from sealrun_secrets.settings import SecretsSettings
 from sealrun_secrets.stored.held_secrets import HeldSecretStore
 from sealrun_secrets.vault.seals import Seal
@@ -204,7 +205,7 @@ class Secrets:
             f"{_SELECT} AND name > $2 AND ($3::text[] IS NULL OR name = ANY($3)) ORDER BY name LIMIT $4",
             *(call.tenant, page.after, allowed_names(call.principal), page.limit),
         )
-        secrets, token = page.cut(rows, "name", _secret)
+        secrets, token = page.cut(rows, itemgetter("name"), _secret)
         return pb.ListSecretsResponse(secrets=secrets, next_page_token=token)
 
     async def list_versions(
@@ -216,5 +217,5 @@ class Secrets:
             " WHERE tenant = $1 AND name = $2 AND version < $3::bigint ORDER BY version DESC LIMIT $4",
             *(call.tenant, secret.name, page.after_number() or secret.version + 1, page.limit),
         )
-        versions, token = page.cut(rows, "version", lambda row: pb.SecretVersion(**dict(row)))
+        versions, token = page.cut(rows, itemgetter("version"), lambda row: pb.SecretVersion(**dict(row)))
         return pb.ListSecretVersionsResponse(versions=versions, next_page_token=token)

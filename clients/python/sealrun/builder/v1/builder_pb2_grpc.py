@@ -127,6 +127,7 @@ class BuilderServiceServicer:
     def Resolve(self, request, context):
         """Finds the image that a step runs in, building it if need be. The last message is the image.
         For runners only. A failed build is FAILED_PRECONDITION with the reason BUILD_FAILED.
+        A repeated call follows the same build.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

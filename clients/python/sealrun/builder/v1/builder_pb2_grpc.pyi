@@ -39,6 +39,7 @@ class BuilderServiceStub:
     Resolve: _grpc.UnaryStreamMultiCallable[_builder_pb2.ResolveRequest, _builder_pb2.ResolveResponse]
     """Finds the image that a step runs in, building it if need be. The last message is the image.
     For runners only. A failed build is FAILED_PRECONDITION with the reason BUILD_FAILED.
+    A repeated call follows the same build.
     """
     CreateSandbox: _grpc.UnaryUnaryMultiCallable[_builder_pb2.CreateSandboxRequest, _builder_pb2.Sandbox]
     """Saves a sandbox and queues its build, without waiting for it. A taken name is ALREADY_EXISTS."""
@@ -81,6 +82,7 @@ class BuilderServiceAsyncStub(BuilderServiceStub):
     Resolve: _aio.UnaryStreamMultiCallable[_builder_pb2.ResolveRequest, _builder_pb2.ResolveResponse]  # type: ignore[assignment]
     """Finds the image that a step runs in, building it if need be. The last message is the image.
     For runners only. A failed build is FAILED_PRECONDITION with the reason BUILD_FAILED.
+    A repeated call follows the same build.
     """
     CreateSandbox: _aio.UnaryUnaryMultiCallable[_builder_pb2.CreateSandboxRequest, _builder_pb2.Sandbox]  # type: ignore[assignment]
     """Saves a sandbox and queues its build, without waiting for it. A taken name is ALREADY_EXISTS."""
@@ -126,6 +128,7 @@ class BuilderServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_builder_pb2.ResolveResponse], _abc.AsyncIterator[_builder_pb2.ResolveResponse]]:
         """Finds the image that a step runs in, building it if need be. The last message is the image.
         For runners only. A failed build is FAILED_PRECONDITION with the reason BUILD_FAILED.
+        A repeated call follows the same build.
         """
 
     @_abc_1.abstractmethod

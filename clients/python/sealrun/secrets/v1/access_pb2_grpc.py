@@ -181,6 +181,7 @@ class AccessServiceServicer:
 
     def RecordAuditEvent(self, request, context):
         """Records an admin's change in another service. For runners and builders.
+        A repeated call may be in the audit trail twice, which is better than not at all.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

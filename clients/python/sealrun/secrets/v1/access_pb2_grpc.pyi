@@ -64,7 +64,9 @@ class AccessServiceStub:
     RevokeToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.RevokeTokenRequest, _access_pb2.Token]
     """Ends a token, everywhere within 2 seconds. Needs the scope `admin`."""
     RecordAuditEvent: _grpc.UnaryUnaryMultiCallable[_access_pb2.RecordAuditEventRequest, _empty_pb2.Empty]
-    """Records an admin's change in another service. For runners and builders."""
+    """Records an admin's change in another service. For runners and builders.
+    A repeated call may be in the audit trail twice, which is better than not at all.
+    """
     ListAuditEvents: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListAuditEventsRequest, _access_pb2.ListAuditEventsResponse]
     """Lists binds and admin changes, newest first; 90 days are kept by default. Needs the scope `admin`."""
 
@@ -103,7 +105,9 @@ class AccessServiceAsyncStub(AccessServiceStub):
     RevokeToken: _aio.UnaryUnaryMultiCallable[_access_pb2.RevokeTokenRequest, _access_pb2.Token]  # type: ignore[assignment]
     """Ends a token, everywhere within 2 seconds. Needs the scope `admin`."""
     RecordAuditEvent: _aio.UnaryUnaryMultiCallable[_access_pb2.RecordAuditEventRequest, _empty_pb2.Empty]  # type: ignore[assignment]
-    """Records an admin's change in another service. For runners and builders."""
+    """Records an admin's change in another service. For runners and builders.
+    A repeated call may be in the audit trail twice, which is better than not at all.
+    """
     ListAuditEvents: _aio.UnaryUnaryMultiCallable[_access_pb2.ListAuditEventsRequest, _access_pb2.ListAuditEventsResponse]  # type: ignore[assignment]
     """Lists binds and admin changes, newest first; 90 days are kept by default. Needs the scope `admin`."""
 
@@ -205,7 +209,9 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.RecordAuditEventRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
-        """Records an admin's change in another service. For runners and builders."""
+        """Records an admin's change in another service. For runners and builders.
+        A repeated call may be in the audit trail twice, which is better than not at all.
+        """
 
     @_abc_1.abstractmethod
     def ListAuditEvents(

@@ -71,6 +71,7 @@ class SecretsServiceStub:
     """Hands a run its values and records that. Needs a runner's token. It binds nothing if a secret in
     `names` has expired (FAILED_PRECONDITION), or if a connection is unknown (NOT_FOUND), outside the
     token's limits (PERMISSION_DENIED) or closed to steps (FAILED_PRECONDITION); the error names it.
+    A repeated call may be in the audit trail twice, which is better than not at all.
     """
     Encrypt: _grpc.UnaryUnaryMultiCallable[_secrets_pb2.EncryptRequest, _secrets_pb2.EncryptResponse]
     """Encrypts a runner's data under the tenant's key. Needs a runner's token."""
@@ -135,6 +136,7 @@ class SecretsServiceAsyncStub(SecretsServiceStub):
     """Hands a run its values and records that. Needs a runner's token. It binds nothing if a secret in
     `names` has expired (FAILED_PRECONDITION), or if a connection is unknown (NOT_FOUND), outside the
     token's limits (PERMISSION_DENIED) or closed to steps (FAILED_PRECONDITION); the error names it.
+    A repeated call may be in the audit trail twice, which is better than not at all.
     """
     Encrypt: _aio.UnaryUnaryMultiCallable[_secrets_pb2.EncryptRequest, _secrets_pb2.EncryptResponse]  # type: ignore[assignment]
     """Encrypts a runner's data under the tenant's key. Needs a runner's token."""
@@ -274,6 +276,7 @@ class SecretsServiceServicer(metaclass=_abc_1.ABCMeta):
         """Hands a run its values and records that. Needs a runner's token. It binds nothing if a secret in
         `names` has expired (FAILED_PRECONDITION), or if a connection is unknown (NOT_FOUND), outside the
         token's limits (PERMISSION_DENIED) or closed to steps (FAILED_PRECONDITION); the error names it.
+        A repeated call may be in the audit trail twice, which is better than not at all.
         """
 
     @_abc_1.abstractmethod
