@@ -5,7 +5,9 @@ import asyncpg
 
 def connect(server):
     """To the embedded database."""
-    return asyncpg.connect(host=str(server.data_dir / "postgres/socket"), user="sealrun", database="postgres")
+    # The socket's folder depends on the length of the data folder's path. PostgreSQL notes it on line 5.
+    (pid_file,) = (server.data_dir / "postgres").glob("*/postmaster.pid")
+    return asyncpg.connect(host=pid_file.read_text().splitlines()[4], user="sealrun", database="postgres")
 
 
 async def sql(server, query, *arguments):
