@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from google.protobuf.empty_pb2 import Empty
-
 from sealrun.secrets.v1 import stored_data_pb2 as pb
-from sealrun_base.peers import Peer
+from sealrun_runner.clients.secrets import SecretsClient
 from sealrun_runner.values.cipher import Cipher
 
-_CALL_SECONDS = 30
 _KEYS_PER_CALL = 200  # Few enough to unwrap without holding up other steps.
 
 
@@ -25,7 +22,7 @@ def _data_key(tenant: str, key: pb.DataKey) -> DataKey:
 class DataKeys:
     """Nothing is cached, so a key that was destroyed serves no further call."""
 
-    def __init__(self, secrets: Peer) -> None:
+    def __init__(self, secrets: SecretsClient) -> None:
         self._secrets = secrets
 
     async def create(self, tenant: str, id: str, run_id: str | None) -> DataKey:
@@ -36,22 +33,15 @@ class DataKeys:
         return await self._create(tenant, pb.CreateDataKeyRequest(name=id, unknown_origin=True))
 
     async def _create(self, tenant: str, request: pb.CreateDataKeyRequest) -> DataKey:
-        key = await self._secrets.call(
-            "CreateDataKey", request, pb.DataKey, tenant=tenant, timeout=_CALL_SECONDS
-        )
-        return _data_key(tenant, key)
+        return _data_key(tenant, await self._secrets.create_data_key(tenant, request))
 
     async def get(self, tenant: str, ids: Sequence[str]) -> dict[str, DataKey]:
         """Those that exist, by id."""
         found = {}
         for start in range(0, len(ids), _KEYS_PER_CALL):
-            request = pb.GetDataKeysRequest(names=ids[start : start + _KEYS_PER_CALL])
-            reply = await self._secrets.call(
-                "GetDataKeys", request, pb.GetDataKeysResponse, tenant=tenant, timeout=_CALL_SECONDS
-            )
-            found.update({key.name: _data_key(tenant, key) for key in reply.keys})
+            keys = await self._secrets.get_data_keys(tenant, ids[start : start + _KEYS_PER_CALL])
+            found.update({key.name: _data_key(tenant, key) for key in keys})
         return found
 
     async def delete(self, tenant: str, id: str) -> None:
-        request = pb.DeleteDataKeysRequest(names=[id])
-        await self._secrets.call("DeleteDataKeys", request, Empty, tenant=tenant, timeout=_CALL_SECONDS)
+        await self._secrets.delete_data_keys(tenant, [id])
