@@ -23,6 +23,14 @@ async def off_loop_if_large(size: int, work: Callable[[], T]) -> T:
     return work() if size <= _INLINE_WORK_BYTES else await asyncio.to_thread(work)
 
 
+async def stream_bytes(data: bytes, start: int = 0, end: int | None = None) -> AsyncIterator[bytes]:
+    """Stream bytes that are in memory, and let other tasks run between chunks."""
+    end = len(data) if end is None else end
+    for offset in range(start, end, CHUNK_BYTES):
+        yield data[offset : min(offset + CHUNK_BYTES, end)]
+        await asyncio.sleep(0)
+
+
 def disk_full() -> ResourceExhausted:
     return ResourceExhausted("DISK_FULL", "The runner's data disk is full.", retry_after=60)
 

@@ -40,8 +40,13 @@ def members(text: Text) -> dict[str, Any] | list[Any] | None:
     return found
 
 
+def as_index(segment: str) -> int | None:
+    return int(segment) if _INDEX.fullmatch(segment) else None
+
+
 def index_in(items: Sequence[object], segment: str) -> int | None:
-    return int(segment) if _INDEX.fullmatch(segment) and int(segment) < len(items) else None
+    index = as_index(segment)
+    return index if index is not None and index < len(items) else None
 
 
 def member(container: dict[str, Any] | list[Any], segment: str) -> Any:
@@ -53,7 +58,8 @@ def member(container: dict[str, Any] | list[Any], segment: str) -> Any:
     return NULL if index is None else container[index]
 
 
-def _has_many_members(text: bytes) -> bool:
+def has_many_members(text: bytes) -> bool:
+    """Commas inside strings are counted too, which is quicker than telling them apart."""
     counts = (
         text.count(b",", start, start + _COUNTED_BYTES) for start in range(0, len(text), _COUNTED_BYTES)
     )
@@ -72,7 +78,7 @@ class Selector:
         if len(text) <= _MANY_COMMAS:
             return False
         if id(text) not in self._costly:
-            self._costly[id(text)] = (text, _has_many_members(text))
+            self._costly[id(text)] = (text, has_many_members(text))
         return self._costly[id(text)][1]
 
     def step(self, text: Text, segment: str) -> Text:

@@ -9,14 +9,14 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 
 from sealrun_base.errors import ResourceExhausted
 from sealrun_guest import paths
-from sealrun_runner.buffers.spool import CHUNK_BYTES, Spool, Spools, off_loop_if_large
+from sealrun_runner.buffers.spool import CHUNK_BYTES, Spool, Spools, off_loop_if_large, stream_bytes
 from sealrun_runner.jsontext.paths import NULL, Selector, as_text, member
 from sealrun_runner.model.job import Content, InputFile
 from sealrun_runner.values.missing import explain_missing, explain_missing_member
+from sealrun_runner.values.nodes import Node, PatchedText, StoredPart
 from sealrun_runner.values.store import HANDLE, Stored, ValueStore
 from sealrun_runner.values.transformer import Transformer
 from sealrun_runner.values.transforms import TooLarge, Transform
-from sealrun_runner.values.tree import Node, StoredPart
 
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f]")
 _NAME_BYTES = 200
@@ -35,13 +35,8 @@ def _json(value: object) -> bytes:
 
 async def _joined(parts: Sequence[Content]) -> AsyncIterator[bytes]:
     for part in parts:
-        if isinstance(part, bytes):
-            for start in range(0, len(part), CHUNK_BYTES):
-                yield part[start : start + CHUNK_BYTES]
-                await asyncio.sleep(0)
-        else:
-            async for chunk in part():
-                yield chunk
+        async for chunk in stream_bytes(part) if isinstance(part, bytes) else part():
+            yield chunk
 
 
 def _slice(spool: Spool, start: int, end: int) -> Content:
@@ -77,7 +72,7 @@ class InputStager:
         return StoredPart(node) if isinstance(node, bytes) and self._selector.is_costly(node) else node
 
     def _read(self, source: Stored | bytes) -> AsyncIterator[bytes]:
-        return _joined([source]) if isinstance(source, bytes) else self._store.read(source)
+        return stream_bytes(source) if isinstance(source, bytes) else self._store.read(source)
 
     def select(self, node: Node, path: Sequence[str]) -> Node:
         for index, segment in enumerate(path):
@@ -86,9 +81,12 @@ class InputStager:
                 return StoredPart(node.stored, (*node.path, *path[index:]))
             if isinstance(node, Stored):
                 node = self._describe(node, place=segment == "path")
-            node = (
-                member(node, segment) if isinstance(node, dict | list) else self._selector.step(node, segment)
-            )
+            if isinstance(node, PatchedText):
+                node = node.member(segment)
+            elif isinstance(node, dict | list):
+                node = member(node, segment)
+            else:
+                node = self._selector.step(node, segment)
         return node
 
     async def explain_missing(self, node: Node, path: Sequence[str]) -> str:
@@ -101,14 +99,21 @@ class InputStager:
                 if (inner := member(node, segment)) is NULL:
                     return await asyncio.to_thread(explain_missing_member, node, segment)
                 node = inner
+            elif isinstance(node, PatchedText):
+                node = node.member(segment)
+                if isinstance(node, StoredPart) and node.path:  # The segment names no nested value.
+                    return await self._explain_missing_in_stored(node, path[index + 1 :])
             elif isinstance(node, StoredPart):
-                wanted = Transform("missing", (*node.path, *path[index:]))
-                (found,) = await self._transform(self._read(node.stored), [wanted])
-                return found.decode() if isinstance(found, bytes) else ""
+                return await self._explain_missing_in_stored(node, path[index:])
             else:
                 explain = functools.partial(explain_missing, node, path[index:], self._selector)
                 return await asyncio.to_thread(explain)
         return ""
+
+    async def _explain_missing_in_stored(self, part: StoredPart, path: Sequence[str]) -> str:
+        wanted = Transform("missing", (*part.path, *path))
+        (found,) = await self._transform(self._read(part.stored), [wanted])
+        return found.decode() if isinstance(found, bytes) else ""
 
     def _describe(self, file: Stored, *, place: bool) -> dict[str, Node]:
         handle = HANDLE + file.id
@@ -126,6 +131,13 @@ class InputStager:
             node = self._describe(node, place=True)
         if isinstance(node, StoredPart):
             yield functools.partial(self._read, node.stored)
+        elif isinstance(node, PatchedText):
+            done = node.start
+            for patch in node.patches.values():
+                yield functools.partial(stream_bytes, node.text, done, patch.start)
+                yield from self._parts(patch.node)
+                done = patch.end
+            yield functools.partial(stream_bytes, node.text, done, node.end)
         elif isinstance(node, dict):
             for index, (key, inner) in enumerate(node.items()):
                 yield b"%b%b:" % (b"," if index else b"{", _json(key))

@@ -39,6 +39,8 @@ class _Lane:
 
 
 def _needs_a_process(size: int, transform: Transform) -> bool:
+    if transform.spelling == "grafted":
+        return True
     if transform.spelling in ("file", "rows"):
         return size > _CONVERTED_IN_PROCESS_BYTES or transform.extension == WORKBOOK
     return size > _SELECTED_IN_PROCESS_BYTES

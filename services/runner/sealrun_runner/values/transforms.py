@@ -14,10 +14,11 @@ import msgspec
 
 from sealrun_runner.jsontext.paths import Selector, Text, as_text, compact
 from sealrun_runner.values.formats import as_bytes, as_file
+from sealrun_runner.values.grafting import Graft, graft_all
 from sealrun_runner.values.missing import explain_missing
 from sealrun_runner.values.rows import WrongShape, as_table
 
-Spelling = Literal["json", "compact", "text", "rows", "file", "bytes", "missing"]
+Spelling = Literal["json", "compact", "text", "rows", "file", "bytes", "missing", "grafted"]
 
 _SLICE_BYTES = 1024 * 1024
 
@@ -26,6 +27,7 @@ class Transform(NamedTuple):
     spelling: Spelling
     path: Sequence[str] = ()
     extension: str = ""  # Of the "file".
+    grafts: Sequence[Graft] = ()  # For "grafted".
 
 
 class TooLarge(Exception):
@@ -50,6 +52,8 @@ def _spelled(whole: Text, transform: Transform, selector: Selector) -> Iterator[
             yield from as_file(text, transform.extension)
         case "bytes":
             yield as_bytes(text)
+        case "grafted":
+            yield from graft_all(text, transform.grafts)
 
 
 def apply(

@@ -1,63 +1,57 @@
-"""A request's values as trees: JSON text, with stored values and files at some of the leaves."""
+"""Checks the values in a step's request, looks up what they name, and builds a tree of `nodes` for each."""
 
+import asyncio
 import dataclasses
 import functools
 import json
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+
+import msgspec
 
 from sealrun.runner.v1.step_pb2 import Step
 from sealrun.runner.v1.value_pb2 import Value
 from sealrun_base.copies import rest_between_copies
-from sealrun_base.errors import invalid_field
+from sealrun_base.errors import ResourceExhausted, invalid_field
 from sealrun_base.json_hints import with_hint
-from sealrun_runner.buffers.spool import Spools, off_loop_if_large
+from sealrun_runner.buffers.spool import Spool, Spools, off_loop_if_large, stream_bytes
 from sealrun_runner.jsontext.check import BadJson, check_json
-from sealrun_runner.jsontext.paths import NULL, Text, index_in, members
+from sealrun_runner.jsontext.paths import NULL, has_many_members
+from sealrun_runner.values.grafting import TEXT_SIZE, Graft, Outline, graft
+from sealrun_runner.values.nodes import Node, Patch, PatchedText, StoredPart
+from sealrun_runner.values.rows import WrongShape
 from sealrun_runner.values.store import Stored, ValueStore, check_file_fields
 from sealrun_runner.values.tables import Tables
 from sealrun_runner.values.transformer import Transformer
+from sealrun_runner.values.transforms import TooLarge, Transform
 
 _MAX_NESTED = 1000
-
-
-@dataclass(frozen=True, slots=True)
-class StoredPart:
-    """Stored JSON, or what a path names in it. Inline JSON of very many members is treated alike."""
-
-    stored: Stored | bytes
-    path: tuple[str, ...] = ()
-
-
-# A Stored is a file.
-Node: TypeAlias = "Text | Stored | StoredPart | dict[str, Node] | list[Node]"
+_OUTLINE = msgspec.json.Decoder(Outline | None)
 
 
 def _field(group: str, name: str) -> str:
     return f"step.{group}[{json.dumps(name[:100], ensure_ascii=False)}]"
 
 
-def _graft(root: Node, pointer: str, leaf: Node, field: str) -> Node:
-    if not pointer.startswith("/"):
-        raise invalid_field(field, f"{pointer[:100]!r} is no JSON pointer: it must start with `/`")
-    holder: Any = [root]
-    parent: Any = holder
-    key: str | int = 0
-    segments = [each.replace("~1", "/").replace("~0", "~") for each in pointer[1:].split("/")]
-    for depth, segment in enumerate(segments, 1):
-        node = parent[key]
-        if not isinstance(node, dict | list | Stored | StoredPart):
-            node = parent[key] = members(node)
-        if isinstance(node, dict) and (segment in node or depth == len(segments)):
-            parent, key = node, segment
-        elif isinstance(node, list) and (index := index_in(node, segment)) is not None:
-            parent, key = node, index
-        else:
-            raise invalid_field(field, f"{pointer[:100]!r} names no place in the JSON text")
-    parent[key] = leaf
-    grafted: Node = holder[0]
-    return grafted
+def _patched(text: bytes, outline: Outline, leaves: list[Node], path: tuple[str, ...] = ()) -> Node:
+    """The node for the part of the text that an outline describes, with a leaf in each of its gaps."""
+    if outline.graft_number is not None:
+        return leaves[outline.graft_number]
+    patches = {
+        key: Patch(inner.start, inner.end, _patched(text, inner, leaves, (*path, key)))
+        for key, inner in outline.members.items()
+    }
+    return PatchedText(text, path, outline.start, outline.end, patches)
+
+
+def _read_grafted(output: Spool, leaves: list[Node]) -> Node:
+    """The node for what `graft_all` wrote."""
+    outline_end = output.size - TEXT_SIZE.size
+    (text_size,) = TEXT_SIZE.unpack(b"".join(output.chunks(outline_end)))
+    text = b"".join(output.chunks(0, text_size))
+    outline = _OUTLINE.decode(b"".join(output.chunks(text_size, outline_end)))
+    return text if outline is None else _patched(text, outline, leaves)
 
 
 async def _json_text(value: Value) -> bytes:
@@ -136,16 +130,52 @@ class _TreeBuilder:
     async def _tree(self, value: Value, group: str, name: str) -> Node:
         try:
             tree = await self._leaf(value, group, name)
-            if value.nested and isinstance(tree, bytes):
-                self.grafted_bytes += len(tree)
-            for pointer in sorted(value.nested) if value.nested else ():
-                field, inner = f"{_field(group, name)}.nested", value.nested[pointer]
-                if inner.nested:
+            if not value.nested:
+                return tree
+            field = f"{_field(group, name)}.nested"
+            leaves: dict[str, Node] = {}
+            for pointer in sorted(value.nested):
+                if value.nested[pointer].nested:
                     raise invalid_field(field, "a nested value can't have nested values of its own")
-                graft = functools.partial(_graft, tree, pointer, await self._leaf(inner, group, name), field)
-                tree = await off_loop_if_large(self.grafted_bytes, graft)
+                leaves[pointer] = await self._leaf(value.nested[pointer], group, name)
         except BadJson as error:
             raise invalid_field(_field(group, name), str(error), "INVALID_JSON") from None
+        try:
+            return await self._grafted(tree, leaves)
+        except WrongShape as error:
+            raise invalid_field(field, str(error)) from None
+
+    async def _grafted(self, tree: Node, leaves: dict[str, Node]) -> Node:
+        if isinstance(tree, bytes):
+            # A nested value's own text counts too, since another pointer may lead into it.
+            texts = [tree, *(leaf for leaf in leaves.values() if isinstance(leaf, bytes))]
+            size = sum(map(len, texts))
+            if await off_loop_if_large(size, lambda: any(map(has_many_members, texts))):
+                return await self._grafted_in_child(tree, leaves)
+            self.grafted_bytes += size
+        for pointer, leaf in leaves.items():
+            tree = await off_loop_if_large(self.grafted_bytes, functools.partial(graft, tree, pointer, leaf))
+        return tree
+
+    async def _grafted_in_child(self, text: bytes, leaves: dict[str, Node]) -> Node:
+        source = self.spools.new()
+        target = self.spools.new()
+        grafts = [
+            Graft(pointer, len(leaf) if isinstance(leaf, bytes) else None) for pointer, leaf in leaves.items()
+        ]
+        texts = [leaf for leaf in leaves.values() if isinstance(leaf, bytes)]
+        for each in [*texts, text]:
+            await source.fill(stream_bytes(each))
+        try:
+            # The output is hardly longer than the request, so it needs no limit of its own.
+            transform = Transform("grafted", grafts=grafts)
+            await self.transformer.apply(self.tenant, source, [transform], target, sys.maxsize)
+        except TooLarge:
+            message = "A value has too many members to hold nested values."
+            raise ResourceExhausted("VALUE_TOO_LARGE", message) from None
+        source.clear()
+        tree = await asyncio.to_thread(_read_grafted, target, list(leaves.values()))
+        target.clear()
         return tree
 
     async def _leaf(self, value: Value, group: str, name: str) -> Node:
