@@ -30,6 +30,7 @@ from sealrun_runner.backends.jail.template import SandboxExtras
 from sealrun_runner.backends.remote.main import RemoteSettings, open_remote_backend
 from sealrun_runner.backends.routing import Backends
 from sealrun_runner.clients.compiler import Programs
+from sealrun_runner.clients.secrets import SecretsClient
 from sealrun_runner.clients.tenants import Tenants
 from sealrun_runner.cluster.membership import HEARTBEAT_SECONDS, Cluster, Dial
 from sealrun_runner.egress.main import EgressSettings, open_egress
@@ -147,7 +148,7 @@ async def open_runner(
         history = History(database, cluster.runner_id, settings.run_retention_seconds)
         stack.push_async_callback(_last_flush, history)
         runs, images, transformer = ActiveRuns(history), Images(peers.builder, cache), Transformer()
-        data_keys = DataKeys(peers.secrets)
+        data_keys = DataKeys(SecretsClient(peers.secrets))
         store = ValueStore(database, blobs, data_keys, tenants, settings)
         caps = await enter(open_caps(database, cluster, settings))
         tables, allowances = Tables(database, store), Allowances(history, caps, settings)

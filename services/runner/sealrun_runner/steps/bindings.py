@@ -9,8 +9,8 @@ from sealrun_base.secret import Secret
 from sealrun_runner.buffers.spool import off_loop_if_large
 from sealrun_runner.jsontext.paths import NULL
 from sealrun_runner.model.job import BoundValue, Content, Diagnostic, StepFailed
+from sealrun_runner.values.nodes import Node
 from sealrun_runner.values.staging import InputStager
-from sealrun_runner.values.tree import Node
 
 _MAX_NULLS_EXAMINED = 20  # Each may cost a pass over its block.
 # What Bash may be given where it evaluates text. Neither can hold a subscript or an expansion.
