@@ -26,20 +26,22 @@ THREAD_VARIABLES = (
 
 
 def warm() -> None:
+    """In a zygote: do once what every Python or Bash step would otherwise do on first use."""
     python.warm()
     shell.warm()
 
 
 def warm_isolates(v8: Path) -> None:
-    from .javascript import worker  # Only the template of isolates pays for it.
+    from .javascript import worker  # Only the zygote of isolates pays for it.
 
     worker.warm(v8)
 
 
-def serve(runtime: str, channel: int, memory_bytes: int, cpus: int, rehearse: bool = False) -> NoReturn:
+def serve(runtime: str, channel: int, memory_bytes: int, cpus: int, prefault: bool = False) -> NoReturn:
     """Wait for the job on `channel`, run it, and report on the same channel.
 
-    A fork copies each page as it first writes to it. A rehearsal costs more in all, but before the job comes.
+    A fork copies each page as it first writes to it. With `prefault`, a sample run makes those copies before
+    the job comes, which takes more CPU time in all but shortens the step.
     """
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(cpus)))
     if runtime == "node":
@@ -53,10 +55,10 @@ def serve(runtime: str, channel: int, memory_bytes: int, cpus: int, rehearse: bo
     if numpy_random := sys.modules.get("numpy.random"):  # `random` reseeds itself on a fork; this doesn't.
         numpy_random.seed()
     language = python if runtime == "python" else shell
-    if rehearse:
+    if prefault:
         os.environ["TZ"] = "UTC"
         time.tzset()
-        language.rehearse()
+        language.prefault()
     try:
         job = wire.read_job(stream)
     except (EOFError, ConnectionError):

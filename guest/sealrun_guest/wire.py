@@ -2,6 +2,7 @@
 
 A job is one JOB frame, then its inputs, then each of its values in order, each as any number of
 PART frames and one LAST. The guest answers on a channel of its own, which the runner doesn't trust.
+`messages` defines the payloads that are JSON.
 """
 
 import io
@@ -9,55 +10,33 @@ import json
 import os
 import struct
 from dataclasses import dataclass
-from typing import Any, BinaryIO, TypedDict
+from typing import BinaryIO
+
+from . import messages
+from .messages import Diagnostic, ValueHeader
+
+JobHeader = messages.JobHeader
 
 HEADER = struct.Struct("!cI")
 MAX_REPORT_PAYLOAD = 1024 * 1024  # The runner refuses a guest's frame that is larger.
 
-# From the runner.
-JOB = b"J"  # JSON: a JobHeader.
-PART = b"p"  # Part of a value, or of the body of the next CALL, ANSWER or DISPLAY.
+# The kinds of frame that the runner sends.
+JOB = b"J"  # A `JobHeader`.
+PART = b"p"  # Part of a value, or of the body of the next CALL, ANSWER or DISPLAY. Guests send it too.
 LAST = b"l"  # The rest of a value.
-ANSWER = b"A"  # JSON: {id, result} or {id, error: {name, message}}.
+ANSWER = b"A"  # An `Answer`.
 
-# From the guest.
+# The kinds of frame that a guest sends.
 RESULT = b"R"  # The next part of the result's JSON text.
-RESULT_IS_BYTES = b"Y"  # Empty: the result is a string that holds bytes in base64.
-# JSON: {media_type, starts_display}. The PART frames before it are one format's content, text as UTF-8.
-DISPLAY = b"V"
-WARNING = b"W"  # JSON: {reason, message, line?, column?}.
-ERROR = b"X"  # JSON: {reason, message, type?, line?, column?, stack?}. It fails the step.
-CALL = b"C"  # JSON: {id, method, arguments}.
-ABORT = b"B"  # JSON: {id}: the answer to that call is no longer wanted.
-STDOUT = b"O"  # Only from an isolate worker; a process has real pipes.
+RESULT_IS_BYTES = b"Y"  # It has no payload, and says that the result is a string of bytes in base64.
+DISPLAY = b"V"  # A `Display`.
+WARNING = b"W"  # A `Diagnostic`.
+ERROR = b"X"  # A `Diagnostic`, which fails the step.
+CALL = b"C"  # A `Call`.
+ABORT = b"B"  # An `Abort`.
+STDOUT = b"O"  # Only an isolate's worker sends output as frames. A process has real pipes.
 STDERR = b"E"
-# JSON: how the step ended. An isolate worker always sends it. Python and Node send {cpu_seconds,
-# peak_memory_bytes} as they exit with 0 and leave no process, so that nobody need wait for their end.
-DONE = b"D"
-
-
-class ValueHeader(TypedDict):
-    identifier: str
-    written: str
-    line: int
-    is_json: bool
-
-
-class JobHeader(TypedDict):
-    runtime: str  # "isolate", "node", "python" or "shell".
-    dialect: str  # "function", "tool" or "script".
-    source: str
-    written: str
-    values: list[ValueHeader]
-    secrets: dict[str, str]
-    environment: dict[str, str]  # To add to the sandbox's own.
-    time_zone: str
-    memory_bytes: int
-    result_bytes: int
-    json_depth: int
-    python_paths: list[str]
-    node_paths: list[str]
-    file_inputs: list[str]  # The inputs that are files.
+DONE = b"D"  # A `Done`.
 
 
 @dataclass(slots=True)
@@ -67,7 +46,7 @@ class GuestJob:
     values: list[bytes]  # In the order of `header["values"]`.
 
 
-def frame(kind: bytes, payload: bytes) -> bytes:
+def frame(kind: bytes, payload: bytes | bytearray) -> bytes:
     return HEADER.pack(kind, len(payload)) + payload
 
 
@@ -83,7 +62,8 @@ def read_frame(stream: BinaryIO) -> tuple[bytes, bytes]:
 
 
 def _read_value(stream: BinaryIO) -> bytes:
-    parts, kind = [], PART
+    parts = []
+    kind = PART
     while kind != LAST:
         kind, payload = read_frame(stream)
         parts.append(payload)
@@ -100,27 +80,27 @@ def read_job(stream: BinaryIO) -> GuestJob:
 
 def sample_job(source: str) -> GuestJob:
     """A job with one value, `__sr_0_`, read as a real one is."""
-    header: JobHeader = {
-        "runtime": "python",
-        "dialect": "function",
-        "source": source,
-        "written": "",
-        "values": [{"identifier": "__sr_0_", "written": "{{A}}", "line": 1, "is_json": True}],
-        "secrets": {},
-        "environment": {},
-        "time_zone": "UTC",
-        "memory_bytes": 0,
-        "result_bytes": 0,
-        "json_depth": 0,
-        "python_paths": [],
-        "node_paths": [],
-        "file_inputs": [],
-    }
+    header = JobHeader(
+        runtime="python",
+        dialect="function",
+        source=source,
+        written="",
+        values=[ValueHeader(identifier="__sr_0_", written="{{A}}", line=1, is_json=True)],
+        secrets={},
+        environment={},
+        time_zone="UTC",
+        memory_bytes=0,
+        result_bytes=0,
+        json_depth=0,
+        python_paths=[],
+        node_paths=[],
+        file_inputs=[],
+    )
     frames = frame(JOB, json.dumps(header).encode()) + frame(LAST, b'{"a":1}') + frame(LAST, b"1")
     return read_job(io.BytesIO(frames))
 
 
-def send(fd: int, kind: bytes, payload: bytes) -> None:
+def send(fd: int, kind: bytes, payload: bytes | bytearray) -> None:
     """Write a payload, as several frames if it is large."""
     for start in range(0, len(payload) or 1, MAX_REPORT_PAYLOAD):
         rest = memoryview(frame(kind, payload[start : start + MAX_REPORT_PAYLOAD]))
@@ -128,6 +108,11 @@ def send(fd: int, kind: bytes, payload: bytes) -> None:
             rest = rest[os.write(fd, rest) :]
 
 
-def send_json(fd: int, kind: bytes, fields: dict[str, Any]) -> None:
-    """Write one small record. Its texts must have been cut to fit in a frame."""
-    send(fd, kind, json.dumps(fields).encode())
+def send_warning(fd: int, warning: Diagnostic) -> None:
+    """The texts must have been cut to fit in one frame."""
+    send(fd, WARNING, json.dumps(warning).encode())
+
+
+def send_error(fd: int, error: Diagnostic) -> None:
+    """The texts must have been cut to fit in one frame."""
+    send(fd, ERROR, json.dumps(error).encode())

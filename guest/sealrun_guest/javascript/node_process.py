@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import wire
+from ..messages import Diagnostic
 
 _START = os.path.join(os.path.dirname(__file__), "node", "start.js")
 # The deadline's signal starts the inspector (see `node/main.js`): on any free port, and printing nothing.
 _QUIET_INSPECTOR = ("--inspect-port=127.0.0.1:0", "--inspect-publish-uid=http")
 
-_cache, _packages = -1, list[str]()
+_cache = -1  # The descriptor of V8's code cache, once `warm` has made one.
+_packages: list[str] = []
 
 
 def _command(memory_bytes: int, channel: object, cache: int) -> list[str]:
@@ -22,13 +24,13 @@ def _command(memory_bytes: int, channel: object, cache: int) -> list[str]:
 
 
 def warm(packages: Sequence[str], memory_bytes: int) -> None:
-    """In a template: compile our runtime and these packages once, under the flags that steps have."""
+    """In a zygote: compile our runtime and these packages once, under the flags that steps have."""
     global _cache
     _packages[:] = packages
     cache = os.memfd_create("code", os.MFD_ALLOW_SEALING)
     try:
         _, status = os.waitpid(os.posix_spawnp("node", _command(memory_bytes, "make", cache), os.environ), 0)
-    except OSError:  # Each step says so.
+    except OSError:  # Node is missing, which `become_node` reports to each step.
         return
     if not status:
         seals = fcntl.F_SEAL_SEAL | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE
@@ -44,5 +46,5 @@ def become_node(channel: int, memory_bytes: int) -> NoReturn:
         os.execvp("node", _command(memory_bytes, channel, _cache))
     except OSError as error:
         message = f"Node.js couldn't be started: {error.strerror}. Install Node.js 20 or later on the runner."
-        wire.send_json(channel, wire.ERROR, {"reason": "START_FAILED", "message": message})
+        wire.send_error(channel, Diagnostic(reason="START_FAILED", message=message))
     os._exit(1)

@@ -26,6 +26,7 @@ from .v8 import api
 # In the snapshot, which every isolate unpacks. Other files are loaded when a step first needs them.
 PRELOADED = [
     "shared/builtins.js",
+    "shared/wire.js",
     "shared/json.js",
     "shared/work.js",
     "shared/errors.js",

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from json import JSONEncoder
 
 from .. import wire
+from ..messages import Diagnostic, Display, Done
 from .failures import cut
 
-_encode_record = JSONEncoder(ensure_ascii=False).encode
+_encode_json = JSONEncoder(ensure_ascii=False).encode
 
 
 class Channel:
@@ -23,32 +24,36 @@ class Channel:
     def is_own(self) -> bool:
         return os.getpid() == self._pid
 
-    def error(self, fault: Mapping[str, object], wait_seconds: float = -1) -> None:
+    def error(self, error: Diagnostic, wait_seconds: float = -1) -> None:
         if self._lock.acquire(timeout=wait_seconds):
             try:
-                self._record(wire.ERROR, fault)
+                self._send_message(wire.ERROR, error)
             finally:
                 self._lock.release()
 
     def warn(self, reason: str, message: str) -> None:
         with self._lock:
-            self._record(wire.WARNING, {"reason": reason, "message": cut(message)})
+            self._send_message(wire.WARNING, Diagnostic(reason=reason, message=cut(message)))
 
     def result(self, text: bytearray, *, is_bytes: bool) -> None:
         with self._lock:
             if is_bytes:
                 wire.send(self._fd, wire.RESULT_IS_BYTES, b"")
-            wire.send(self._fd, wire.RESULT, text)  # type: ignore[arg-type]
+            wire.send(self._fd, wire.RESULT, text)
 
     def display(self, formats: Mapping[str, bytes]) -> None:
         with self._lock:
             for number, (media_type, content) in enumerate(formats.items()):
                 wire.send(self._fd, wire.PART, content)
-                self._record(wire.DISPLAY, {"media_type": media_type[:200], "starts_display": number == 0})
+                display = Display(media_type=media_type[:200], starts_display=number == 0)
+                self._send_message(wire.DISPLAY, display)
 
-    def done(self, payload: bytes) -> None:
+    def done(self, done: Done) -> None:
+        # Nearly every step sends this, and the JSON encoder would touch pages that the fork must then copy.
+        usage = (done["cpu_seconds"], done["peak_memory_bytes"])
+        payload = b'{"cpu_seconds":%f,"peak_memory_bytes":%d}' % usage
         with self._lock:
             wire.send(self._fd, wire.DONE, payload)
 
-    def _record(self, kind: bytes, fields: Mapping[str, object]) -> None:
-        wire.send(self._fd, kind, _encode_record(fields).encode(errors="backslashreplace"))
+    def _send_message(self, kind: bytes, message: Diagnostic | Display) -> None:
+        wire.send(self._fd, kind, _encode_json(message).encode(errors="backslashreplace"))

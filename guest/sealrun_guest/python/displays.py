@@ -18,7 +18,7 @@ _LAST_SHOWN = "_last_shown"  # On a figure: the hash of the image that it was la
 
 
 class Displays:
-    """It is installed once, in the template. Each step then gives it a channel."""
+    """It is installed once, in the zygote. Each step then gives it a channel."""
 
     channel: Channel
 

@@ -5,6 +5,7 @@ import traceback
 from itertools import islice
 from types import CodeType, FrameType, TracebackType
 
+from ..messages import Diagnostic
 from .hints import hint
 from .program import FILENAME, Program
 
@@ -14,8 +15,7 @@ _TEXT_BYTES = 450_000
 _MAX_FRAMES = 50
 
 
-def describe(error: BaseException, program: Program, *, compiling: bool = False) -> dict[str, object]:
-    """The fields of an ERROR frame."""
+def describe(error: BaseException, program: Program, *, compiling: bool = False) -> Diagnostic:
     entry = _innermost(error.__traceback__)
     line, column = (
         _place(entry.tb_frame.f_code, entry.tb_lineno, entry.tb_lasti, program) if entry else (0, 0)
@@ -30,18 +30,18 @@ def describe(error: BaseException, program: Program, *, compiling: bool = False)
     elif advice := hint(error, entry, program):
         message = f"{message.removesuffix('.')}. {advice}"
     line, column = program.position(line, column)
-    return {
-        "reason": reason,
-        "type": type(error).__name__[:1000],
-        "message": cut(program.as_written(message or type(error).__name__)),
-        "line": line,
-        "column": column,
-        "stack": cut(stack(error, program)),
-    }
+    return Diagnostic(
+        reason=reason,
+        type=type(error).__name__[:1000],
+        message=cut(program.as_written(message or type(error).__name__)),
+        line=line,
+        column=column,
+        stack=cut(stack(error, program)),
+    )
 
 
-def whereabouts(frames: list[FrameType], program: Program) -> dict[str, object]:
-    """The fields that say where running code is. Some of `frames`, outermost first, are the step's own."""
+def describe_timeout(frames: list[FrameType], program: Program) -> Diagnostic:
+    """Where the code is at its deadline. Some of `frames`, outermost first, are the step's own."""
     program.publish_lines()
     own = [frame for frame in frames if frame.f_code.co_filename == FILENAME]
     line, column = _place(own[-1].f_code, own[-1].f_lineno or 0, own[-1].f_lasti, program)
@@ -49,7 +49,9 @@ def whereabouts(frames: list[FrameType], program: Program) -> dict[str, object]:
     # Libraries' frames are left out, because there is no time to read their files.
     summary = traceback.StackSummary.extract((frame, frame.f_lineno) for frame in own[-_MAX_FRAMES:])
     text = "Traceback (most recent call last):\n" + "".join(summary.format())
-    return {"line": line, "column": column, "stack": cut(program.as_written(text))}
+    return Diagnostic(
+        reason="TIMED_OUT", message="", line=line, column=column, stack=cut(program.as_written(text))
+    )
 
 
 def stack(error: BaseException, program: Program) -> str:

@@ -1,4 +1,4 @@
-"""Makes a fork of the template look like a freshly started `python`, and ends it like one."""
+"""Makes a fork of the zygote look like a freshly started `python`, and ends it like one."""
 
 import atexit
 import codecs
@@ -72,7 +72,7 @@ def set_import_path(folders: list[str]) -> None:
     base = os.environ.get("PYTHONUSERBASE") or f"{os.environ.get('HOME', paths.HOME)}/.local"
     user_site = f"{base}/{_USER_SITE}"
     site.USER_BASE, site.USER_SITE, site.ENABLE_USER_SITE = base, user_site, True
-    known = set(sys.path)  # The template has already read these folders' .pth files.
+    known = set(sys.path)  # The zygote has already read these folders' .pth files.
     rest = [each for each in sys.path if each in folders or each.endswith("-packages")]
     sys.path[:] = [os.getcwd(), *(each for each in sys.path if each not in rest), user_site, *folders]
     sys.path += [each for each in rest if each not in folders]
@@ -84,7 +84,7 @@ def set_import_path(folders: list[str]) -> None:
 
 
 def renew_multiprocessing(main: ModuleType) -> None:
-    """If the template imported `multiprocessing`, that noted the template's module, folder and key."""
+    """If the zygote imported `multiprocessing`, that noted the zygote's module, folder and key."""
     if process := sys.modules.get("multiprocessing.process"):
         sys.modules["__mp_main__"] = main
         vars(process)["ORIGINAL_DIR"] = os.getcwd()
@@ -102,7 +102,7 @@ def finish_work() -> None:
 def release(namespace: dict[str, object]) -> None:
     """Finalize what the step left open, without the cost of taking every loaded package apart.
 
-    The template's objects are frozen, so the collector sees only the step's own.
+    The zygote's objects are frozen, so the collector sees only the step's own.
     """
     _flush_files()  # First, because the collector may close a file before the buffer in front of it.
     in_use = _names_in_use(namespace) if len(sys._current_frames()) > 1 else set()

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import BinaryIO, NoReturn
 
 from .. import inputs, paths, wire
+from ..messages import Diagnostic, Done
 from . import failures, interpreter, returns, timeouts
 from .channel import Channel
 from .displays import Displays
@@ -21,31 +22,31 @@ from .program import FILENAME, Program
 from .representations import is_picture
 from .results import ResultError, ResultWriter
 from .scalars import BYTES
-from .spawning import Heritage
+from .spawning import WorkerSetup
 
 _RESULT = "__sim_result__"
 _displays = Displays()
 
 
 def warm() -> None:
-    """Do, once in the template, what Python would otherwise do on first use in every step."""
+    """Do, once in the zygote, what Python would otherwise do on first use in every step."""
     interpreter.prepare()
     _displays.install()
     job = wire.sample_job("if __sr_0_v5__:\n    return {'a': [1, 0.5, '__sr_0_s5__']}")
     for _ in range(16):  # Enough for the interpreter to specialize these functions.
-        _practise(job)
+        _run_sample(job)
 
 
-def _practise(job: wire.GuestJob) -> None:
+def _run_sample(job: wire.GuestJob) -> None:
     program = Program(job)
     program.bind(job)
     exec(program.compile(), dict(program.variables))
     ResultWriter(1000, 10).write(returns.returned(program.return_state))
 
 
-def rehearse() -> None:
+def prefault() -> None:
     """Touch the memory that a step will, leaving nothing that it could notice."""
-    _practise(wire.sample_job("a = __sr_0_v5__\nreturn a + 1"))
+    _run_sample(wire.sample_job("a = __sr_0_v5__\nreturn a + 1"))
     path = list(sys.path)
     interpreter.open_streams()
     interpreter.set_import_path([])
@@ -61,7 +62,8 @@ def run(job: wire.GuestJob, answers: BinaryIO, report_fd: int) -> NoReturn:
     try:
         gc.freeze()
         gc.enable()
-        channel, baseline = Channel(report_fd), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        channel = Channel(report_fd)
+        baseline = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         exit_code = _Step(job, channel).run()
         if exit_code == 0 and channel.is_own:
             _announce_end(channel, baseline)
@@ -72,6 +74,7 @@ def run(job: wire.GuestJob, answers: BinaryIO, report_fd: int) -> NoReturn:
 
 
 def _announce_end(channel: Channel, baseline_kib: int) -> None:
+    """Send DONE if no other process is left, so that the runner need not wait for this one to exit."""
     try:
         os.kill(-1, 0)  # Sends nothing. It fails if the sandbox has no other process.
     except ProcessLookupError:
@@ -79,7 +82,7 @@ def _announce_end(channel: Channel, baseline_kib: int) -> None:
         seconds = sum(each.ru_utime + each.ru_stime for each in used)
         peak = (max(each.ru_maxrss for each in used) - baseline_kib) * 1024
         with contextlib.suppress(OSError):  # The step may have closed the channel.
-            channel.done(b'{"cpu_seconds":%f,"peak_memory_bytes":%d}' % (seconds, peak))
+            channel.done(Done(cpu_seconds=seconds, peak_memory_bytes=peak))
     except OSError:
         pass
 
@@ -91,7 +94,8 @@ def _has_result_file() -> bool:
 
 class _Step:
     def __init__(self, job: wire.GuestJob, channel: Channel) -> None:
-        self._job, self._channel = job, channel
+        self._job = job
+        self._channel = channel
         self._program = Program(job)
         self._module = ModuleType("__main__")
         self._failed = False
@@ -100,7 +104,7 @@ class _Step:
         exit_code = self._execute()
         interpreter.finish_work()
         exit_code = self._deliver(exit_code)
-        if self._failed:  # The error has said it, and this would point into our own files.
+        if self._failed:  # The step's error is the cause, and this warning would point into our own files.
             warnings.filterwarnings("ignore", "coroutine .* was never awaited")
         self._program.return_state.clear()
         interpreter.release(vars(self._module))
@@ -134,7 +138,7 @@ class _Step:
             code = self._program.compile()
             compiling = False
             vars(builtins).update(self._program.variables)
-            Heritage(code, self._program.variables, supplied).install()
+            WorkerSetup(code, self._program.variables, supplied).install()
             coroutine = eval(code, vars(self._module))
             if self._program.awaits:
                 from . import awaiting
@@ -143,9 +147,9 @@ class _Step:
         except SystemExit as exit:
             if exit.code is None or isinstance(exit.code, int):
                 return (exit.code or 0) & 0xFF
-            fault = failures.describe(exit, self._program)
-            self._print(f"{fault['message']}\n")
-            self._fail(fault)
+            diagnostic = failures.describe(exit, self._program)
+            self._print(f"{diagnostic['message']}\n")
+            self._fail(diagnostic)
             return 1
         except BaseException as error:
             self._uncaught(error, compiling=compiling)
@@ -154,7 +158,9 @@ class _Step:
 
     def _set_up(self) -> dict[str, object]:
         """Returns the names that the dialect supplies."""
-        job, program, module = self._job, self._program, self._module
+        job = self._job
+        program = self._program
+        module = self._module
         sys.set_int_max_str_digits(0)
         sys.argv = [FILENAME]
         sys.modules["__main__"] = module
@@ -193,7 +199,8 @@ class _Step:
             self._print(failures.stack(error, self._program))
 
     def _send_result(self) -> None:
-        header, namespace = self._job.header, vars(self._module)
+        header = self._job.header
+        namespace = vars(self._module)
         found = returns.returned(self._program.return_state)
         if not found and header["dialect"] != "script" and _RESULT in namespace:
             found = (namespace[_RESULT],)
@@ -212,24 +219,24 @@ class _Step:
         self._channel.result(writer.text, is_bytes=isinstance(found[0], BYTES))
 
     def _result_failed(self, error: BaseException) -> None:
-        fault: dict[str, object]
         if isinstance(error, ResultError):
-            fault = {"reason": error.reason, "message": failures.cut(str(error))}
+            diagnostic = Diagnostic(reason=error.reason, message=failures.cut(str(error)))
         elif isinstance(error, MemoryError):
-            fault = failures.describe(error, self._program)
+            diagnostic = failures.describe(error, self._program)
         else:  # The result's own methods raised it.
-            fault = failures.describe(error, self._program) | {"reason": "UNSERIALIZABLE_RESULT"}
+            diagnostic = failures.describe(error, self._program)
+            diagnostic["reason"] = "UNSERIALIZABLE_RESULT"
         # A script often ends in a call whose value nobody wants, such as `subprocess.run(...)`.
-        if self._program.dialect == "script" and fault["reason"] == "UNSERIALIZABLE_RESULT":
-            message = f"The script's last expression gives no result: {fault['message']}"
+        if self._program.dialect == "script" and diagnostic["reason"] == "UNSERIALIZABLE_RESULT":
+            message = f"The script's last expression gives no result: {diagnostic['message']}"
             self._channel.warn("UNSERIALIZABLE_RESULT", message)
         else:
-            self._fail(fault)
+            self._fail(diagnostic)
 
-    def _fail(self, fault: dict[str, object]) -> None:
+    def _fail(self, diagnostic: Diagnostic) -> None:
         self._failed = True
         if self._channel.is_own:
-            self._channel.error(fault)
+            self._channel.error(diagnostic)
 
     @staticmethod
     def _print(text: str) -> None:

@@ -49,11 +49,13 @@ class AfterImport:
         return spec
 
 
-class Heritage:
-    """What a worker gets."""
+class WorkerSetup:
+    """Adds the step's code and values to the data with which each worker is started."""
 
     def __init__(self, code: CodeType, variables: dict[str, object], supplied: dict[str, object]) -> None:
-        self._code, self._variables, self._supplied = code, variables, supplied
+        self._code = code
+        self._variables = variables
+        self._supplied = supplied
 
     def install(self) -> None:
         AfterImport(dict.fromkeys(_STARTERS, self._adapt)).install()
@@ -64,12 +66,12 @@ class Heritage:
         def get_preparation_data(*arguments: object, **options: object) -> dict[str, object]:
             data: dict[str, object] = prepare(*arguments, **options)
             data.pop("init_main_from_path", None)
-            data["step"] = self._parcel(run_main=_STARTERS[starter.__name__])
+            data["step"] = self._resume_call(run_main=_STARTERS[starter.__name__])
             return data
 
         starter.get_preparation_data = get_preparation_data
 
-    def _parcel(self, *, run_main: bool) -> object:
+    def _resume_call(self, *, run_main: bool) -> object:
         """An object that, when the worker unpickles it, calls `resume` there."""
         modules = {key: each.__name__ for key, each in self._supplied.items() if isinstance(each, ModuleType)}
         state = {
@@ -115,7 +117,7 @@ def resume(
     if lines:
         linecache.cache[program.co_filename] = lines
     supplied |= {key: __import__(name) for key, name in modules.items()}
-    Heritage(program, variables, supplied).install()
+    WorkerSetup(program, variables, supplied).install()
     if run_main:
         module = sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__mp_main__")
         vars(module).update(supplied)

@@ -2,7 +2,8 @@
 
 A handler from `signal.signal` runs only between bytecodes, so never while the code is in one long call, such
 as `sum(range(10**12))` or a matrix product. This one is the C handler itself, and runs Python at once. That
-would be unsafe in a process with a future. This one is about to be killed, so a fault costs only the line.
+would be unsafe in a process that must go on. This one is about to be killed, so a crash loses only
+the line.
 """
 
 import _thread
@@ -42,8 +43,8 @@ def answer_at_deadline(program: Program, channel: Channel) -> None:
         for ident in sorted(threads, key=lambda each: each != main_thread):
             frames = thread_frames(threads[ident])
             if channel.is_own and any(frame.f_code.co_filename == FILENAME for frame in frames):
-                fault = {"reason": "TIMED_OUT", "message": "", **failures.whereabouts(frames, program)}
-                channel.error(fault, wait_seconds=deadline.ANSWER_SECONDS / 2)
+                diagnostic = failures.describe_timeout(frames, program)
+                channel.error(diagnostic, wait_seconds=deadline.ANSWER_SECONDS / 2)
                 return
 
     _answers.append(answer)

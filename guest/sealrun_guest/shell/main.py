@@ -9,6 +9,7 @@ from typing import BinaryIO, NoReturn
 
 from .. import paths, wire
 from ..inputs import exportable, input_variables, write_step_input
+from ..messages import Diagnostic
 from . import feed, places, substitutions
 from .names import SCRIPT, is_reserved
 
@@ -24,15 +25,18 @@ _EXPORTS_FUNCTIONS = re.compile(
 
 
 class _Refused(Exception):
-    """Its arguments are a reason, a message and a line."""
+    """The step can't be started."""
+
+    def __init__(self, reason: str, message: str, line: int = 0) -> None:
+        self.diagnostic = Diagnostic(reason=reason, message=message, line=line)
 
 
 def warm() -> None:
-    """Run once in the template, so that no step pays for a first use."""
+    """Run once in the zygote, so that no step pays for a first use."""
     exportable(input_variables(b'{"warmUp": {"a": ["\\u00e9", 1]}}'))
 
 
-def rehearse() -> None:
+def prefault() -> None:
     """Touch the memory that a step's start will."""
     exportable(input_variables(wire.sample_job("").inputs))
     _EXPORTS_FUNCTIONS.search(shlex.quote(os.getcwd()))
@@ -63,9 +67,7 @@ def _named_variables(job: wire.GuestJob, report_fd: int) -> dict[str, str]:
             message = (
                 f"${name} isn't the secret of that name, which is reserved. Write {{{{{name}}}}} for it."
             )
-            wire.send_json(
-                report_fd, wire.WARNING, {"reason": "SECRET_NOT_EXPORTED", "message": message, "line": line}
-            )
+            wire.send_warning(report_fd, Diagnostic(reason="SECRET_NOT_EXPORTED", message=message, line=line))
     if len(job.inputs) <= _ALWAYS_SET_INPUT_BYTES or "INPUT_" in source:
         left_out: dict[str, str] = {}
         variables |= input_variables(job.inputs, job.header["file_inputs"], left_out)
@@ -73,14 +75,13 @@ def _named_variables(job: wire.GuestJob, report_fd: int) -> dict[str, str]:
             message = (
                 f"The input {name[:200]!r} has no variable: {problem}. Read it from the file $STEP_INPUT."
             )
-            wire.send_json(report_fd, wire.WARNING, {"reason": "INPUT_NOT_EXPORTED", "message": message})
+            wire.send_warning(report_fd, Diagnostic(reason="INPUT_NOT_EXPORTED", message=message))
     for name in [name for name, value in variables.items() if "\0" in value]:
         del variables[name]
         problem = _holds_nul(f"${name[:200]}")
         if line := _line_of_use(source, name):
             raise _Refused("NUL_IN_VALUE", f"{problem}.", line)
-        warning = {"reason": "NUL_IN_VALUE", "message": f"{problem}, so it is unset."}
-        wire.send_json(report_fd, wire.WARNING, warning)
+        wire.send_warning(report_fd, Diagnostic(reason="NUL_IN_VALUE", message=f"{problem}, so it is unset."))
     return variables
 
 
@@ -132,7 +133,7 @@ def _become_bash(job: wire.GuestJob, report_fd: int) -> NoReturn:
     for path in _BASH_PATHS:
         with contextlib.suppress(FileNotFoundError):
             os.execve(path, ["bash", SCRIPT], environment)
-    raise _Refused("SHELL_UNAVAILABLE", "This sandbox has no Bash.", 0)
+    raise _Refused("SHELL_UNAVAILABLE", "This sandbox has no Bash.")
 
 
 def run(job: wire.GuestJob, answers: BinaryIO, report_fd: int) -> NoReturn:
@@ -141,8 +142,8 @@ def run(job: wire.GuestJob, answers: BinaryIO, report_fd: int) -> NoReturn:
     try:
         _become_bash(job, report_fd)
     except _Refused as refusal:
-        reason, message, line = refusal.args
+        wire.send_error(report_fd, refusal.diagnostic)
     except OSError as error:
-        reason, message, line = "START_FAILED", f"Bash couldn't be started: {error.strerror}.", 0
-    wire.send_json(report_fd, wire.ERROR, {"reason": reason, "message": message, "line": line})
+        message = f"Bash couldn't be started: {error.strerror}."
+        wire.send_error(report_fd, Diagnostic(reason="START_FAILED", message=message))
     os._exit(1)

@@ -1,6 +1,7 @@
 // The isolate's event loop: timers, calls to the runner and rejections that nobody handles.
 const builtins = require("../shared/builtins.js");
-const { apply, mapDelete, mapForEach, mapGet, mapSet, mapSize, now, parse, stringify, Promise } = builtins;
+const { apply, mapDelete, mapForEach, mapGet, mapSet, mapSize, now, parse, Promise } = builtins;
+const { Kind, encodeAbort, encodeCall } = require("../shared/wire.js");
 const work = require("../shared/work.js");
 const host = require("./host.js");
 
@@ -199,17 +200,17 @@ function call(method, values, { body, asText, origin } = {}) {
   // Ids differ from those of the worker's earlier steps, whose answers may still be on their way.
   firstCallId ||= new Uint32Array(host.random(4))[0] * 2 ** 20;
   const id = firstCallId + ++lastId;
-  const request = stringify({ __proto__: null, id, method, arguments: values });
+  const request = encodeCall(id, method, values);
   if (request.length > 300_000) throw new RangeError(`The arguments of ${method} are too large.`);
-  if (body !== undefined) host.send("p", body);
-  host.send("C", request);
+  if (body !== undefined) host.send(Kind.PART, body);
+  host.send(Kind.CALL, request);
   const task = work.startRequest();
   if (origin) task.parent = origin;
   return {
     answer: new Promise((resolve) => mapSet(calls, id, { resolve, asText, task })),
     abort() {
       task.leave();
-      if (mapDelete(calls, id)) host.send("B", `{"id":${id}}`);
+      if (mapDelete(calls, id)) host.send(Kind.ABORT, encodeAbort(id));
     },
     // The call is from now on made for the code that has come to need it.
     ref(newOrigin = new work.Task()) {
@@ -265,8 +266,7 @@ module.exports = {
   call,
   guarded,
   run,
-  warn: (fault) => step.warn(fault),
-  onDeadline: () => step.reportWhereabouts(),
+  onDeadline: () => step.reportTimeout(),
 
   pendingTimers() {
     const handles = [];

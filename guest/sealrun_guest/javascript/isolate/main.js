@@ -4,6 +4,7 @@ const { createConsole } = require("../shared/console.js");
 const errors = require("../shared/errors.js");
 const json = require("../shared/json.js");
 const { Step } = require("../shared/step.js");
+const { Kind } = require("../shared/wire.js");
 const globals = require("./globals.js");
 const host = require("./host.js");
 const loop = require("./loop.js");
@@ -25,7 +26,7 @@ json.install();
 globals.install({
   ...loop.timers,
   console: createConsole(
-    (isError, text) => host.send(isError ? "E" : "O", text),
+    (isError, text) => host.send(isError ? Kind.STDERR : Kind.STDOUT, text),
     () => secrets,
   ),
 });

@@ -1,3 +1,4 @@
+// The isolate's `sim`, whose requests go through the event loop.
 const { createSim, errorFrom } = require("../shared/sim.js");
 const loop = require("./loop.js");
 
@@ -7,4 +8,4 @@ async function ask(method, values) {
   return body;
 }
 
-module.exports = { sim: createSim(ask, loop.warn) };
+module.exports = { sim: createSim(ask) };

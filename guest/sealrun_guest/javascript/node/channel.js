@@ -2,8 +2,8 @@
 "use strict";
 
 const { readSync, writeSync } = require("node:fs");
+const { HEADER_BYTES, Kind, MAX_PAYLOAD_BYTES } = require("../shared/wire.js");
 
-const LARGEST_PAYLOAD = 1024 * 1024;
 const fd = Number(process.argv[2]);
 
 function read(size) {
@@ -17,9 +17,9 @@ function read(size) {
 // The next frame that isn't a part, and the parts before it.
 function receive() {
   for (const parts = []; ; ) {
-    const head = read(5);
+    const head = read(HEADER_BYTES);
     const payload = read(head.readUInt32BE(1));
-    if (head[0] !== "p".charCodeAt(0)) return { parts, payload };
+    if (head[0] !== Kind.PART.charCodeAt(0)) return { parts, payload };
     parts.push(payload);
   }
 }
@@ -31,10 +31,10 @@ function nextText() {
 
 function send(kind, text) {
   const data = Buffer.from(text);
-  for (let start = 0; start === 0 || start < data.length; start += LARGEST_PAYLOAD) {
-    const payload = data.subarray(start, start + LARGEST_PAYLOAD);
-    const frame = Buffer.concat([Buffer.from(`${kind}    `), payload]);
-    frame.writeUInt32BE(payload.length, 1);
+  for (let start = 0; start === 0 || start < data.length; start += MAX_PAYLOAD_BYTES) {
+    const payload = data.subarray(start, start + MAX_PAYLOAD_BYTES);
+    const frame = Buffer.concat([Buffer.alloc(HEADER_BYTES, kind), payload]);
+    frame.writeUInt32BE(payload.length, 1); // The length follows the one byte of the kind.
     for (let at = 0; at < frame.length; ) at += writeSync(fd, frame, at);
   }
 }

@@ -9,6 +9,7 @@ const errors = require("../shared/errors.js");
 const json = require("../shared/json.js");
 const { createSim, errorFrom } = require("../shared/sim.js");
 const { Step } = require("../shared/step.js");
+const { Kind, encodeCall, encodeDone } = require("../shared/wire.js");
 const channel = require("./channel.js");
 const charsets = require("./charsets.js");
 const compression = require("./compression.js");
@@ -41,8 +42,9 @@ const platform = {
   },
 };
 
+// The channel blocks until the answer comes, so only one call is ever open, and one id is enough.
 async function ask(method, values) {
-  channel.send("C", JSON.stringify({ id: 1, method, arguments: values }));
+  channel.send(Kind.CALL, encodeCall(1, method, values));
   const { parts, payload } = channel.receive();
   const { error } = JSON.parse(payload);
   if (error) throw errorFrom(error);
@@ -86,7 +88,7 @@ function listenToProcess(step) {
     // announces that with this event, on top of the stack that it interrupted. No other signal gets that far.
     internalMessage(passOn, message) {
       if (message?.cmd !== "NODE_DEBUG_ENABLED") return passOn();
-      step.reportWhereabouts();
+      step.reportTimeout();
       return process.kill(process.pid, "SIGKILL");
     },
   };
@@ -133,7 +135,7 @@ function announceEnd() {
       if (!code && isAlone) {
         const used = resourceUsage();
         const seconds = (used.userCPUTime + used.systemCPUTime) / 1e6;
-        channel.send("D", `{"cpu_seconds":${seconds},"peak_memory_bytes":${(used.maxRSS - baseline) * 1024}}`);
+        channel.send(Kind.DONE, encodeDone(seconds, (used.maxRSS - baseline) * 1024));
       }
     } finally {
       reallyExit(code);

@@ -2,6 +2,7 @@
 "use strict";
 
 const { errorMonitor } = require("node:events");
+const { diagnostic } = require("../shared/wire.js");
 const { incidentalTask } = require("../shared/work.js");
 
 // Nothing in a raw socket says whether a reply will come, or is whole. So once a value is returned, a peer gets this
@@ -54,7 +55,7 @@ function awaitsReply(socket, exchange, { hasValue, warn }) {
   if (!hasValue || now - exchange.since < REPLY_PATIENCE_MS) return true;
   exchange.hasWritten = false;
   const message = `A socket got no reply in ${REPLY_PATIENCE_MS / 1000} s, and was taken to be idle. Await the reply, or close it.`;
-  warn({ reason: "NO_REPLY", message });
+  warn(diagnostic("NO_REPLY", message));
   return false;
 }
 

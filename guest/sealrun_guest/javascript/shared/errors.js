@@ -3,6 +3,7 @@
 
 const { Error, indexOf, isPrototypeOf, slice, weakGet, weakSet } = require("./builtins.js");
 const { stringifyExactly } = require("./json.js");
+const { diagnostic } = require("./wire.js");
 const work = require("./work.js");
 
 const STEP_FILE = "step.js";
@@ -149,18 +150,18 @@ function causesOf(error) {
   return causes;
 }
 
-// The fields of an ERROR frame. `position` is for a syntax error, which has no frames.
+// The diagnostic for what a step threw. `position` is for a syntax error, which has no frames.
 function describe(reason, thrown, position) {
-  const fault = { __proto__: null, reason, type: "", message: "The step threw a value that can't be shown." };
+  const report = diagnostic(reason, "The step threw a value that can't be shown.");
   try {
     if (!isError(thrown)) {
-      fault.line = work.lineOfThrown(thrown);
-      fault.message = cut(showThrown(thrown));
-      return fault;
+      report.line = work.lineOfThrown(thrown);
+      report.message = cut(showThrown(thrown));
+      return report;
     }
     const name = `${thrown.name}`;
-    fault.type = slice(name === "Error" ? `${thrown.constructor?.name || name}` : name, 0, 1000);
-    fault.message = cut(asWritten(`${thrown.message}`));
+    report.type = slice(name === "Error" ? `${thrown.constructor?.name || name}` : name, 0, 1000);
+    report.message = cut(asWritten(`${thrown.message}`));
     const trace = traceOf(thrown);
     let stack = asWritten(headline(thrown)) + trace.frames;
     position ??= trace.position;
@@ -170,28 +171,28 @@ function describe(reason, thrown, position) {
       position ??= traceOf(causes[i]).position;
     }
     // Node's fetch keeps what went wrong, such as the host that was refused, in its cause.
-    if (fault.message === "fetch failed" && causes[0]?.message) fault.message = cut(`fetch failed: ${causes[0].message}`);
-    fault.stack = cut(stack);
-    if (position) ({ line: fault.line, column: fault.column } = inCodePoints(position));
-    else fault.line = work.lineOfThrown(thrown);
+    if (report.message === "fetch failed" && causes[0]?.message) report.message = cut(`fetch failed: ${causes[0].message}`);
+    report.stack = cut(stack);
+    if (position) ({ line: report.line, column: report.column } = inCodePoints(position));
+    else report.line = work.lineOfThrown(thrown);
     if (name === "ReferenceError" || name === "SyntaxError" || name === "TypeError") {
-      const hint = require("./hints.js").hintFor(name, fault.message, program, fault.line);
-      if (hint) fault.message += `. ${hint}`;
+      const hint = require("./hints.js").hintFor(name, report.message, program, report.line);
+      if (hint) report.message += `. ${hint}`;
     }
   } catch {
     // A getter of the step's has thrown. What was found so far stands.
   }
-  return fault;
+  return report;
 }
 
-// The fields of the ERROR frame that answers the deadline: where the code is running, or else waiting.
-function whereabouts(waitingLine) {
+// The diagnostic that answers the deadline: where the code is running, or else waiting.
+function describeTimeout(waitingLine) {
   install(); // The step may have changed how traces are made.
   Error.stackTraceLimit = TRACE_LENGTH;
   const { position, frames } = traceOf(new Error());
-  const fault = { __proto__: null, reason: "TIMED_OUT", message: "" };
-  if (position) return Object.assign(fault, inCodePoints(position), { stack: `Timed out${frames}` });
-  return Object.assign(fault, { line: waitingLine });
+  const report = diagnostic("TIMED_OUT", "");
+  if (position) return Object.assign(report, inCodePoints(position), { stack: `Timed out${frames}` });
+  return Object.assign(report, { line: waitingLine });
 }
 
 module.exports = {
@@ -199,11 +200,11 @@ module.exports = {
   TRACE_LENGTH,
   blame,
   describe,
+  describeTimeout,
   framesOf,
   install,
   isError,
   setProgram(fields) {
     program = fields;
   },
-  whereabouts,
 };

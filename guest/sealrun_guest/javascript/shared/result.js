@@ -5,6 +5,7 @@ const builtins = require("./builtins.js");
 const { accepts, getPrototypeOf, hasOwn, indexOf, isArray, keys, slice, stringify, toWellFormed } = builtins;
 const { ArrayPrototype, ObjectPrototype, Uint8Array } = builtins;
 const { isError } = require("./errors.js");
+const { diagnostic } = require("./wire.js");
 
 const PIECE = 256 * 1024; // Characters that are sent at once, so a big result is never whole in memory.
 const LARGEST_PLAIN = 1024 * 1024;
@@ -12,7 +13,7 @@ const LARGEST_PLAIN = 1024 * 1024;
 // The result breaks a rule.
 class Refusal {
   constructor(reason, message) {
-    this.fault = { __proto__: null, reason, message };
+    this.diagnostic = diagnostic(reason, message);
   }
 }
 
@@ -111,7 +112,7 @@ class Writer {
   #warned = false;
   #options;
 
-  // options: { maxBytes, maxDepth, emit(text), warn(fault), toBase64(bytes), onBytes(), blobs }
+  // options: { maxBytes, maxDepth, emit(text), warn(diagnostic), toBase64(bytes), onBytes(), blobs }
   // `onBytes` is called if the whole result is bytes. `blobs`, if any, maps each Blob to its content.
   constructor(options) {
     this.#options = options;
@@ -173,7 +174,7 @@ class Writer {
     if (this.#warned) return;
     this.#warned = true;
     const message = `${pathOf(place)} is ${what}, which JSON can't hold; it and any like it became null.`;
-    this.#options.warn({ __proto__: null, reason: "NON_FINITE_NUMBER", message });
+    this.#options.warn(diagnostic("NON_FINITE_NUMBER", message));
   }
 
   #object(value, place, converted) {

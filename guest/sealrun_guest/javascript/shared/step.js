@@ -11,9 +11,10 @@ const { apply, defineProperty, functionText, indexOf, keys, stringify } = requir
 const errors = require("./errors.js");
 const { bind } = require("./inputs.js");
 const { Refusal, Writer } = require("./result.js");
+const { Kind, MAX_PAYLOAD_BYTES, diagnostic } = require("./wire.js");
 const work = require("./work.js");
 
-const LARGEST_RECORD = 1024 * 1024 / 3; // Characters that are sure to fit in a frame.
+const LARGEST_RECORD = MAX_PAYLOAD_BYTES / 3; // Characters that are sure to fit in a frame.
 
 const MENTIONS_BLOBS = /blob|File|formData/i;
 
@@ -42,7 +43,7 @@ class Step {
     this.#platform = platform;
   }
 
-  warn = (fault) => this.#platform.send("W", stringify(fault));
+  warn = (report) => this.#platform.send(Kind.WARNING, stringify(report));
 
   // Calls the step's function. Resolves once that has returned or failed.
   async start(nextText, ownNames) {
@@ -86,9 +87,9 @@ class Step {
   }
 
   // The step has run out of time.
-  reportWhereabouts() {
+  reportTimeout() {
     const line = this.#waitingLine || work.chainLine() || work.timerLine(this.#platform.pendingTimers());
-    this.#platform.send("X", stringify(errors.whereabouts(line)));
+    this.#platform.send(Kind.ERROR, stringify(errors.describeTimeout(line)));
   }
 
   get #waitingLine() {
@@ -101,24 +102,24 @@ class Step {
       new Writer({
         maxBytes: this.#header.result_bytes,
         maxDepth: this.#header.json_depth,
-        emit: (text) => this.#platform.send("R", text),
+        emit: (text) => this.#platform.send(Kind.RESULT, text),
         warn: this.warn,
         toBase64: this.#platform.toBase64,
-        onBytes: () => this.#platform.send("Y", ""),
+        onBytes: () => this.#platform.send(Kind.RESULT_IS_BYTES, ""),
         blobs: this.#blobs,
       }).write(this.#value);
       this.ended = true;
     } catch (error) {
-      if (error instanceof Refusal) this.fail(error.fault);
+      if (error instanceof Refusal) this.fail(error.diagnostic);
       else this.throw("UNCAUGHT_EXCEPTION", error); // From a getter or toJSON of the step's.
     }
   }
 
   throw(reason, thrown, position) {
     if (this.ended) return;
-    const fault = errors.describe(reason, thrown, position);
-    if (fault.type === "RangeError" && fault.message === "Array buffer allocation failed") fault.reason = "OUT_OF_MEMORY";
-    this.fail(fault);
+    const report = errors.describe(reason, thrown, position);
+    if (report.type === "RangeError" && report.message === "Array buffer allocation failed") report.reason = "OUT_OF_MEMORY";
+    this.fail(report);
   }
 
   // Nothing is left that could wake the code. As in Node, that fails only a body that is itself still waiting.
@@ -126,20 +127,20 @@ class Step {
     const line = this.#waitingLine;
     const who = this.returned ? "An async function never finished: it" : "The step";
     const message = `${who} awaits a promise that can never settle, as no timer or request is pending.`;
-    const fault = { __proto__: null, reason: "UNSETTLED_PROMISE", message, line };
-    if (!this.returned) this.fail(fault);
-    else if (line) this.warn(fault);
+    const report = diagnostic("UNSETTLED_PROMISE", message, line);
+    if (!this.returned) this.fail(report);
+    else if (line) this.warn(report);
   }
 
-  fail(fault) {
+  fail(report) {
     if (this.ended) return;
     this.ended = this.failed = true;
-    let text = stringify(fault);
+    let text = stringify(report);
     if (text.length > LARGEST_RECORD) {
-      fault.stack = "";
-      while ((text = stringify(fault)).length > LARGEST_RECORD) fault.message = fault.message.slice(0, fault.message.length / 2);
+      report.stack = "";
+      while ((text = stringify(report)).length > LARGEST_RECORD) report.message = report.message.slice(0, report.message.length / 2);
     }
-    this.#platform.send("X", text);
+    this.#platform.send(Kind.ERROR, text);
   }
 }
 
