@@ -20,19 +20,24 @@ from sealrun_base.rpc.servicer import Servicer
 from sealrun_base.secret import Secret
 from sealrun_base.tasks import every, in_background
 from sealrun_base.telemetry import metrics
-from sealrun_runner.agent.servicer import AgentServicer
 from sealrun_runner.agent.settings import AgentSettings
+from sealrun_runner.agent.workspace import Workspaces
+from sealrun_runner.api.agent_service import AgentServicer
+from sealrun_runner.api.capabilities import Capabilities
 from sealrun_runner.api.run_service import RunServicer
 from sealrun_runner.api.runner_service import RunnerServicer
+from sealrun_runner.api.tool_service import ToolServicer
 from sealrun_runner.api.value_service import ValueServicer
 from sealrun_runner.backends.jail.backend import LocalBackend, LocalSettings, open_local_backend
 from sealrun_runner.backends.jail.template import SandboxExtras
 from sealrun_runner.backends.remote.main import RemoteSettings, open_remote_backend
 from sealrun_runner.backends.routing import Backends
-from sealrun_runner.clients.compiler import Programs
+from sealrun_runner.clients.builder import BuilderClient
+from sealrun_runner.clients.compiler import CompilerClient
+from sealrun_runner.clients.runner import Dial
 from sealrun_runner.clients.secrets import SecretsClient
 from sealrun_runner.clients.tenants import Tenants
-from sealrun_runner.cluster.membership import HEARTBEAT_SECONDS, Cluster, Dial
+from sealrun_runner.cluster.membership import HEARTBEAT_SECONDS, Cluster
 from sealrun_runner.egress.main import EgressSettings, open_egress
 from sealrun_runner.llm.models import Models
 from sealrun_runner.model.step import limits_of
@@ -41,17 +46,24 @@ from sealrun_runner.runs.active import ActiveRuns
 from sealrun_runner.runs.claims import Claims
 from sealrun_runner.runs.history import History
 from sealrun_runner.runs.outcomes import KeptOutcomes
-from sealrun_runner.runs.requests import IdempotentRuns
 from sealrun_runner.settings import RunnerSettings
+from sealrun_runner.steps.admitted import AdmittedSteps
+from sealrun_runner.steps.forwarding import ForwardingSteps
+from sealrun_runner.steps.idempotency import IdempotentRuns
 from sealrun_runner.steps.images import Images
 from sealrun_runner.steps.pipeline import Pipeline
 from sealrun_runner.steps.secrets import Vault
 from sealrun_runner.steps.sessions import Sessions
+from sealrun_runner.steps.unary import UnaryReplies
 from sealrun_runner.tenancy import purging
 from sealrun_runner.tenancy.admission.main import open_admission
 from sealrun_runner.tenancy.allowances import Allowances
 from sealrun_runner.tenancy.caps.main import open_caps
-from sealrun_runner.tools.main import open_tools
+from sealrun_runner.tools.calling import ToolCaller
+from sealrun_runner.tools.checking import Checker
+from sealrun_runner.tools.schemas import Schemas
+from sealrun_runner.tools.settings import ToolSettings
+from sealrun_runner.tools.store import ToolStore
 from sealrun_runner.values.keys import DataKeys
 from sealrun_runner.values.plain_blobs import PlainBlobs
 from sealrun_runner.values.store import ValueStore
@@ -151,19 +163,22 @@ async def open_runner(
         data_keys = DataKeys(SecretsClient(peers.secrets))
         store = ValueStore(database, blobs, data_keys, tenants, settings)
         caps = await enter(open_caps(database, cluster, settings))
-        tables, allowances = Tables(database, store), Allowances(history, caps, settings)
-        sessions = Sessions(database, cluster, tenants, backends, images, runs, settings)
+        tables, allowances = Tables(database, store), Allowances(history.usage, caps, settings)
+        admission = open_admission(settings, local.steps, ledger)
+        compiler = CompilerClient(peers.compiler)
+        secrets = SecretsClient(peers.secrets)
+        sessions = Sessions(database, cluster, tenants, backends, images, runs, admission, settings)
         stack.push_async_callback(sessions.end_all)
         pipeline = Pipeline(
             settings=settings,
             folder=folder,
             tenants=tenants,
             allowances=allowances,
-            admission=open_admission(settings, local.steps, ledger),
+            admission=admission,
             runs=runs,
             sessions=sessions,
-            programs=Programs(peers.compiler),
-            vault=Vault(peers.secrets),
+            programs=compiler,
+            vault=Vault(secrets),
             images=images,
             backends=backends,
             egress=egress,
@@ -173,13 +188,35 @@ async def open_runner(
             delivery=Delivery(transformer, settings),
         )
         stack.enter_context(_observing(pipeline))
-        claims = Claims(database, cluster.runner_id, peers.secrets)
-        outcomes = KeptOutcomes(database, cluster.runner_id, peers.secrets, tenants, store, settings)
-        requests = IdempotentRuns(pipeline.run, pipeline.admission, cluster, claims, outcomes, folder)
+        claims = Claims(database, cluster.runner_id, secrets)
+        outcomes = KeptOutcomes(database, cluster.runner_id, secrets, tenants, store, settings)
+        admitted = AdmittedSteps(pipeline, tenants, allowances, admission)
+        requests = IdempotentRuns(admitted, admission, cluster, claims, outcomes, folder)
+        steps = ForwardingSteps(requests, sessions, admission)
+        replies = UnaryReplies(store, folder)
         stack.push_async_callback(requests.close, 0)
-        models = Models(AgentSettings(data_dir=settings.data_dir))
+        agent_settings = AgentSettings(data_dir=settings.data_dir)
+        models = Models(agent_settings)
         stack.push_async_callback(models.close)
-        tools = await enter(open_tools(pipeline, database, peers.builder, models))
+        tool_settings = ToolSettings(data_dir=settings.data_dir)
+        schemas = Schemas(tool_settings.schema_check_seconds)
+        stack.push_async_callback(schemas.close)
+        tools = ToolServicer(
+            store=ToolStore(database, tool_settings.max_tools),
+            checker=Checker(compiler, schemas, settings),
+            caller=ToolCaller(
+                steps=steps,
+                replies=replies,
+                allowances=allowances,
+                schemas=schemas,
+                store=store,
+                settings=settings,
+                max_text_bytes=tool_settings.max_model_text_bytes,
+            ),
+            models=models,
+            builder=BuilderClient(peers.builder),
+            tenants=tenants,
+        )
 
         stops: list[purging.Purge] = [runs.stop_tenant, sessions.end_all, allowances.forget]
         purges: list[purging.Purge] = [
@@ -190,7 +227,7 @@ async def open_runner(
             tools.store.purge,
         ]
         await enter(in_background(history.keep_writing()))
-        await enter(in_background(every(HEARTBEAT_SECONDS, cluster.beat)))
+        await enter(in_background(every(HEARTBEAT_SECONDS, cluster.heartbeat)))
         await enter(in_background(every(1, sessions.expire)))
         purge = functools.partial(purging.purge_deleted_tenants, tenants, stops, purges)
         await enter(in_background(every(purging.POLL_SECONDS, purge)))
@@ -201,10 +238,10 @@ async def open_runner(
         await enter(in_background(every(3600, blobs.remove_abandoned_uploads)))
 
         servicers = [
-            RunnerServicer(pipeline, requests),
+            RunnerServicer(steps, replies, sessions, Capabilities(tenants, backends, settings), settings),
             ValueServicer(store, tables, settings),
             RunServicer(history, runs, cluster, tenants, allowances, store),
             tools,
-            AgentServicer(pipeline, models),
+            AgentServicer(Workspaces(steps, replies, sessions, settings), models, agent_settings, settings),
         ]
         yield Runner(servicers, pipeline, cluster, requests)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from sealrun_guest.inputs import upper_snake_case
-from sealrun_runner.tools.function import Function
+from sealrun_runner.llm.chat import ToolDefinition
 
-RUN_COMMAND = Function(
+RUN_COMMAND = ToolDefinition(
     "run_command",
     "Run a Bash command on the machine, and get its output and exit code.",
     {

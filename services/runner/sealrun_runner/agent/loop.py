@@ -11,8 +11,8 @@ from sealrun_base.errors import ServiceError
 from sealrun_runner.agent import instructions
 from sealrun_runner.agent.budget import Budget
 from sealrun_runner.agent.excerpt import Excerpt
-from sealrun_runner.agent.machine import Machine
 from sealrun_runner.agent.settings import AgentSettings
+from sealrun_runner.agent.workspace import Workspace
 from sealrun_runner.llm.chat import Chat, Reply, ToolCall, ToolResult
 from sealrun_runner.output.collector import MAX_WARNINGS
 from sealrun_runner.tools.function import dumps
@@ -30,20 +30,20 @@ class _Stopped(Exception):
 
 class Agent:
     def __init__(
-        self, chat: Chat, machine: Machine, budget: Budget, settings: AgentSettings, emit: EmitAgent
+        self, chat: Chat, workspace: Workspace, budget: Budget, settings: AgentSettings, emit: EmitAgent
     ) -> None:
-        self._chat, self._machine, self._budget, self._settings = chat, machine, budget, settings
+        self._chat, self._workspace, self._budget, self._settings = chat, workspace, budget, settings
         self._emit, self._outcome = emit, AgentOutcome(status=pb.STATUS_SUCCEEDED)
 
     async def run(self, goal: str) -> None:
         outcome, started = self._outcome, time.monotonic()
-        await self._emit(ExecuteAgentResponse(started=AgentStarted(session=self._machine.session)))
+        await self._emit(ExecuteAgentResponse(started=AgentStarted(session=self._workspace.session)))
         self._chat.tell(goal)
         if stop := await self._work():
             outcome.status = stop.status
             outcome.error.CopyFrom(stop.error)
-            with contextlib.suppress(ServiceError, TimeoutError):  # Its machine may be why it stopped.
-                self._keep_files((await self._machine.collect()).outcome)
+            with contextlib.suppress(ServiceError, TimeoutError):  # The workspace may be why it stopped.
+                self._keep_files((await self._workspace.collect()).outcome)
         del outcome.warnings[MAX_WARNINGS:]
         outcome.duration.FromMicroseconds(round((time.monotonic() - started) * 1e6))
         await self._emit(ExecuteAgentResponse(outcome=outcome))
@@ -83,7 +83,7 @@ class Agent:
         return reply
 
     async def _turn(self) -> bool:
-        """Was it the last?"""
+        """Take one turn, and return whether the agent has finished."""
         reply = await self._ask()
         if reply.declined:
             raise _Stopped("MODEL_REFUSED", f"The model declined the goal. {reply.text[:2000]}".strip())
@@ -91,14 +91,14 @@ class Agent:
             self._tokens_left(0)
             if reply.text.strip():
                 await self._emit(ExecuteAgentResponse(remark=reply.text))
-            self._chat.answer([await self._obey(index, each) for index, each in enumerate(reply.calls)])
+            self._chat.answer([await self._run_call(index, each) for index, each in enumerate(reply.calls)])
             return False
         if reply.cut_off:
             self._chat.tell(instructions.CUT_OFF)
             return False
         return await self._finish(reply.text.strip())
 
-    async def _obey(self, index: int, call: ToolCall) -> ToolResult:
+    async def _run_call(self, index: int, call: ToolCall) -> ToolResult:
         command = (call.arguments or {}).get("command")
         if call.name != instructions.RUN_COMMAND.name:
             return ToolResult(call.id, instructions.UNKNOWN_TOOL, is_error=True)
@@ -113,7 +113,7 @@ class Agent:
             await self._emit(ExecuteAgentResponse(**{stream: text}))  # type: ignore[arg-type]
 
         await self._emit(ExecuteAgentResponse(command=command))
-        ended = await self._machine.command(command, on_log)
+        ended = await self._workspace.command(command, on_log)
         await self._emit(ExecuteAgentResponse(command_outcome=ended))
         if ended.status == pb.STATUS_CANCELLED:
             raise _Stopped(ended.error.reason, ended.error.message, pb.STATUS_CANCELLED)
@@ -125,7 +125,7 @@ class Agent:
 
     async def _finish(self, answer: str) -> bool:
         self._outcome.answer = answer
-        left = (await self._machine.collect()).outcome
+        left = (await self._workspace.collect()).outcome
         if left.HasField("error"):
             self._chat.tell(instructions.BAD_OUTPUT.format(problem=left.error.message[:2000]))
             return False

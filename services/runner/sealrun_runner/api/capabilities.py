@@ -7,13 +7,25 @@ from sealrun.runner.v1 import runner_pb2 as pb
 from sealrun.runner.v1.step_pb2 import Limits
 from sealrun.secrets.v1.access_pb2 import TenantSettings
 from sealrun_base.languages import DIALECTS
+from sealrun_runner.backends.routing import Backends
+from sealrun_runner.clients.tenants import Tenants
 from sealrun_runner.model.job import Backend
 from sealrun_runner.settings import RunnerSettings
 
 _FIXED_LIMITS = (
-    *("max_code_bytes", "max_placeholders", "max_request_bytes", "max_json_depth", "max_log_bytes"),
-    *("max_result_bytes", "max_output_files", "max_output_bytes", "max_stored_bytes", "max_read_bytes"),
-    *("isolate_memory_bytes", "max_running_steps", "max_queued_steps"),
+    "max_code_bytes",
+    "max_placeholders",
+    "max_request_bytes",
+    "max_json_depth",
+    "max_log_bytes",
+    "max_result_bytes",
+    "max_output_files",
+    "max_output_bytes",
+    "max_stored_bytes",
+    "max_read_bytes",
+    "isolate_memory_bytes",
+    "max_running_steps",
+    "max_queued_steps",
 )
 
 
@@ -24,7 +36,7 @@ def _limits(settings: RunnerSettings, prefix: str) -> Limits:
     return limits
 
 
-def capabilities(
+def _describe(
     settings: RunnerSettings, tenant: TenantSettings, backends: Iterable[Backend]
 ) -> pb.Capabilities:
     found = pb.Capabilities(
@@ -47,3 +59,15 @@ def capabilities(
         for language, dialects in DIALECTS.items():
             found.languages.add(language=language, dialects=dialects)
     return found
+
+
+class Capabilities:
+    def __init__(self, tenants: Tenants, backends: Backends, settings: RunnerSettings) -> None:
+        self._tenants = tenants
+        self._backends = backends
+        self._settings = settings
+
+    async def of_tenant(self, name: str) -> pb.Capabilities:
+        tenant = await self._tenants.settings(name)
+        used = dict.fromkeys([self._backends.local, await self._backends.for_processes(tenant.backend)])
+        return _describe(self._settings, tenant, used)

@@ -1,4 +1,4 @@
-"""RunService."""
+"""RunService: the records of runs, cancelling them, and monthly usage."""
 
 from google.protobuf.empty_pb2 import Empty
 
@@ -31,7 +31,8 @@ class RunServicer(Servicer):
 
     @requires(Scope.READ)
     async def GetRun(self, request: pb.GetRunRequest, call: Call) -> pb.RunRecord:
-        return (await self._history.get(call.tenant, request.run_id))[0]
+        record, _runner_id = await self._history.get(call.tenant, request.run_id)
+        return record
 
     @requires(Scope.READ)
     async def ListRuns(self, request: pb.ListRunsRequest, call: Call) -> pb.ListRunsResponse:
@@ -45,9 +46,10 @@ class RunServicer(Servicer):
             run.cancel("It was cancelled on request.")
             return Empty()
         record, runner_id = await self._history.get(call.tenant, request.run_id)
-        running = record.state == pb.RunRecord.STATE_RUNNING
-        if running and (peer := await self._cluster.peer(runner_id, self.descriptor, call)):
-            await peer.call("CancelRun", request, Empty, tenant=call.tenant, timeout=call.time_left(30))
+        if record.state == pb.RunRecord.STATE_RUNNING:
+            holder = await self._cluster.other_runner(runner_id, call)
+            if holder is not None:
+                await holder.cancel_run(call, request.run_id)
         return Empty()
 
     @requires(Scope.READ)

@@ -1,4 +1,4 @@
-"""ValueService."""
+"""ValueService: stored values, files and tables."""
 
 import contextlib
 from collections.abc import AsyncIterator

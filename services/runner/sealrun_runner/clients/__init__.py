@@ -1,1 +1,1 @@
-"""Typed clients of the other three services."""
+"""Typed clients of the other three services and of other runners. Only these spell the names of RPCs."""

@@ -1,8 +1,9 @@
 """What the runner needs to know of tenants, from the service that holds them."""
 
-import time
+import contextlib
 from collections.abc import Sequence
 
+from cachetools import TTLCache
 from google.protobuf.empty_pb2 import Empty
 
 from sealrun.secrets.v1 import access_pb2 as pb
@@ -11,28 +12,26 @@ from sealrun_base.identity import Call
 from sealrun_base.peers import Peer
 
 _TTL_SECONDS = 2.0  # The longest that a changed setting goes unnoticed.
-_MAX_KNOWN = 10_000
+_MAX_CACHED = 10_000
 _CALL_SECONDS = 10
 
 
 class Tenants:
     def __init__(self, access: Peer) -> None:
         self._access = access
-        self._known: dict[str, tuple[float, pb.TenantSettings]] = {}
+        self._cache: TTLCache[str, pb.TenantSettings] = TTLCache(_MAX_CACHED, _TTL_SECONDS)
 
     async def settings(self, name: str) -> pb.TenantSettings:
-        """The message is shared: don't change it."""
-        now, entry = time.monotonic(), self._known.get(name)
-        if entry is None or entry[0] < now:
-            tenant = await self._access.call(
-                "GetTenant", pb.GetTenantRequest(name=name), pb.Tenant, tenant=name, timeout=_CALL_SECONDS
-            )
-            if tenant.deleting:
-                raise NotFound("TENANT_NOT_FOUND", f"The tenant {name} has been deleted.")
-            if len(self._known) >= _MAX_KNOWN:
-                self._known.clear()
-            entry = self._known[name] = (now + _TTL_SECONDS, tenant.settings)
-        return entry[1]
+        """The message is shared with other steps, so don't change it."""
+        with contextlib.suppress(KeyError):
+            return self._cache[name]
+        tenant = await self._access.call(
+            "GetTenant", pb.GetTenantRequest(name=name), pb.Tenant, tenant=name, timeout=_CALL_SECONDS
+        )
+        if tenant.deleting:
+            raise NotFound("TENANT_NOT_FOUND", f"The tenant {name} has been deleted.")
+        self._cache[name] = tenant.settings
+        return tenant.settings
 
     async def audit(self, call: Call, action: str, subject: str) -> None:
         event = pb.RecordAuditEventRequest(

@@ -1,1 +1,1 @@
-"""How runners find each other and pass calls on."""
+"""How runners find each other, and tell which of them are alive."""

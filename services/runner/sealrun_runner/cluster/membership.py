@@ -5,64 +5,63 @@ import time
 import uuid
 from collections.abc import Callable
 
-from google.protobuf.descriptor import ServiceDescriptor
-
 from sealrun_base.database import Database
 from sealrun_base.errors import ServiceError
 from sealrun_base.identity import Call
-from sealrun_base.peers import Peer
-from sealrun_base.secret import Secret
+from sealrun_runner.clients.runner import Dial, RunnerClient
 
 HEARTBEAT_SECONDS = 3
-SILENCE_SECONDS = 15  # After which the view `live_runners` takes a runner for dead.
-FORWARDED_SECONDS = 86_400  # For a call with no deadline; the step's own limits end it sooner.
+SILENCE_SECONDS = 15  # After this, the view `live_runners` takes a runner for dead.
 
-# A service at another runner's address, called with a token.
-Dial = Callable[[str, ServiceDescriptor, Secret], Peer]
+# A runner that takes over an address shows at once that the runner which had it is gone.
+_RECORD_HEARTBEAT = """
+INSERT INTO runners (id, address) VALUES ($1, $2)
+ON CONFLICT (address) DO UPDATE SET id = $1, seen_time = now()"""
 
 
 class Cluster:
-    def __init__(self, database: Database, dial: Dial) -> None:
-        self._database, self._dial = database, dial
+    def __init__(self, database: Database, dial: Dial, clock: Callable[[], float] = time.monotonic) -> None:
+        self._database = database
+        self._dial = dial
+        self._clock = clock
         self.runner_id = uuid.uuid4().hex
-        self._address = ""
-        self._last_beat = time.monotonic()
-        self._doubts_end = 0.0
+        self._address = ""  # It is empty unless this runner has joined.
+        self._last_heartbeat = clock()
+        self._doubt_silence_until = 0.0
 
     async def join(self, address: str) -> None:
-        self._address, self._last_beat = address, time.monotonic()
-        await self.beat()
+        self._address = address
+        self._last_heartbeat = self._clock()
+        await self.heartbeat()
 
-    async def beat(self) -> None:
-        """Taking over an address shows at once that the runner which had it is gone."""
-        if self._address:
-            await self._database.execute(
-                "INSERT INTO runners (id, address) VALUES ($1, $2)"
-                " ON CONFLICT (address) DO UPDATE SET id = $1, seen_time = now()",
-                *(self.runner_id, self._address),
-            )
-            if self._missed_a_beat():
-                self._doubts_end = time.monotonic() + SILENCE_SECONDS
-            self._last_beat = time.monotonic()
+    async def heartbeat(self) -> None:
+        if not self._address:
+            return
+        await self._database.execute(_RECORD_HEARTBEAT, self.runner_id, self._address)
+        if self._missed_a_heartbeat():
+            self._doubt_silence_until = self._clock() + SILENCE_SECONDS
+        self._last_heartbeat = self._clock()
 
-    def _missed_a_beat(self) -> bool:
-        return time.monotonic() - self._last_beat > 2 * HEARTBEAT_SECONDS
+    def _missed_a_heartbeat(self) -> bool:
+        return self._clock() - self._last_heartbeat > 2 * HEARTBEAT_SECONDS
 
     def doubts_silence(self) -> bool:
-        """While the database was away, no runner could be heard: their silence then proves nothing."""
-        return self._missed_a_beat() or time.monotonic() < self._doubts_end
+        """While the database was away, no runner could be heard, so their silence then proves nothing."""
+        return self._missed_a_heartbeat() or self._clock() < self._doubt_silence_until
 
     async def leave(self) -> None:
         self._address = ""
-        with contextlib.suppress(ServiceError):  # Its silence will say the same.
+        # If the database can't be told, the others learn the same from this runner's silence.
+        with contextlib.suppress(ServiceError):
             query = "DELETE FROM runners WHERE id = $1 OR seen_time < now() - interval '1 day'"
             await self._database.execute(query, self.runner_id)
 
-    async def peer(self, runner_id: str, service: ServiceDescriptor, call: Call) -> Peer | None:
-        """Another runner, called as our own caller. None if it is gone."""
+    async def other_runner(self, runner_id: str, call: Call) -> RunnerClient | None:
+        """Return a client that acts as our caller, or None if that runner is gone or is this one."""
         query = "SELECT address, id IN (SELECT id FROM live_runners) AS is_live FROM runners WHERE id = $1"
         row = await self._database.fetchrow(query, runner_id)
-        address = row["address"] if row and (row["is_live"] or self.doubts_silence()) else None
-        if address in (None, self._address) or call.token is None:
+        if row is None or row["address"] == self._address or call.token is None:
             return None
-        return self._dial(address, service, call.token)
+        if not row["is_live"] and not self.doubts_silence():
+            return None
+        return RunnerClient(self._dial, row["address"], call.token)

@@ -7,9 +7,8 @@ import anthropic
 from msgspec import Meta, Struct
 
 from sealrun_base.secret import Secret
-from sealrun_runner.agent.settings import AgentSettings
-from sealrun_runner.llm.chat import Chat, Reply, ToolResult, read_call, shaped
-from sealrun_runner.tools.function import Function
+from sealrun_runner.llm.chat import Chat, Reply, ToolDefinition, ToolResult, read_call, shaped
+from sealrun_runner.llm.settings import ModelSettings
 
 _Count = Annotated[int, Meta(ge=0, le=2**40)]
 
@@ -27,7 +26,7 @@ class _Message(Struct):
     usage: _Usage | None = None
 
 
-def connect(settings: AgentSettings, key: Secret) -> anthropic.AsyncAnthropic:
+def connect(settings: ModelSettings, key: Secret) -> anthropic.AsyncAnthropic:
     return anthropic.AsyncAnthropic(
         api_key=key.reveal(),
         base_url=settings.model_base_url or "https://api.anthropic.com",
@@ -40,10 +39,10 @@ class ApiChat(Chat):
     def __init__(
         self,
         client: anthropic.AsyncAnthropic,
-        settings: AgentSettings,
+        settings: ModelSettings,
         key: Secret,
         instructions: str,
-        tool: Function,
+        tool: ToolDefinition,
     ) -> None:
         described = {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
         self._client = client

@@ -23,6 +23,13 @@ _BYTES_FOR_A_TOKEN = 3  # Prose has about 4; code and data have fewer.
 
 
 @dataclass(frozen=True, slots=True)
+class ToolDefinition:
+    name: str
+    description: str
+    parameters: dict[str, Any]  # A JSON Schema.
+
+
+@dataclass(frozen=True, slots=True)
 class ToolCall:
     id: str
     name: str
@@ -39,7 +46,7 @@ class ToolResult:
 @dataclass(frozen=True, slots=True)
 class Reply:
     text: str
-    calls: Sequence[ToolCall]  # None if it was cut off: half a command must never run.
+    calls: Sequence[ToolCall]  # Empty if the reply was cut off, since half a command must never run.
     cut_off: bool
     declined: bool
     input_tokens: int

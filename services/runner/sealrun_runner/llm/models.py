@@ -9,10 +9,9 @@ from typing import Any
 
 from sealrun_base.errors import FailedPrecondition, StartupError
 from sealrun_base.secret import Secret
-from sealrun_runner.agent.settings import AgentSettings
-from sealrun_runner.llm.chat import Chat
+from sealrun_runner.llm.chat import Chat, ToolDefinition
+from sealrun_runner.llm.settings import ModelSettings
 from sealrun_runner.tenancy.admission import Admission
-from sealrun_runner.tools.function import Function
 
 # Given no key at all, an SDK would look for one of its own and send it to whatever endpoint is set.
 _NO_KEY = "no-key-is-set"
@@ -23,7 +22,7 @@ _NOT_SET = (
 )
 
 
-def _read_key(settings: AgentSettings) -> Secret:
+def _read_key(settings: ModelSettings) -> Secret:
     key = settings.model_api_key.get_secret_value().strip() if settings.model_api_key else ""
     if not key and (path := settings.model_api_key_file):
         try:
@@ -38,7 +37,7 @@ def _read_key(settings: AgentSettings) -> Secret:
 
 
 class Models:
-    def __init__(self, settings: AgentSettings) -> None:
+    def __init__(self, settings: ModelSettings) -> None:
         self.settings, self._key = settings, _read_key(settings)
         self._places = Admission(settings.max_model_conversations, 0, 0)
         self._loading = asyncio.Lock()
@@ -56,7 +55,7 @@ class Models:
         return api, client
 
     @contextlib.asynccontextmanager
-    async def chat(self, tenant: str, instructions: str, tool: Function) -> AsyncIterator[Chat]:
+    async def chat(self, tenant: str, instructions: str, tool: ToolDefinition) -> AsyncIterator[Chat]:
         if not self.settings.model:
             raise FailedPrecondition("MODEL_NOT_SET", _NOT_SET)
         with self._places.admit(tenant):

@@ -8,9 +8,8 @@ import openai
 from msgspec import Meta, Struct
 
 from sealrun_base.secret import Secret
-from sealrun_runner.agent.settings import AgentSettings
-from sealrun_runner.llm.chat import Chat, Reply, ToolResult, read_call, shaped
-from sealrun_runner.tools.function import Function
+from sealrun_runner.llm.chat import Chat, Reply, ToolDefinition, ToolResult, read_call, shaped
+from sealrun_runner.llm.settings import ModelSettings
 
 _Count = Annotated[int, Meta(ge=0, le=2**40)]
 
@@ -37,7 +36,7 @@ class _Completion(Struct):
     usage: _Usage | None = None
 
 
-def connect(settings: AgentSettings, key: Secret) -> openai.AsyncOpenAI:
+def connect(settings: ModelSettings, key: Secret) -> openai.AsyncOpenAI:
     return openai.AsyncOpenAI(
         api_key=key.reveal(),
         base_url=settings.model_base_url or "https://api.openai.com/v1",
@@ -50,13 +49,14 @@ class ApiChat(Chat):
     def __init__(
         self,
         client: openai.AsyncOpenAI,
-        settings: AgentSettings,
+        settings: ModelSettings,
         key: Secret,
         instructions: str,
-        tool: Function,
+        tool: ToolDefinition,
     ) -> None:
         self._client, self._settings = client, settings
-        self._tools = [{"type": "function", "function": tool.as_dict()}]
+        described = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+        self._tools = [{"type": "function", "function": described}]
         super().__init__(openai, key, self._tools)
         self._messages.append({"role": "system", "content": instructions})
 

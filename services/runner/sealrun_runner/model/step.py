@@ -3,7 +3,7 @@
 import functools
 import re
 import zoneinfo
-from collections.abc import Collection, Sized
+from collections.abc import Awaitable, Callable, Collection, Sized
 from dataclasses import dataclass, field
 
 from sealrun.runner.v1 import step_pb2
@@ -33,7 +33,9 @@ class Step:
     dialect: code_pb2.Dialect.ValueType
     request_id: str = ""
     placeholder_inputs: Collection[str] | None = None  # The inputs that `{{NAME}}` may name. None: all.
-    size_bytes: int = 0  # Of the message, found once because that costs a copy of it.
+    size_bytes: int = 0  # The message's size is found once, because that costs a copy of it.
+    # This is awaited just before the code starts, and may forbid that by raising.
+    before_code: Callable[[], Awaitable[None]] | None = None
 
     @property
     def dialect_name(self) -> str:

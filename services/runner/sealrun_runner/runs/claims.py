@@ -8,13 +8,11 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import NamedTuple
 
-from sealrun.secrets.v1 import secrets_pb2
 from sealrun_base.database import Database
 from sealrun_base.errors import Unavailable
-from sealrun_base.peers import Peer
+from sealrun_runner.clients.secrets import SecretsClient
 
 _LONGEST_RUN = timedelta(days=1)
-_VAULT_SECONDS = 30
 _PLAIN_DIGEST_BYTES = 32  # An encrypted one is longer.
 OF_RUNNER = "tenant = $1 AND id = $2 AND runner_id = $3"
 
@@ -34,18 +32,14 @@ class Claim:
     size_bytes: int
     unkept_run_id: str | None  # Set if its outcome didn't fit the tenant's storage.
 
-    @property
-    def has_ended(self) -> bool:
-        return self.part_count is not None or self.unkept_run_id is not None
-
 
 def _context(key: Key) -> str:
     return f"request digest v1 {key.request_id}"
 
 
 class Claims:
-    def __init__(self, database: Database, runner_id: str, vault: Peer) -> None:
-        self._database, self._runner_id, self._vault = database, runner_id, vault
+    def __init__(self, database: Database, runner_id: str, secrets: SecretsClient) -> None:
+        self._database, self._runner_id, self._secrets = database, runner_id, secrets
 
     async def take(self, key: Key, digest: bytes, token_id: str, *, has_data: bool) -> bool:
         """False if the id is already claimed.
@@ -53,11 +47,7 @@ class Claims:
         A step's data may hold a secret. Its plain digest would let a reader of the database test guesses.
         """
         if has_data:
-            request = secrets_pb2.EncryptRequest(context=_context(key), plaintext=digest)
-            reply = await self._vault.call(
-                "Encrypt", request, secrets_pb2.EncryptResponse, tenant=key.tenant, timeout=_VAULT_SECONDS
-            )
-            digest = reply.ciphertext
+            digest = await self._secrets.encrypt(key.tenant, digest, context=_context(key))
         query = (
             "INSERT INTO requests (tenant, id, runner_id, digest, token_id, expire_time, code_began)"
             " VALUES ($1, $2, $3, $4, $5, now() + $6::interval, false) ON CONFLICT DO NOTHING RETURNING true"
@@ -77,11 +67,8 @@ class Claims:
         claim = Claim(**dict(row))
         if len(claim.digest) == _PLAIN_DIGEST_BYTES:
             return claim
-        request = secrets_pb2.DecryptRequest(context=_context(key), ciphertext=claim.digest)
-        reply = await self._vault.call(
-            "Decrypt", request, secrets_pb2.DecryptResponse, tenant=key.tenant, timeout=_VAULT_SECONDS
-        )
-        return replace(claim, digest=reply.plaintext)
+        digest = await self._secrets.decrypt(key.tenant, claim.digest, context=_context(key))
+        return replace(claim, digest=digest)
 
     async def begin_code(self, key: Key) -> None:
         query = f"UPDATE requests SET code_began = true WHERE {OF_RUNNER} AND NOT code_began RETURNING true"

@@ -16,43 +16,50 @@ def frame_size(event: ExecuteResponse) -> int:
 
 
 async def play_frames(chunks: AsyncIterable[bytes], emit: Emit) -> None:
+    """Emit the event of each frame. The chunks may be cut anywhere."""
     unread = bytearray()
     async for chunk in chunks:
         unread += chunk
-        while len(unread) >= _SIZE.size and len(unread) >= (end := _SIZE.size + _SIZE.unpack_from(unread)[0]):
+        while len(unread) >= _SIZE.size:
+            end = _SIZE.size + _SIZE.unpack_from(unread)[0]
+            if len(unread) < end:
+                break
             event = ExecuteResponse.FromString(bytes(unread[_SIZE.size : end]))
             del unread[:end]
             await emit(event)
 
 
 class EventLog:
-    """Its spool is freed when the run and its last reader have both let go."""
+    """Events are stored as frames: a length, then the message.
+
+    The spool is freed when the run has ended and its last reader has left.
+    """
 
     def __init__(self, spool: Spool) -> None:
         self.spool = spool
-        self._shown = 0
-        self._holders = 1
+        self._published_bytes = 0
+        self._holders = 1  # The run itself, and then each reader.
         self.is_freed = asyncio.Event()
         self._ended = False
         self._error: Exception | None = None
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
 
     def append(self, event: ExecuteResponse) -> None:
         data = event.SerializeToString()
         self.spool.write(_SIZE.pack(len(data)) + data)
 
-    def show(self) -> None:
+    def publish(self) -> None:
         """Let readers have all that was appended."""
-        self._shown = self.spool.size
-        self._news.set()
-        self._news = asyncio.Event()
+        self._published_bytes = self.spool.size
+        self._changed.set()
+        self._changed = asyncio.Event()
 
     def end(self, error: Exception | None) -> None:
         self._ended, self._error = True, error
-        self.show()
-        self._let_go()
+        self.publish()
+        self._release()
 
-    def _let_go(self) -> None:
+    def _release(self) -> None:
         self._holders -= 1
         if not self._holders:
             self.spool.clear()
@@ -60,18 +67,19 @@ class EventLog:
 
     async def _chunks(self) -> AsyncIterable[bytes]:
         read = 0
-        while read < self._shown or not self._ended:
-            if read == self._shown:
-                await self._news.wait()
-            start, read = read, self._shown
+        while read < self._published_bytes or not self._ended:
+            if read == self._published_bytes:
+                await self._changed.wait()
+            start, read = read, self._published_bytes
             for chunk in self.spool.chunks(start, read):
                 yield chunk
 
     async def play(self, emit: Emit) -> None:
+        """Emit every event from the first until the log ends, and then raise the run's error, if any."""
         self._holders += 1
         try:
             await play_frames(self._chunks(), emit)
         finally:
-            self._let_go()
+            self._release()
         if self._error is not None:
             raise self._error

@@ -3,19 +3,17 @@
 from collections.abc import AsyncIterator
 from datetime import timedelta
 
-from sealrun.secrets.v1 import secrets_pb2
 from sealrun_base.database import Database
 from sealrun_base.errors import FailedPrecondition
-from sealrun_base.peers import Peer
 from sealrun_base.settings import MIB
 from sealrun_runner.buffers.spool import Spool
+from sealrun_runner.clients.secrets import SecretsClient
 from sealrun_runner.clients.tenants import Tenants
 from sealrun_runner.runs.claims import OF_RUNNER, Key
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.values.store import ValueStore
 
 PART_BYTES = MIB
-_CALL_SECONDS = 30
 
 
 def _context(key: Key, number: int) -> str:
@@ -27,12 +25,12 @@ class KeptOutcomes:
         self,
         database: Database,
         runner_id: str,
-        vault: Peer,
+        secrets: SecretsClient,
         tenants: Tenants,
         store: ValueStore,
         settings: RunnerSettings,
     ) -> None:
-        self._database, self._runner_id, self._vault = database, runner_id, vault
+        self._database, self._runner_id, self._secrets = database, runner_id, secrets
         self._tenants, self._store, self._default_quota = tenants, store, settings.max_storage_bytes
         self._retention = timedelta(seconds=settings.request_retention_seconds)
 
@@ -60,14 +58,11 @@ class KeptOutcomes:
     async def keep(self, key: Key, events: Spool) -> None:
         count = 0
         for count, part in enumerate(events.chunks(size=PART_BYTES), 1):
-            request = secrets_pb2.EncryptRequest(context=_context(key, count), plaintext=part)
-            reply = await self._vault.call(
-                "Encrypt", request, secrets_pb2.EncryptResponse, tenant=key.tenant, timeout=_CALL_SECONDS
-            )
+            ciphertext = await self._secrets.encrypt(key.tenant, part, context=_context(key, count))
             await self._database.execute(
                 f"INSERT INTO request_parts SELECT tenant, id, $4, $5 FROM requests WHERE {OF_RUNNER}"
                 " ON CONFLICT DO NOTHING",
-                *(*key, self._runner_id, count, reply.ciphertext),
+                *(*key, self._runner_id, count, ciphertext),
             )
         await self._database.execute(
             "UPDATE requests SET part_count = $4, size_bytes = $5, expire_time = now() + $6"
@@ -83,8 +78,4 @@ class KeptOutcomes:
                 raise FailedPrecondition(
                     "REQUEST_EXPIRED", "This request's outcome expired as it was being read."
                 )
-            request = secrets_pb2.DecryptRequest(context=_context(key, number), ciphertext=ciphertext)
-            reply = await self._vault.call(
-                "Decrypt", request, secrets_pb2.DecryptResponse, tenant=key.tenant, timeout=_CALL_SECONDS
-            )
-            yield reply.plaintext
+            yield await self._secrets.decrypt(key.tenant, ciphertext, context=_context(key, number))

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import time
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,7 +21,7 @@ from sealrun_base.identity import Call
 from sealrun_base.languages import normalize_code
 from sealrun_runner.backends.routing import Backends
 from sealrun_runner.buffers.spool import Spools, off_loop_if_large
-from sealrun_runner.clients.compiler import Programs
+from sealrun_runner.clients.compiler import CompilerClient
 from sealrun_runner.clients.tenants import Tenants
 from sealrun_runner.egress.main import Egress, RunNetwork, TenantPolicy
 from sealrun_runner.masking.masker import MaskedValue, Masker
@@ -53,8 +52,6 @@ from sealrun_runner.values.tables import Tables
 from sealrun_runner.values.transformer import Transformer
 from sealrun_runner.values.tree import StepValues, resolve_values
 
-CodeBegan = Callable[[], Awaitable[None]]  # Awaited just before the code starts, which it may forbid.
-
 _TEST_RESULT = '{"test_run":true,"message":"This step was checked, but not run."}'
 _LAZILY_MASKED_CHARACTERS = 2000  # Preparing to mask more would hold up the other steps.
 _RUNTIMES = {
@@ -80,7 +77,7 @@ class Pipeline:
     admission: Admission
     runs: ActiveRuns
     sessions: Sessions
-    programs: Programs
+    programs: CompilerClient
     vault: Vault
     images: Images
     backends: Backends
@@ -90,12 +87,11 @@ class Pipeline:
     transformer: Transformer
     delivery: Delivery
 
-    async def run(self, call: Call, step: Step, emit: Emit, code_began: CodeBegan | None = None) -> None:
+    async def run(self, call: Call, step: Step, emit: Emit) -> None:
         """Emit all of a run's events, the outcome last, or raise a ServiceError."""
         tenant = await self.tenants.settings(call.tenant)
-        await self.allowances.check(call.tenant, tenant, step)
-        with self.admission.admit(call.tenant, step.size_bytes), self.runs.begin(call, step) as run:
-            outcome = await _Attempt(self, call, step, tenant, run, emit, code_began).outcome()
+        with self.runs.begin(call, step) as run:
+            outcome = await _Attempt(self, call, step, tenant, run, emit).outcome()
         await emit(ExecuteResponse(outcome=outcome))
 
 
@@ -110,10 +106,9 @@ class _Attempt:
         tenant: TenantSettings,
         run: ActiveRun,
         emit: Emit,
-        code_began: CodeBegan | None,
     ) -> None:
         self._with, self._call, self._step, self._tenant = pipeline, call, step, tenant
-        self._run, self._emit, self._code_began = run, emit, code_began
+        self._run, self._emit = run, emit
         self._stack = contextlib.AsyncExitStack()
         self._spools = Spools(pipeline.folder)
         self._outcome = pb.Outcome(run_id=run.id, status=pb.STATUS_SUCCEEDED)
@@ -344,8 +339,8 @@ class _Attempt:
             self._with.allowances.step_slot(job.tenant, self._tenant) as give_back,
             self._with.admission.run_slot(job.tenant, demand=demand, when_over=give_back),
         ):
-            if self._code_began is not None:
-                await self._code_began()
+            if self._step.before_code is not None:
+                await self._step.before_code()
             self._run.begin_code(job.runtime.value, backend.name)
             started, ending = time.monotonic(), None
             try:

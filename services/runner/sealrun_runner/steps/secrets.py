@@ -6,17 +6,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from google.protobuf.duration_pb2 import Duration
-from google.protobuf.empty_pb2 import Empty
 
 from sealrun.compiler.v1.compiler_pb2 import CompileResponse
 from sealrun.secrets.v1 import secrets_pb2 as pb
 from sealrun.secrets.v1 import stored_data_pb2
 from sealrun_base.errors import invalid_field
 from sealrun_base.identity import Call, Principal
-from sealrun_base.peers import Peer
 from sealrun_base.secret import Secret
 from sealrun_guest.inputs import upper_snake_case
 from sealrun_guest.shell.names import is_reserved
+from sealrun_runner.clients.secrets import SecretsClient
 from sealrun_runner.egress.main import Seal
 from sealrun_runner.masking.masker import MaskedValue
 from sealrun_runner.masking.parts import MIN_LENGTH
@@ -31,7 +30,6 @@ from sealrun_runner.model.job import Diagnostic
 from sealrun_runner.model.step import Step
 from sealrun_runner.values.store import Stored
 
-_BIND_SECONDS = 30
 _STARS = "***"
 # A run may take a day, and a retry may store its kept result a day after that.
 _REMEMBER_RUN_FOR = Duration(seconds=2 * 86_400)
@@ -107,7 +105,9 @@ def _add_connections(
 
 
 class Vault:
-    def __init__(self, secrets: Peer) -> None:
+    """Decides which secrets a run gets and masks. The secrets service enforces who may have them."""
+
+    def __init__(self, secrets: SecretsClient) -> None:
         self._secrets = secrets
 
     async def bind(self, call: Call, run_id: str, step: Step, compiled: CompileResponse) -> RunSecrets:
@@ -129,9 +129,7 @@ class Vault:
             check_only=message.test_run,
             suggest_for=[name for name in compiled.placeholders if name not in message.inputs],
         )
-        bound = await self._secrets.call(
-            "Bind", request, pb.BindResponse, tenant=call.tenant, timeout=call.time_left(_BIND_SECONDS)
-        )
+        bound = await self._secrets.bind(call, request)
         found.similar = list(bound.similar_names)
         for each in bound.secrets:
             value = found.values[each.name] = Secret(each.value)
@@ -166,13 +164,7 @@ class Vault:
                 names=names,
                 unknown_origin=unknown_origin,
             )
-            recalled = await self._secrets.call(
-                "RecallSecrets",
-                request,
-                stored_data_pb2.HeldSecrets,
-                tenant=call.tenant,
-                timeout=call.time_left(_BIND_SECONDS),
-            )
+            recalled = await self._secrets.recall_secrets(call, request)
         if not session and not recalled.secrets:
             return own
 
@@ -188,4 +180,4 @@ class Vault:
         kept = await asyncio.to_thread(lambda: to_remember(without_repeats(held)))
         if kept.secrets:
             request = stored_data_pb2.RememberSecretsRequest(run_id=run_id, held=kept, ttl=_REMEMBER_RUN_FOR)
-            await self._secrets.call("RememberSecrets", request, Empty, tenant=tenant, timeout=_BIND_SECONDS)
+            await self._secrets.remember_secrets(tenant, request)

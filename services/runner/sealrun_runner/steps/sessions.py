@@ -14,8 +14,8 @@ from sealrun.type.v1.code_pb2 import LANGUAGE_PYTHON
 from sealrun_base.database import Database
 from sealrun_base.errors import FailedPrecondition, NotFound, ResourceExhausted, ServiceError, invalid_field
 from sealrun_base.identity import Call
-from sealrun_base.peers import Peer
 from sealrun_runner.backends.routing import Backends
+from sealrun_runner.clients.runner import RunnerClient
 from sealrun_runner.clients.tenants import Tenants
 from sealrun_runner.cluster.membership import Cluster
 from sealrun_runner.model.held_secrets import HeldSecret
@@ -24,11 +24,11 @@ from sealrun_runner.model.step import Step
 from sealrun_runner.runs.active import ActiveRuns
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.steps.images import HeldImage, Images
+from sealrun_runner.tenancy.admission import Admission
 
 _ID = re.compile(r"[0-9a-f]{32}")
 _POLL_SECONDS = 0.25
 _MAX_WAITING = 256  # Of one tenant, on one runner.
-_SERVICE = pb.DESCRIPTOR.services_by_name["RunnerService"]
 # A session opens when fewer than the cap are open or ahead of it in line.
 _TAKE_TURN = """
 UPDATE sessions own SET state = 'open' WHERE id = $1 AND $2 > (
@@ -72,10 +72,12 @@ class Sessions:
         backends: Backends,
         images: Images,
         runs: ActiveRuns,
+        admission: Admission,
         settings: RunnerSettings,
     ) -> None:
         self._database, self._cluster, self._tenants, self._settings = database, cluster, tenants, settings
         self._backends, self._images, self._runs = backends, images, runs
+        self._admission = admission
         self._open: dict[str, Session] = {}
         self._opening: dict[str, str] = {}  # Each one's tenant.
         self._unrecorded: dict[str, str] = {}  # Endings that the database has yet to be told.
@@ -84,6 +86,7 @@ class Sessions:
         return len(self._open)
 
     async def open(self, call: Call, request: pb.OpenSessionRequest) -> str:
+        self._admission.check_open()
         settings = await self._tenants.settings(call.tenant)
         if sum(tenant == call.tenant for tenant in self._opening.values()) >= _MAX_WAITING:
             raise ResourceExhausted("TOO_MANY_SESSIONS", "Too many callers await a session.", retry_after=10)
@@ -133,7 +136,7 @@ class Sessions:
         session = self._open.get(id)
         return session if session is not None and session.tenant == call.tenant else None
 
-    async def holder(self, call: Call, id: str) -> Peer | None:
+    async def holder(self, call: Call, id: str) -> RunnerClient | None:
         """The other runner that holds an open session, or None if this one does."""
         if self._held(call, id):
             return None
@@ -142,8 +145,8 @@ class Sessions:
         if row is None:
             raise NotFound("SESSION_NOT_FOUND", "There is no such session.")
         state = self._unrecorded.get(id, row["state"])
-        if state == "open" and (peer := await self._cluster.peer(row["runner_id"], _SERVICE, call)):
-            return peer
+        if state == "open" and (holder := await self._cluster.other_runner(row["runner_id"], call)):
+            return holder
         raise _ended(state)
 
     @contextlib.asynccontextmanager
@@ -172,8 +175,11 @@ class Sessions:
         )
 
     async def close(self, call: Call, id: str) -> None:
+        """Close a session, on whichever runner holds it. Raises FailedPrecondition if it has ended."""
         if session := self._held(call, id):
             await asyncio.shield(self._end(session, "closed"))
+        elif holder := await self.holder(call, id):
+            await holder.close_session(call, id)
 
     async def _end(self, session: Session, state: str) -> None:
         if session.ending:

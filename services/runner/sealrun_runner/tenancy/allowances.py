@@ -1,23 +1,27 @@
 """A tenant's switches, caps and monthly allowance, which hold for the whole installation."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 
+from cachetools import TTLCache
+
+from sealrun.runner.v1.run_service_pb2 import MonthlyUsage
 from sealrun.secrets.v1.access_pb2 import TenantSettings
 from sealrun_base.errors import PermissionDenied, ResourceExhausted
 from sealrun_runner.model.step import Step
-from sealrun_runner.runs.history import History
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.tenancy.caps.main import Caps
 
 _USAGE_TTL_SECONDS = 1.0
+_MAX_CACHED_TENANTS = 10_000
 
 
 class Allowances:
-    def __init__(self, history: History, caps: Caps, settings: RunnerSettings) -> None:
-        self._history, self._caps, self._settings = history, caps, settings
-        self._usage: dict[str, tuple[float, float]] = {}  # Until when each holds, and the seconds used.
+    def __init__(
+        self, monthly_usage: Callable[[str], Awaitable[MonthlyUsage]], caps: Caps, settings: RunnerSettings
+    ) -> None:
+        self._monthly_usage, self._caps, self._settings = monthly_usage, caps, settings
+        self._seconds: TTLCache[str, float] = TTLCache(_MAX_CACHED_TENANTS, _USAGE_TTL_SECONDS)
 
     def monthly_seconds(self, settings: TenantSettings) -> int:
         return settings.monthly_run_seconds or self._settings.monthly_run_seconds
@@ -46,11 +50,12 @@ class Allowances:
         return self._caps.slots.hold(f"{tenant}/{tool}", max_concurrency)
 
     async def _seconds_used(self, tenant: str) -> float:
-        now, entry = time.monotonic(), self._usage.get(tenant)
-        if entry is None or entry[0] < now:
-            used = (await self._history.usage(tenant)).wall_time.ToMicroseconds() / 1e6
-            entry = self._usage[tenant] = (now + _USAGE_TTL_SECONDS, used)
-        return entry[1]
+        used = self._seconds.get(tenant)
+        if used is None:
+            usage = await self._monthly_usage(tenant)
+            used = usage.wall_time.ToMicroseconds() / 1e6
+            self._seconds[tenant] = used
+        return used
 
     async def forget(self, tenant: str) -> None:
-        self._usage.pop(tenant, None)
+        self._seconds.pop(tenant, None)

@@ -14,14 +14,17 @@ from sealrun_runner.jsontext.check import BadJson, check_json
 from sealrun_runner.jsontext.paths import members
 from sealrun_runner.jsontext.strings import without_lone_surrogates
 from sealrun_runner.model.step import parse_step
-from sealrun_runner.output.unary import run_to_end
-from sealrun_runner.steps.pipeline import Pipeline
+from sealrun_runner.settings import RunnerSettings
+from sealrun_runner.steps.interface import Steps
+from sealrun_runner.steps.unary import UnaryReplies
 from sealrun_runner.tenancy.admission import Admission
+from sealrun_runner.tenancy.allowances import Allowances
 from sealrun_runner.tools.access import require_secrets
 from sealrun_runner.tools.checking import listed
 from sealrun_runner.tools.function import Function, dumps
 from sealrun_runner.tools.model_text import model_text
 from sealrun_runner.tools.schemas import Schemas
+from sealrun_runner.values.store import ValueStore
 
 
 def _bad_arguments(tool: Tool, faults: list[Violation]) -> InvalidArgument:
@@ -41,35 +44,57 @@ def _split(arguments: bytes, max_depth: int) -> dict[str, str]:
     return {name: bytes(text).decode() for name, text in found.items()}
 
 
-class Calls:
-    def __init__(self, pipeline: Pipeline, schemas: Schemas, max_text_bytes: int) -> None:
-        self._pipeline, self._schemas, self._max_text_bytes = pipeline, schemas, max_text_bytes
-        settings = self._settings = pipeline.settings
-        # A call that waits for its tool's turn holds no place in the pipeline, so it is bounded here.
-        capacity = settings.max_running_steps + settings.max_queued_steps
-        self._places = Admission(capacity, 0, settings.max_queue_seconds)
+def _step_message(tool: Tool, inputs: dict[str, str]) -> StepMessage:
+    message = StepMessage(
+        language=tool.language,
+        dialect=tool.dialect,
+        code=tool.code,
+        dependencies=tool.locked_dependencies,
+        secret_access=tool.secret_access if tool.HasField("secret_access") else None,
+        network=tool.network if tool.HasField("network") else None,
+        limits=tool.limits,
+    )
+    for name, text in inputs.items():
+        message.inputs[name].json = text
+    return message
+
+
+class ToolCaller:
+    def __init__(
+        self,
+        *,
+        steps: Steps,
+        replies: UnaryReplies,
+        allowances: Allowances,
+        schemas: Schemas,
+        store: ValueStore,
+        settings: RunnerSettings,
+        max_text_bytes: int,
+    ) -> None:
+        self._steps = steps
+        self._replies = replies
+        self._allowances = allowances
+        self._schemas = schemas
+        self._store = store
+        self._settings = settings
+        self._max_text_bytes = max_text_bytes
+        # A call that waits for its tool's turn isn't yet admitted as a step, so it is bounded here.
+        self._admission = Admission(
+            max_running=settings.max_running_steps + settings.max_queued_steps,
+            max_queued=0,
+            max_wait=settings.max_queue_seconds,
+        )
 
     async def call(self, call: Call, tool: Tool, arguments_json: str) -> CallToolResponse:
         require_secrets(call.principal, tool.secret_access.names)
-        function, pipeline = Function.of_saved(tool.schema_json), self._pipeline
-        with self._places.admit(call.tenant, len(arguments_json)):
+        function = Function.of_saved(tool.schema_json)
+        with self._admission.admit(call.tenant, len(arguments_json)):
             inputs = await self._arguments(call, tool, function, arguments_json.strip().encode() or b"{}")
-            message = StepMessage(
-                language=tool.language,
-                dialect=tool.dialect,
-                code=tool.code,
-                dependencies=tool.locked_dependencies,
-                secret_access=tool.secret_access if tool.HasField("secret_access") else None,
-                network=tool.network if tool.HasField("network") else None,
-                limits=tool.limits,
-            )
-            for name, text in inputs.items():
-                message.inputs[name].json = text
-            step = replace(parse_step(message, self._settings), placeholder_inputs=function.declared)
-            async with pipeline.allowances.tool_slot(call.tenant, tool.name, tool.max_concurrency):
-                run = functools.partial(pipeline.run, call, step)
-                ran = await run_to_end(run, call.tenant, pipeline.store, pipeline.folder)
-        text = await model_text(ran, pipeline.store, call.tenant, self._max_text_bytes)
+            step = parse_step(_step_message(tool, inputs), self._settings)
+            step = replace(step, placeholder_inputs=function.declared)
+            async with self._allowances.tool_slot(call.tenant, tool.name, tool.max_concurrency):
+                ran = await self._replies.gather(call.tenant, functools.partial(self._steps.run, call, step))
+        text = await model_text(ran, self._store, call.tenant, self._max_text_bytes)
         return CallToolResponse(outcome=ran.outcome, model_text=text, stdout=ran.stdout, stderr=ran.stderr)
 
     async def _arguments(self, call: Call, tool: Tool, function: Function, text: bytes) -> dict[str, str]:

@@ -11,7 +11,7 @@ from sealrun_base.errors import InvalidArgument, Violation, invalid_field
 from sealrun_base.identity import Call
 from sealrun_base.languages import DIALECTS, language_and_dialect
 from sealrun_net.hosts import parse_host_pattern
-from sealrun_runner.clients.compiler import Programs
+from sealrun_runner.clients.compiler import CompilerClient
 from sealrun_runner.model.step import check_limits
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.tools.access import secret_access_to_save
@@ -76,8 +76,8 @@ def _option_faults(tool: Tool, settings: RunnerSettings) -> Iterator[Violation]:
 
 
 class Checker:
-    def __init__(self, programs: Programs, schemas: Schemas, settings: RunnerSettings) -> None:
-        self._programs, self._schemas, self._settings = programs, schemas, settings
+    def __init__(self, compiler: CompilerClient, schemas: Schemas, settings: RunnerSettings) -> None:
+        self._compiler, self._schemas, self._settings = compiler, schemas, settings
 
     async def check(self, call: Call, request: PutToolRequest) -> Checked:
         language, dialect = code_kind(request.language, request.dialect)
@@ -111,7 +111,7 @@ class Checker:
     async def _compile(self, call: Call, checked: Checked, function: Function | None) -> None:
         tool = checked.tool
         request = compiler_pb2.CompileRequest(language=tool.language, dialect=tool.dialect, code=tool.code)
-        compiled = await self._programs.compile(call, request)
+        compiled = await self._compiler.compile(call, request)
         if compiled.placeholders:
             # With all secrets in scope, any name may be one by the time of a call.
             is_open = function is None or not tool.HasField("secret_access")
@@ -121,7 +121,7 @@ class Checker:
                     request.secret_names.append(name)
                 elif name in declared:
                     request.input_names.append(name)
-            compiled = await self._programs.compile(call, request)
+            compiled = await self._compiler.compile(call, request)
         for each in compiled.diagnostics:
             if each.severity == compiler_pb2.SEVERITY_ERROR:
                 place = f"line {each.line}, column {each.column}: " if each.line else ""

@@ -6,10 +6,10 @@ from sealrun.runner.v1 import tool_service_pb2 as pb
 from sealrun.type.v1 import code_pb2
 from sealrun_base.errors import Unavailable, invalid_field
 from sealrun_base.identity import Call
-from sealrun_runner.llm.chat import Reply, ToolResult
+from sealrun_runner.llm.chat import Reply, ToolDefinition, ToolResult
 from sealrun_runner.llm.models import Models
 from sealrun_runner.tools.checking import Checker, code_kind, listed
-from sealrun_runner.tools.function import MAX_DESCRIPTION, Function, dumps
+from sealrun_runner.tools.function import MAX_DESCRIPTION, dumps
 
 _TRIES = 3
 _INSTRUCTIONS = """\
@@ -35,7 +35,7 @@ _CODE = {
         " line of `__SIM_RESULT__=` and then JSON."
     ),
 }
-_SUBMIT = Function(
+_SUBMIT = ToolDefinition(
     "submit_tool",
     "Submit the draft. It is checked, and any faults come back to be mended.",
     {

@@ -86,7 +86,7 @@ class Admission:
         self._tickets: dict[Account, _Ticket] = {}
         self._is_ticking = False
         self._forwarded = 0
-        self._draining = False
+        self.is_draining = False
         self._empty = asyncio.Event()
 
     @property
@@ -102,7 +102,7 @@ class Admission:
         return self._given_clock or asyncio.get_running_loop()
 
     def check_open(self) -> None:
-        if self._draining:
+        if self.is_draining:
             raise Unavailable("DRAINING", "This runner is shutting down; nothing was started.", retry_after=1)
 
     @contextlib.contextmanager
@@ -143,7 +143,7 @@ class Admission:
             self._note_leaving()
 
     def _note_leaving(self) -> None:
-        if self._draining and not (self.held or self._forwarded):
+        if self.is_draining and not (self.held or self._forwarded):
             self._empty.set()
 
     @contextlib.asynccontextmanager
@@ -270,7 +270,7 @@ class Admission:
 
     async def drain(self, grace: float) -> bool:
         """Refuse new steps, and say whether those held ended within `grace` seconds."""
-        self._draining = True
+        self.is_draining = True
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace):
                 if self.held or self._forwarded:

@@ -1,4 +1,4 @@
-"""ToolService."""
+"""ToolService: saves, calls, exports and drafts tools."""
 
 from dataclasses import dataclass
 
@@ -8,12 +8,12 @@ from sealrun.runner.v1 import tool_service_pb2 as pb
 from sealrun_base.errors import InvalidArgument
 from sealrun_base.identity import Call, Scope
 from sealrun_base.paging import page_size
-from sealrun_base.peers import Peer
 from sealrun_base.rpc.servicer import Servicer, requires
+from sealrun_runner.clients.builder import BuilderClient
 from sealrun_runner.clients.tenants import Tenants
 from sealrun_runner.llm.models import Models
 from sealrun_runner.tools.access import require_tool
-from sealrun_runner.tools.calling import Calls
+from sealrun_runner.tools.calling import ToolCaller
 from sealrun_runner.tools.checking import Checker, listed
 from sealrun_runner.tools.drafting import draft
 from sealrun_runner.tools.export import export
@@ -29,9 +29,9 @@ class ToolServicer(Servicer):
 
     store: ToolStore
     checker: Checker
-    calls: Calls
+    caller: ToolCaller
     models: Models
-    builder: Peer
+    builder: BuilderClient
     tenants: Tenants
 
     @requires(Scope.WRITE_TOOLS)
@@ -75,9 +75,8 @@ class ToolServicer(Servicer):
     @requires(Scope.CALL_TOOLS)
     async def CallTool(self, request: pb.CallToolRequest, call: Call) -> pb.CallToolResponse:
         require_tool(call.principal, request.name)
-        return await self.calls.call(
-            call, await self.store.get(call.tenant, request.name), request.arguments_json
-        )
+        tool = await self.store.get(call.tenant, request.name)
+        return await self.caller.call(call, tool, request.arguments_json)
 
     @_reads
     async def ExportTools(self, request: pb.ExportToolsRequest, call: Call) -> pb.ExportToolsResponse:

@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sealrun.runner.v1 import runner_pb2
 from sealrun.runner.v1.outcome_pb2 import STATUS_CANCELLED
 from sealrun.runner.v1.runner_pb2 import ExecuteResponse
 from sealrun_base.errors import (
@@ -22,22 +21,18 @@ from sealrun_base.errors import (
 from sealrun_base.identity import Call
 from sealrun_base.tasks import log_failure
 from sealrun_runner.buffers.spool import Spool, off_loop_if_large
-from sealrun_runner.cluster.forwarding import forward
 from sealrun_runner.cluster.membership import Cluster
 from sealrun_runner.model.events import Emit
 from sealrun_runner.model.step import Step
 from sealrun_runner.runs.claims import Claim, Claims, Key
 from sealrun_runner.runs.event_log import EventLog, frame_size, play_frames
 from sealrun_runner.runs.outcomes import PART_BYTES, KeptOutcomes
-from sealrun_runner.steps.pipeline import CodeBegan
+from sealrun_runner.steps.interface import Steps
 from sealrun_runner.tenancy.admission import Admission
 
 _PATIENCE_SECONDS = 60  # For a database or vault that is restarting.
 _COPIES_OF_A_PART = 4  # Encrypted, plain, as an event, and on the wire.
-_SERVICE = runner_pb2.DESCRIPTOR.services_by_name["RunnerService"]
 _NOT_KEPT = "didn't fit the tenant's storage, so it isn't kept for retries"
-
-Start = Callable[[Call, Step, Emit, CodeBegan], Awaitable[None]]
 
 
 @dataclass(slots=True)
@@ -50,7 +45,7 @@ class _Attempt:
     log: EventLog
     is_claimed: bool = False
     code_began: bool = False
-    ending: ExecuteResponse | None = None  # The outcome, which no caller sees before it is kept.
+    outcome_event: ExecuteResponse | None = None  # No caller sees it before it is kept.
 
 
 def _unknown() -> ServiceError:
@@ -99,21 +94,26 @@ async def _patiently(work: Callable[[], Awaitable[object]], what: str) -> None:
 
 
 class IdempotentRuns:
+    """A wrapper round `Steps`. A step with no `request_id` goes straight through."""
+
     def __init__(
         self,
-        start: Start,
+        inner: Steps,
         admission: Admission,
         cluster: Cluster,
         claims: Claims,
         outcomes: KeptOutcomes,
         folder: Path,
     ) -> None:
-        self._start, self._admission, self._cluster = start, admission, cluster
+        self._inner, self._admission, self._cluster = inner, admission, cluster
         self._claims, self._outcomes, self._folder = claims, outcomes, folder
         self._attempts: dict[Key, _Attempt] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def run(self, call: Call, step: Step, emit: Emit) -> None:
+        if not step.request_id:
+            await self._inner.run(call, step, emit)
+            return
         key, size = Key(call.tenant, step.request_id), step.size_bytes
         with self._place_for_caller(key, size):
             digest = await off_loop_if_large(size, lambda: _digest(step))
@@ -130,16 +130,9 @@ class IdempotentRuns:
 
     def _place_for_caller(self, key: Key, size: int) -> contextlib.AbstractContextManager[None]:
         """A draining runner admits nothing, but still lets a retry follow a run that it is finishing."""
-        if key in self._attempts and self._is_draining():
+        if key in self._attempts and self._admission.is_draining:
             return contextlib.nullcontext()
         return self._admission.admit(key.tenant, size)
-
-    def _is_draining(self) -> bool:
-        try:
-            self._admission.check_open()
-        except Unavailable:
-            return True
-        return False
 
     async def _follow_claim(self, call: Call, step: Step, digest: bytes, emit: Emit) -> bool:
         """Emit the events of an earlier call's run. False if the id may be free again."""
@@ -155,9 +148,9 @@ class IdempotentRuns:
             with self._admission.admit(key.tenant, size + _buffer_bytes(claim.size_bytes)):
                 await play_frames(self._outcomes.read(key, claim.part_count), emit)
             return True
-        if peer := await self._cluster.peer(claim.runner_id, _SERVICE, call):
+        if holder := await self._cluster.other_runner(claim.runner_id, call):
             with self._admission.admit(key.tenant, size):
-                await forward(peer, call, step, emit)
+                await holder.execute(call, step, emit)
             return True
         if key in self._attempts and self._attempts[key].is_claimed:
             return False
@@ -212,23 +205,23 @@ class IdempotentRuns:
         async def record(event: ExecuteResponse, /) -> None:
             if not event.HasField("outcome"):
                 attempt.log.append(event)
-                attempt.log.show()
+                attempt.log.publish()
                 return
             if event.outcome.status == STATUS_CANCELLED and not attempt.code_began:
                 self._admission.check_open()  # What a shutdown cancelled in the queue can run elsewhere.
-            attempt.ending = event
+            attempt.outcome_event = event
 
         try:
-            await self._start(call, step, record, begin_code)
+            await self._inner.run(call, replace(step, before_code=begin_code), record)
         except Exception:
             if not attempt.code_began:  # Nothing ran, so a retry may.
                 await _patiently(lambda: self._claims.release(attempt.key), "Releasing a request's id")
             raise
 
     async def _keep(self, attempt: _Attempt) -> None:
-        key, log, ending = attempt.key, attempt.log, attempt.ending
-        assert ending is not None, "A run that raised nothing has emitted its outcome."
-        size = log.spool.size + frame_size(ending)
+        key, log, last = attempt.key, attempt.log, attempt.outcome_event
+        assert last is not None, "A run that raised nothing has emitted its outcome."
+        size = log.spool.size + frame_size(last)
         fits: bool | None = None
 
         async def reserve() -> None:
@@ -239,13 +232,13 @@ class IdempotentRuns:
         try:
             await _patiently(reserve, what)
             if fits is False:
-                ending.outcome.warnings.add(reason="OUTCOME_NOT_KEPT", message=f"This outcome {_NOT_KEPT}.")
+                last.outcome.warnings.add(reason="OUTCOME_NOT_KEPT", message=f"This outcome {_NOT_KEPT}.")
         finally:  # The waiting caller gets the outcome, whatever becomes of the kept copy.
-            log.append(ending)
+            log.append(last)
         if fits:
             await _patiently(lambda: self._outcomes.keep(key, log.spool), what)
         elif fits is False:
-            await _patiently(lambda: self._outcomes.mark_unkept(key, ending.outcome.run_id), what)
+            await _patiently(lambda: self._outcomes.mark_unkept(key, last.outcome.run_id), what)
 
     async def close(self, grace: float) -> None:
         """Let outcomes that are being kept get there."""

@@ -1,4 +1,4 @@
-"""AgentService."""
+"""AgentService: has a model reach a goal by running commands."""
 
 import functools
 from collections.abc import AsyncGenerator
@@ -11,10 +11,11 @@ from sealrun_base.settings import KIB
 from sealrun_runner.agent.budget import parse_budget
 from sealrun_runner.agent.instructions import RUN_COMMAND, instructions
 from sealrun_runner.agent.loop import Agent, EmitAgent
-from sealrun_runner.agent.machine import open_machine
+from sealrun_runner.agent.settings import AgentSettings
+from sealrun_runner.agent.workspace import Workspaces
+from sealrun_runner.api.event_stream import stream_events
 from sealrun_runner.llm.models import Models
-from sealrun_runner.model.events import stream_events
-from sealrun_runner.steps.pipeline import Pipeline
+from sealrun_runner.settings import RunnerSettings
 
 _MAX_GOAL_BYTES = 64 * KIB
 _RISK = (
@@ -26,31 +27,34 @@ _RISK = (
 class AgentServicer(Servicer):
     descriptor = pb.DESCRIPTOR.services_by_name["AgentService"]
 
-    def __init__(self, pipeline: Pipeline, models: Models) -> None:
-        self._pipeline, self._models = pipeline, models
+    def __init__(
+        self, workspaces: Workspaces, models: Models, settings: AgentSettings, runner_settings: RunnerSettings
+    ) -> None:
+        self._workspaces = workspaces
+        self._models = models
+        self._settings = settings
+        self._runner_settings = runner_settings
 
     async def _run(self, request: pb.ExecuteAgentRequest, call: Call, emit: EmitAgent) -> None:
         if not request.goal.strip() or len(request.goal.encode()) > _MAX_GOAL_BYTES:
             raise invalid_field("goal", f"must be 1 to {_MAX_GOAL_BYTES:,} bytes")
         if request.connections and not request.allow_connections:
             raise invalid_field("connections", _RISK, "CONNECTIONS_NOT_ALLOWED")
-        settings = self._models.settings
-        budget = parse_budget(request.budget, settings)
+        budget = parse_budget(request.budget, self._settings)
         told = instructions(budget.turns, request.connections)
         async with (
             self._models.chat(call.tenant, told, RUN_COMMAND) as chat,
-            open_machine(self._pipeline, call, request) as machine,
+            self._workspaces.open(call, request) as workspace,
         ):
-            await Agent(chat, machine, budget, settings, emit).run(request.goal)
+            await Agent(chat, workspace, budget, self._settings, emit).run(request.goal)
 
     @requires(Scope.RUN)
     def ExecuteAgent(
         self, request: pb.ExecuteAgentRequest, call: Call
     ) -> AsyncGenerator[pb.ExecuteAgentResponse, None]:
-        settings = self._pipeline.settings
         return stream_events(
             functools.partial(self._run, request, call),
             pb.ExecuteAgentResponse,
-            heartbeat=settings.heartbeat_seconds,
-            max_stall=settings.max_stall_seconds,
+            heartbeat=self._runner_settings.heartbeat_seconds,
+            max_stall=self._runner_settings.max_stall_seconds,
         )

@@ -1,4 +1,4 @@
-"""An agent's machine: each command is a script step in one session."""
+"""Where an agent works. Each command is a script step in one session."""
 
 import asyncio
 import contextlib
@@ -19,11 +19,12 @@ from sealrun_base.errors import (
     Violation,
 )
 from sealrun_base.identity import Call
-from sealrun_runner.cluster.forwarding import forward
 from sealrun_runner.model.events import Emit
 from sealrun_runner.model.step import parse_step
-from sealrun_runner.output.unary import run_to_end
-from sealrun_runner.steps.pipeline import Pipeline
+from sealrun_runner.settings import RunnerSettings
+from sealrun_runner.steps.interface import Steps
+from sealrun_runner.steps.sessions import Sessions
+from sealrun_runner.steps.unary import UnaryReplies
 
 OnLog = Callable[[str, str], Awaitable[None]]  # Takes `stdout` or `stderr`, and the text.
 
@@ -36,9 +37,15 @@ cp -RP {out}/. "$STEP_OUT" || exit
 if [ -f "$STEP_OUT/result.json" ] && [ ! -L "$STEP_OUT/result.json" ]; then echo written; fi"""
 
 
-class Machine:
-    def __init__(self, pipeline: Pipeline, call: Call, template: StepMessage) -> None:
-        self._pipeline, self._call, self._template = pipeline, call, template
+class Workspace:
+    def __init__(
+        self, steps: Steps, replies: UnaryReplies, settings: RunnerSettings, call: Call, template: StepMessage
+    ) -> None:
+        self._steps = steps
+        self._replies = replies
+        self._settings = settings
+        self._call = call
+        self._template = template
         self.session = template.session
         # A step's own $STEP_OUT ends with it, and an agent's must last through its commands.
         self._out = f"/tmp/out-{uuid.uuid4().hex[:8]}"
@@ -50,14 +57,10 @@ class Machine:
         return message
 
     async def _run(self, message: StepMessage, emit: Emit) -> None:
-        step = parse_step(message, self._pipeline.settings)
-        if holder := await self._pipeline.sessions.holder(self._call, self.session):
-            await forward(holder, self._call, step, emit)
-        else:
-            await self._pipeline.run(self._call, step, emit)
+        await self._steps.run(self._call, parse_step(message, self._settings), emit)
 
     async def _run_when_admitted(self, message: StepMessage, emit: Emit) -> None:
-        """The caller bounds the wait."""
+        """Try again for as long as the step is refused for lack of room. The caller bounds the wait."""
         while True:
             try:
                 return await self._run(message, emit)
@@ -66,12 +69,12 @@ class Machine:
                     raise
                 await asyncio.sleep(error.retry_after or 1)
 
-    async def prove(self) -> None:
+    async def check(self) -> None:
         """Find a bad input, connection or limit before the model has cost anything."""
         message = self._step(":")
         message.limits.ClearField("timeout")
         run = functools.partial(self._run, message)
-        ran = await run_to_end(run, self._call.tenant, self._pipeline.store, self._pipeline.folder)
+        ran = await self._replies.gather(self._call.tenant, run)
         if ran.outcome.HasField("error"):
             error = ran.outcome.error
             raise FailedPrecondition(
@@ -100,14 +103,14 @@ class Machine:
         message = self._step(_COLLECT.format(out=self._out))
         for field in ("inputs", "connections"):  # The session goes on masking their values.
             message.ClearField(field)
-        limits, settings = message.limits, self._pipeline.settings
+        limits, settings = message.limits, self._settings
         limits.ClearField("timeout")
         # The copy is ours, so it must not take the agent past its disk limit.
         disk_bytes = (limits.disk_bytes or settings.disk_bytes) + settings.max_output_bytes
         limits.disk_bytes = min(disk_bytes, settings.max_disk_bytes)
         run = functools.partial(self._run_when_admitted, message)
         async with asyncio.timeout(_OWN_STEP_SECONDS):
-            ran = await run_to_end(run, self._call.tenant, self._pipeline.store, self._pipeline.folder)
+            ran = await self._replies.gather(self._call.tenant, run)
         if not ran.stdout:
             ran.outcome.ClearField("result")
         return ran
@@ -118,11 +121,9 @@ def _as_agent_fields(error: InvalidArgument) -> InvalidArgument:
     return InvalidArgument(error.reason, error.message.removeprefix("step."), violations=violations)
 
 
-@contextlib.asynccontextmanager
-async def open_machine(
-    pipeline: Pipeline, call: Call, request: ExecuteAgentRequest
-) -> AsyncIterator[Machine]:
-    template = StepMessage(
+def _step_template(request: ExecuteAgentRequest) -> StepMessage:
+    """All that the agent's commands have in common, which is everything but their code."""
+    return StepMessage(
         language=code_pb2.LANGUAGE_SHELL,
         dialect=code_pb2.DIALECT_SCRIPT,
         inputs=request.inputs,
@@ -135,22 +136,40 @@ async def open_machine(
         network=request.network if request.HasField("network") else None,
         time_zone=request.time_zone,
     )
-    try:
-        parse_step(template, pipeline.settings)
-        pipeline.admission.check_open()
-        if not request.session:
-            image = OpenSessionRequest(
-                sandbox=request.sandbox, dependencies=request.dependencies, wait_for_sandbox=True
-            )
-            if request.sandbox:  # As for Bash, whose sandbox may be of either language.
-                image.language = code_pb2.LANGUAGE_SHELL
-            template.session = await pipeline.sessions.open(call, image)
-        machine = Machine(pipeline, call, template)
-        await machine.prove()
-        yield machine
-    except InvalidArgument as error:
-        raise _as_agent_fields(error) from None
-    finally:
-        if template.session and not request.session:
-            with contextlib.suppress(ServiceError):
-                await pipeline.sessions.close(call, template.session)
+
+
+def _session_request(request: ExecuteAgentRequest) -> OpenSessionRequest:
+    wanted = OpenSessionRequest(
+        sandbox=request.sandbox, dependencies=request.dependencies, wait_for_sandbox=True
+    )
+    if request.sandbox:  # Bash may use a sandbox of either language.
+        wanted.language = code_pb2.LANGUAGE_SHELL
+    return wanted
+
+
+class Workspaces:
+    def __init__(
+        self, steps: Steps, replies: UnaryReplies, sessions: Sessions, settings: RunnerSettings
+    ) -> None:
+        self._steps = steps
+        self._replies = replies
+        self._sessions = sessions
+        self._settings = settings
+
+    @contextlib.asynccontextmanager
+    async def open(self, call: Call, request: ExecuteAgentRequest) -> AsyncIterator[Workspace]:
+        """Use the request's session, or else open one that is closed when the agent ends."""
+        template = _step_template(request)
+        try:
+            parse_step(template, self._settings)
+            if not request.session:
+                template.session = await self._sessions.open(call, _session_request(request))
+            workspace = Workspace(self._steps, self._replies, self._settings, call, template)
+            await workspace.check()
+            yield workspace
+        except InvalidArgument as error:
+            raise _as_agent_fields(error) from None
+        finally:
+            if template.session and not request.session:
+                with contextlib.suppress(ServiceError):
+                    await self._sessions.close(call, template.session)

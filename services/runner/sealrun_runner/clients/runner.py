@@ -1,0 +1,69 @@
+"""The client of another runner, to which we pass on calls about a session, request or run that it holds."""
+
+import contextlib
+from collections.abc import Callable
+
+from google.protobuf.descriptor import ServiceDescriptor
+from google.protobuf.empty_pb2 import Empty
+
+from sealrun.runner.v1 import run_service_pb2, runner_pb2
+from sealrun_base.errors import Unavailable
+from sealrun_base.identity import Call
+from sealrun_base.peers import Peer
+from sealrun_base.secret import Secret
+from sealrun_runner.model.events import Emit
+from sealrun_runner.model.step import Step
+
+# Connects to one service at another runner's address, to be called with the given token.
+Dial = Callable[[str, ServiceDescriptor, Secret], Peer]
+
+_RUNNER_SERVICE = runner_pb2.DESCRIPTOR.services_by_name["RunnerService"]
+_RUN_SERVICE = run_service_pb2.DESCRIPTOR.services_by_name["RunService"]
+_EXECUTE_SECONDS = 86_400  # For a call with no deadline; the step's own limits end it sooner.
+_CLOSE_SECONDS = 60
+_CANCEL_SECONDS = 30
+
+
+class RunnerClient:
+    """It presents our own caller's token, so the other runner allows only what that caller may do."""
+
+    def __init__(self, dial: Dial, address: str, token: Secret) -> None:
+        self._dial = dial
+        self._address = address
+        self._token = token
+
+    def _peer(self, service: ServiceDescriptor) -> Peer:
+        return self._dial(self._address, service, self._token)
+
+    async def execute(self, call: Call, step: Step, emit: Emit) -> None:
+        """Emit the other runner's events, but not its heartbeats: our own stream makes those."""
+        try:
+            events = self._peer(_RUNNER_SERVICE).stream(
+                "Execute",
+                runner_pb2.ExecuteRequest(step=step.message, request_id=step.request_id),
+                runner_pb2.ExecuteResponse,
+                tenant=call.tenant,
+                timeout=call.time_left(_EXECUTE_SECONDS),
+            )
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    if not event.HasField("heartbeat"):
+                        await emit(event)
+        except Unavailable as error:
+            if error.reason != "PEER_UNAVAILABLE":
+                raise
+            held = "session" if step.message.session else "request"
+            message = f"The machine that holds this {held} doesn't answer, and may be gone."
+            raise Unavailable("RUNNER_UNREACHABLE", message, retry_after=3) from None
+
+    async def close_session(self, call: Call, session: str) -> None:
+        request = runner_pb2.CloseSessionRequest(session=session)
+        await self._peer(_RUNNER_SERVICE).call(
+            "CloseSession", request, Empty, tenant=call.tenant, timeout=call.time_left(_CLOSE_SECONDS)
+        )
+
+    async def cancel_run(self, call: Call, run_id: str) -> None:
+        request = run_service_pb2.CancelRunRequest(run_id=run_id)
+        await self._peer(_RUN_SERVICE).call(
+            "CancelRun", request, Empty, tenant=call.tenant, timeout=call.time_left(_CANCEL_SECONDS)
+        )
