@@ -22,7 +22,7 @@ COMMANDS = {
     "check": Command(
         "sealrun_cli.commands.check:check", "Find the faults in a step's code without running it."
     ),
-    "serve": Command("sealrun_server.command:serve", "Run the server, or one of its services."),
+    "serve": Command("sealrun_cli.commands.serve:serve", "Run the server, or one of its services."),
     "doctor": Command(
         "sealrun_cli.commands.doctor:doctor",
         "Show what isolation this host gives, and how to mend it.",

@@ -58,7 +58,7 @@ class Tenants(Section[Mode]):
     @returning
     async def get(self, name: str = "") -> pb.Tenant:
         """By default the client's own."""
-        return await self._read("GetTenant", pb.GetTenantRequest(name=name), pb.Tenant)
+        return await self._call("GetTenant", pb.GetTenantRequest(name=name), pb.Tenant)
 
     @yielding
     def list(self) -> AsyncGenerator[pb.Tenant, None]:
@@ -75,7 +75,7 @@ class Tenants(Section[Mode]):
         request = pb.UpdateTenantRequest(
             tenant=pb.Tenant(name=name, settings=settings), update_mask=FieldMask(paths=paths)
         )
-        return await self._call("UpdateTenant", request, pb.Tenant, repeatable=True)
+        return await self._call("UpdateTenant", request, pb.Tenant)
 
     @returning
     async def delete(self, name: str) -> pb.Tenant:
@@ -123,12 +123,12 @@ class Tokens(Section[Mode]):
 
     @returning
     async def revoke(self, id: str) -> pb.Token:
-        return await self._call("RevokeToken", pb.RevokeTokenRequest(id=id), pb.Token, repeatable=True)
+        return await self._call("RevokeToken", pb.RevokeTokenRequest(id=id), pb.Token)
 
     @returning
     async def identity(self) -> pb.Identity:
         """Who the client's own token stands for."""
-        return await self._read("GetIdentity", pb.GetIdentityRequest(), pb.Identity)
+        return await self._call("GetIdentity", pb.GetIdentityRequest(), pb.Identity)
 
 
 class Audit(Section[Mode]):
@@ -164,7 +164,7 @@ class Keys(Section[Mode]):
     @returning
     async def tenant_status(self) -> keys_pb2.TenantKeyStatus:
         request = keys_pb2.GetTenantKeyStatusRequest()
-        return await self._read("GetTenantKeyStatus", request, keys_pb2.TenantKeyStatus)
+        return await self._call("GetTenantKeyStatus", request, keys_pb2.TenantKeyStatus)
 
     @returning
     async def rotate_root(self) -> keys_pb2.RootKeyStatus:
@@ -172,6 +172,6 @@ class Keys(Section[Mode]):
 
     @returning
     async def root_status(self) -> keys_pb2.RootKeyStatus:
-        return await self._read(
+        return await self._call(
             "GetRootKeyStatus", keys_pb2.GetRootKeyStatusRequest(), keys_pb2.RootKeyStatus
         )

@@ -95,7 +95,7 @@ class _Sections(Steps[Mode]):
     @returning
     async def capabilities(self) -> runner_pb2.Capabilities:
         """What the server runs, under which limits, and what it refuses."""
-        return await self._read(
+        return await self._call(
             "GetCapabilities", runner_pb2.GetCapabilitiesRequest(), runner_pb2.Capabilities
         )
 

@@ -31,4 +31,4 @@ class Compiler(Section[Mode]):
             block_names=strings(block_names),
             input_names=strings(input_names),
         )
-        return await self._read("Compile", request, pb.CompileResponse)
+        return await self._call("Compile", request, pb.CompileResponse)

@@ -17,7 +17,7 @@ class Runs(Section[Mode]):
 
     @returning
     async def get(self, run_id: str) -> pb.RunRecord:
-        return await self._read("GetRun", pb.GetRunRequest(run_id=run_id), pb.RunRecord)
+        return await self._call("GetRun", pb.GetRunRequest(run_id=run_id), pb.RunRecord)
 
     @yielding
     def list(self, *, status: Status | None = None) -> AsyncGenerator[pb.RunRecord, None]:
@@ -32,9 +32,9 @@ class Runs(Section[Mode]):
 
     @returning
     async def cancel(self, run_id: str) -> None:
-        await self._call("CancelRun", pb.CancelRunRequest(run_id=run_id), Empty, repeatable=True)
+        await self._call("CancelRun", pb.CancelRunRequest(run_id=run_id), Empty)
 
     @returning
     async def usage(self, month: str = "") -> pb.MonthlyUsage:
         """`month` is such as `2026-03`; by default the present one."""
-        return await self._read("GetUsage", pb.GetUsageRequest(month=month), pb.MonthlyUsage)
+        return await self._call("GetUsage", pb.GetUsageRequest(month=month), pb.MonthlyUsage)

@@ -94,7 +94,7 @@ class Sandboxes(Section[Mode]):
     @returning
     async def lock(self, name: str) -> pb.Lock:
         """The exact versions in a Ready sandbox."""
-        return await self._read("GetSandboxLock", pb.GetSandboxLockRequest(name=name), pb.Lock)
+        return await self._call("GetSandboxLock", pb.GetSandboxLockRequest(name=name), pb.Lock)
 
     @returning
     async def rebuild(self, name: str) -> pb.Sandbox:
@@ -104,7 +104,7 @@ class Sandboxes(Section[Mode]):
     @returning
     async def base(self) -> pb.Base:
         """What every step can use without declaring it."""
-        return await self._read("GetBase", pb.GetBaseRequest(), pb.Base)
+        return await self._call("GetBase", pb.GetBaseRequest(), pb.Base)
 
     @returning
     async def build_base(self, *, rebuild: bool = False) -> pb.Build:
@@ -118,7 +118,7 @@ class Sandboxes(Section[Mode]):
         return self._pages("ListManagedClis", request, pb.ListManagedClisResponse, lambda p: p.managed_clis)
 
     async def _get(self, name: str) -> pb.Sandbox:
-        return await self._read("GetSandbox", pb.GetSandboxRequest(name=name), pb.Sandbox)
+        return await self._call("GetSandbox", pb.GetSandboxRequest(name=name), pb.Sandbox)
 
 
 class Builds(Section[Mode]):
@@ -126,7 +126,7 @@ class Builds(Section[Mode]):
 
     @returning
     async def get(self, id: str) -> pb.Build:
-        return await self._read("GetBuild", pb.GetBuildRequest(id=id), pb.Build)
+        return await self._call("GetBuild", pb.GetBuildRequest(id=id), pb.Build)
 
     @yielding
     def list(self) -> AsyncGenerator[pb.Build, None]:
@@ -156,12 +156,12 @@ class Builds(Section[Mode]):
 
     @returning
     async def lock(self, id: str) -> pb.Lock:
-        return await self._read("GetBuildLock", pb.GetBuildLockRequest(id=id), pb.Lock)
+        return await self._call("GetBuildLock", pb.GetBuildLockRequest(id=id), pb.Lock)
 
     @returning
     async def retry(self, id: str) -> pb.Build:
         """Queue a Failed build at once."""
-        return await self._call("RetryBuild", pb.RetryBuildRequest(id=id), pb.Build, repeatable=True)
+        return await self._call("RetryBuild", pb.RetryBuildRequest(id=id), pb.Build)
 
     async def _watch(self, id: str, follow: bool) -> AsyncGenerator[str | pb.Build, None]:
         request = pb.WatchBuildRequest(id=id, snapshot=not follow)

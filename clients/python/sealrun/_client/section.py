@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeVar
 from google.protobuf.message import Message
 
 from sealrun._client.modes import Modal, Mode
+from sealrun._client.retry import is_repeatable
 from sealrun._client.transport import Reply, Transport
 from sealrun.errors import SealrunError
 
@@ -35,9 +36,9 @@ class Section(Modal[Mode]):
         repeatable: bool = False,
         timeout: float = 0,
     ) -> Reply:
-        """`repeatable` says that a second call does and answers the same, even if the first got through."""
+        """The protos say which RPCs may be repeated. `repeatable` says so of this request to any other."""
         transport = self._transport
-        retries = transport.retries(repeatable)
+        retries = transport.retries(repeatable or is_repeatable(f"{self._service}.{method}"))
         while True:
             try:
                 return await transport.call(
@@ -46,14 +47,11 @@ class Section(Modal[Mode]):
             except SealrunError as error:
                 await retries.wait_or_raise(error)
 
-    async def _read(self, method: str, request: Message, reply: type[Reply]) -> Reply:
-        return await self._call(method, request, reply, repeatable=True)
-
     async def _pages(
         self, method: str, request: Any, reply: type[Reply], items: Callable[[Reply], Iterable[Item]]
     ) -> AsyncGenerator[Item, None]:
         while True:
-            page: Any = await self._read(method, request, reply)
+            page: Any = await self._call(method, request, reply)
             for item in items(page):
                 yield item
             if not page.next_page_token:

@@ -134,4 +134,4 @@ class Sessions(Section[Mode]):
         return reply.session
 
     async def _close(self, id: str) -> None:
-        await self._call("CloseSession", pb.CloseSessionRequest(session=id), Empty, repeatable=True)
+        await self._call("CloseSession", pb.CloseSessionRequest(session=id), Empty)

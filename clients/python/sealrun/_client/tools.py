@@ -98,7 +98,7 @@ class Tools(Section[Mode]):
 
     @returning
     async def get(self, name: str) -> pb.Tool:
-        return await self._read("GetTool", pb.GetToolRequest(name=name), pb.Tool)
+        return await self._call("GetTool", pb.GetToolRequest(name=name), pb.Tool)
 
     @yielding
     def list(self, query: str = "") -> AsyncGenerator[pb.Tool, None]:
@@ -134,7 +134,7 @@ class Tools(Section[Mode]):
         )
         if names is not None and not request.names:  # To the server, no names means all.
             return {}
-        reply = await self._read("ExportTools", request, pb.ExportToolsResponse)
+        reply = await self._call("ExportTools", request, pb.ExportToolsResponse)
         if not reply.tool_choice_json:
             return {}
         return {"tools": json.loads(reply.tools_json), "tool_choice": json.loads(reply.tool_choice_json)}

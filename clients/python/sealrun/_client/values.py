@@ -81,7 +81,7 @@ class Values(Section[Mode]):
     @returning
     async def get(self, id: str) -> File | StoredValue:
         """Describe a file or stored value without reading it."""
-        found: File | StoredValue = decode(await self._read("GetValue", pb.GetValueRequest(id=id), Value))
+        found: File | StoredValue = decode(await self._call("GetValue", pb.GetValueRequest(id=id), Value))
         return found
 
     @yielding
@@ -182,7 +182,7 @@ class Tables(Section[Mode]):
 
     @returning
     async def get(self, name: str) -> Table:
-        return await self._read("GetTable", pb.GetTableRequest(name=name), Table)
+        return await self._call("GetTable", pb.GetTableRequest(name=name), Table)
 
     @yielding
     def list(self) -> AsyncGenerator[Table, None]:

@@ -60,7 +60,7 @@ class Secrets(Section[Mode]):
 
     @returning
     async def get(self, name: str) -> pb.Secret:
-        return await self._read("GetSecret", pb.GetSecretRequest(name=name), pb.Secret)
+        return await self._call("GetSecret", pb.GetSecretRequest(name=name), pb.Secret)
 
     @yielding
     def list(self) -> AsyncGenerator[pb.Secret, None]:
@@ -89,7 +89,7 @@ class Secrets(Section[Mode]):
         request = pb.UpdateSecretRequest(
             secret=pb.Secret(name=name, **changes), update_mask=FieldMask(paths=[*changes])
         )
-        return await self._call("UpdateSecret", request, pb.Secret, repeatable=True)
+        return await self._call("UpdateSecret", request, pb.Secret)
 
     @returning
     async def delete(self, name: str) -> None:
@@ -135,11 +135,11 @@ class Connections(Section[Mode]):
         request = connection_pb2.PutConnectionRequest(
             name=name, values=_all_checked(values), settings=settings, **options
         )
-        return await self._call("PutConnection", request, Connection, repeatable=True)
+        return await self._call("PutConnection", request, Connection)
 
     @returning
     async def get(self, name: str) -> Connection:
-        return await self._read("GetConnection", connection_pb2.GetConnectionRequest(name=name), Connection)
+        return await self._call("GetConnection", connection_pb2.GetConnectionRequest(name=name), Connection)
 
     @yielding
     def list(self) -> AsyncGenerator[Connection, None]:
