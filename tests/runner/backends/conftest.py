@@ -6,7 +6,8 @@ import secrets
 
 import pytest
 
-from sealrun_runner.backends.jail.backend import LocalSettings, open_local_backend
+from sealrun_runner.backends.jail.backend import LocalSettings
+from sealrun_runner.backends.local import open_local_backends
 from sealrun_runner.backends.remote.main import RemoteSettings, open_remote_backend
 from tests.runner.backends.standins import STAND_INS, revealing_commands
 from tests.runner.backends.steps import LIMITS
@@ -56,8 +57,8 @@ def open_backend(stand_in):
 @pytest.fixture(scope="package")
 async def local_backend(tmp_path_factory):
     folder = tmp_path_factory.mktemp("local")
-    async with open_local_backend(LocalSettings(data_dir=folder), folder / "jails", LIMITS, LIMITS) as local:
-        yield local
+    async with open_local_backends(LocalSettings(data_dir=folder), folder / "jails", LIMITS, LIMITS) as local:
+        yield local.jails
 
 
 @pytest.fixture

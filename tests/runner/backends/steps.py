@@ -2,14 +2,24 @@
 
 import asyncio
 import json
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from sealrun_base.settings import GIB, MIB
-from sealrun_runner.model.job import Job, Limits, Runtime
+from sealrun_runner.model.job import Job, Limits
+from sealrun_runner.model.runtimes import Runtime
 
 # They come to the size of E2B's `base` template, for `make test-live`.
 LIMITS = Limits(60, 256 * MIB, 2, 64, GIB, 256 * MIB, 200, 5, 50_000_000)
 PYTHON, SHELL, NODE = Runtime.PYTHON, Runtime.SHELL, Runtime.NODE
+
+
+@dataclass
+class Policy:
+    """A run's network, as a backend sees it that enforces the policy itself."""
+
+    allowed: list | None = None
+    denied: tuple = ()
+    stand_ins: dict = field(default_factory=dict)
 
 
 def job(runtime, source, limits=None, **fields):

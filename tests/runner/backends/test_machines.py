@@ -10,7 +10,7 @@ from sealrun_base.settings import GIB
 from sealrun_runner.backends.remote.main import RemoteSettings, open_remote_backend, provider_checks
 from sealrun_runner.backends.remote.network import Egress, plan_egress
 from tests.runner.backends.standins.base import KEY, LOSE_ANSWER
-from tests.runner.backends.steps import SHELL, eventually, job, run
+from tests.runner.backends.steps import SHELL, Policy, eventually, job, run
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_a_policy_that_would_be_widened_is_refused(allow, deny, denies_addresses
 
 async def test_a_machine_has_labels_a_lifetime_a_size_and_the_policy(stand_in, open_backend):
     async with open_backend(e2b_template="mine", daytona_image="mine") as backend:
-        await run(backend, SHELL, "true", {"memory_bytes": GIB}, allow_hosts=["*.a.test", "8.8.4.4"])
+        await run(backend, SHELL, "true", {"memory_bytes": GIB}, network=Policy(["*.a.test", "8.8.4.4"]))
     (machine,) = stand_in.machines.values()
     expected = {
         "e2b": {
@@ -81,9 +81,9 @@ async def test_a_machine_has_labels_a_lifetime_a_size_and_the_policy(stand_in, o
 async def test_what_cannot_be_enforced_is_refused_before_there_is_a_machine(stand_in, open_backend):
     async with open_backend() as backend:
         for fields, reason in (
-            ({"has_seals": True}, "SEALS_UNSUPPORTED"),
-            ({"allow_hosts": ["a.test:443"]}, "NETWORK_POLICY_UNENFORCEABLE"),
-            ({"deny_hosts": ["a.test"]}, "NETWORK_POLICY_UNENFORCEABLE"),
+            ({"network": Policy(stand_ins={"KEY": "sealed_0"})}, "SEALS_UNSUPPORTED"),
+            ({"network": Policy(["a.test:443"])}, "NETWORK_POLICY_UNENFORCEABLE"),
+            ({"network": Policy(denied=["a.test"])}, "NETWORK_POLICY_UNENFORCEABLE"),
         ):
             with pytest.raises(FailedPrecondition) as raised:
                 backend.admit(job(SHELL, "true", **fields))
@@ -95,7 +95,7 @@ async def test_a_session_has_one_machine_which_later_steps_cannot_change(stand_i
     async with open_backend() as backend:
         await run(backend, SHELL, "true", session="s")
         for fields, named in (
-            ({"allow_hosts": []}, "network"),
+            ({"network": Policy([])}, "network"),
             ({"limits": {"memory_bytes": GIB}}, "memory"),
         ):
             with pytest.raises(FailedPrecondition, match=named):

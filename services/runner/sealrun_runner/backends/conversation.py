@@ -9,6 +9,7 @@ from typing import Any
 from sealrun_base.settings import MIB
 from sealrun_guest import wire
 from sealrun_runner.model.job import Content, Diagnostic, HostCallError, Job, Sink, StepFailed
+from sealrun_runner.model.runtimes import RUNTIMES
 
 _MAX_CALLS = 2000  # Waiting or running.
 _RUNNING_CALLS = 16
@@ -21,7 +22,7 @@ def job_header(job: Job) -> wire.JobHeader:
         "runtime": job.runtime,
         "dialect": job.dialect,
         "source": job.source,
-        "written": job.written if job.runtime == "python" else "",
+        "written": job.written if RUNTIMES[job.runtime].quotes_source else "",
         "values": [
             {"identifier": v.identifier, "written": v.written, "line": v.line, "is_json": v.is_json}
             for v in job.values
@@ -32,8 +33,8 @@ def job_header(job: Job) -> wire.JobHeader:
         "memory_bytes": job.limits.memory_bytes,
         "result_bytes": job.limits.result_bytes,
         "json_depth": job.limits.json_depth,
-        "python_paths": list(job.image.python_paths),
-        "node_paths": list(job.image.node_paths),
+        "python_paths": list(job.image.layout.python_paths),
+        "node_paths": list(job.image.layout.node_paths),
         "file_inputs": list(job.file_inputs),
     }
 

@@ -3,7 +3,8 @@
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from sealrun_base.errors import ServiceError
-from sealrun_runner.model.job import Diagnostic, ExitReport, Job, Limits, Runtime, Sink
+from sealrun_runner.model.job import Diagnostic, ExitReport, Job, Limits, Sink
+from sealrun_runner.model.runtimes import Runtime
 
 Run = Callable[[Job, Sink], Awaitable[ExitReport]]
 

@@ -7,19 +7,12 @@ from enum import StrEnum
 from socket import socket
 from typing import Any, Protocol
 
-from sealrun.builder.v1 import builder_pb2
 from sealrun_base.secret import Secret
+from sealrun_runner.model.runtimes import Runtime
 from sealrun_sandbox.images.layout import DEFAULT_IMAGE, ImageLayout
 
 # Bytes in hand, or a way to stream them that can be used more than once.
 Content = bytes | Callable[[], AsyncIterator[bytes]]
-
-
-class Runtime(StrEnum):
-    ISOLATE = "isolate"
-    NODE = "node"
-    PYTHON = "python"
-    SHELL = "shell"
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,16 +61,40 @@ class HostCall(Protocol):
     async def __call__(self, arguments: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]: ...
 
 
-class JailNetwork(Protocol):
-    """One run's way out of the local jail."""
+class Network(Protocol):
+    """What one run may reach. A backend either routes the step through it, or enforces its policy itself."""
+
+    @property
+    def allowed(self) -> Sequence[str] | None:
+        """The host patterns that all the policies allow. None means every public host."""
+
+    @property
+    def denied(self) -> Sequence[str]: ...
+
+    @property
+    def stand_ins(self) -> Mapping[str, Secret]:
+        """What the step holds in place of sealed secrets. They work only on connections through `serve`."""
 
     def serve(self, listeners: Sequence[socket]) -> AbstractAsyncContextManager[None]:
-        """Serve the sockets that `guest.network.prepare` opened in the jail."""
+        """Serve the sockets that `sealrun_guest.network.prepare` opened in the sandbox."""
 
 
 @dataclass(frozen=True, slots=True)
-class RemoteImage:
-    message: builder_pb2.Image
+class SandboxExtras:
+    """What every local sandbox gets besides its image, such as the certificates that it trusts."""
+
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """An image that a backend has opened. A backend subclasses this for what only it needs to know."""
+
+    layout: ImageLayout = DEFAULT_IMAGE
+
+
+PLAIN_IMAGE = Image()  # Every backend takes this, and runs the job in its own default image.
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,19 +111,13 @@ class Job:
     secrets: Mapping[str, Secret] = field(default_factory=dict)  # `environmentVariables`; Bash exports them.
     environment: Mapping[str, Secret] = field(default_factory=dict)  # Further variables, such as connections.
     time_zone: str = "UTC"
-    image: ImageLayout = DEFAULT_IMAGE
+    image: Image = PLAIN_IMAGE
     files: Sequence[InputFile] = ()
     file_inputs: Sequence[str] = ()  # The inputs that are files, whose `$INPUT_NAME` is a path.
-    imports: Sequence[str] = ()  # As the compiler reports them.
     session: str | None = None  # Its steps share their working folder, home and /tmp.
     collect_path: str | None = None  # A further file to return, from any path in the sandbox.
     host_calls: Mapping[str, HostCall] = field(default_factory=dict)
-    network: JailNetwork | None = None  # None: only the step's own loopback.
-    # For a backend that enforces the network policy itself.
-    allow_hosts: Sequence[str] | None = None  # What all the policies come to. None: all public hosts.
-    deny_hosts: Sequence[str] = ()
-    has_seals: bool = False
-    remote_image: RemoteImage | None = None  # None: the provider's default image.
+    network: Network | None = None  # Only trial steps have none.
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,23 +211,3 @@ class Check:
     detail: str
     remedy: str = ""
     required: bool = True  # If not, failing only makes a limit "best effort".
-
-
-class Backend(Protocol):
-    name: str
-
-    @property
-    def checks(self) -> Sequence[Check]:
-        """What it proved at start-up."""
-
-    def admit(self, job: Job) -> None:
-        """Raise FailedPrecondition if the job asks for what this backend can't enforce."""
-
-    async def run(self, job: Job, sink: Sink) -> ExitReport:
-        """Run the job in a fresh sandbox. However this ends, even cancelled, all its processes are gone.
-
-        The step's own faults are an `ExitReport` or `StepFailed`; the backend's are a `ServiceError`.
-        """
-
-    async def end_session(self, session: str) -> None:
-        """Delete what the session's steps left. None of them is running."""

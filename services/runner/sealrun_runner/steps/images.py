@@ -1,73 +1,72 @@
-"""Has the builder name a ready image, and holds it on this runner's disk."""
+"""Has the builder name a ready image, for the backend that asks."""
 
-import contextlib
-import copy
 import time
-from collections.abc import AsyncIterator
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
-from sealrun.builder.v1.builder_pb2 import Image, ResolveRequest, ResolveResponse
-from sealrun.runner.v1.runner_pb2 import ExecuteResponse
-from sealrun_base.errors import DataLoss, Unavailable
-from sealrun_base.identity import Call
-from sealrun_base.peers import Peer
-from sealrun_runner.model.events import Emit
-from sealrun_runner.model.job import Backend, RemoteImage
-from sealrun_sandbox.images.cache import ImageCache
-from sealrun_sandbox.images.layout import DEFAULT_IMAGE, ImageLayout
+from cachetools import TLRUCache
 
-_RESOLVE_SECONDS = 3600  # A build's own limit, and its wait in the queue, end sooner.
+from sealrun.builder.v1 import builder_pb2
+from sealrun.builder.v1.builder_pb2 import ResolveRequest
+from sealrun.runner.v1.runner_pb2 import ExecuteResponse
+from sealrun_base.identity import Call
+from sealrun_runner.backends.interface import Backend
+from sealrun_runner.clients.builder import BuilderClient
+from sealrun_runner.model.events import Emit
+from sealrun_runner.model.job import Image
+
 _MAX_KNOWN = 4096
 
+_Key = tuple[str, bytes]  # A tenant and its serialized request.
 
-@dataclass(frozen=True, slots=True)
-class HeldImage:
-    layout: ImageLayout = DEFAULT_IMAGE
-    remote: RemoteImage | None = None
+
+def _expiry(key: _Key, image: builder_pb2.Image, now: float) -> float:
+    return now + image.cache_ttl.ToMilliseconds() / 1000
 
 
 class Images:
-    def __init__(self, builder: Peer, cache: ImageCache) -> None:
-        self._builder, self._cache = builder, cache
-        self._known: dict[tuple[str, bytes], tuple[float, Image]] = {}
+    def __init__(self, builder: BuilderClient) -> None:
+        self._builder = builder
+        self._known: TLRUCache[_Key, builder_pb2.Image] = TLRUCache(_MAX_KNOWN, _expiry, time.monotonic)
 
-    @contextlib.asynccontextmanager
-    async def use(
+    def use(
         self, call: Call, request: ResolveRequest, backend: Backend, emit: Emit | None = None
-    ) -> AsyncIterator[HeldImage]:
-        request.backend = backend.name
-        image = await self._resolve(call, request, emit)
-        if backend.name != "local":
-            yield HeldImage(remote=RemoteImage(image))
-            return
-        async with contextlib.AsyncExitStack() as stack:
-            try:
-                layout = await stack.enter_async_context(self._cache.use(image))
-            except DataLoss:
-                image = await self._resolve(call, request, emit, verify=True)
-                layout = await stack.enter_async_context(self._cache.use(image))
-            yield HeldImage(layout)
+    ) -> AbstractAsyncContextManager[Image]:
+        return backend.open_image(_WantedImage(self, call, request, emit))
 
-    async def _resolve(
-        self, call: Call, request: ResolveRequest, emit: Emit | None, *, verify: bool = False
-    ) -> Image:
+    async def resolve(
+        self, call: Call, request: ResolveRequest, emit: Emit | None, *, verify: bool
+    ) -> builder_pb2.Image:
         key = (call.tenant, request.SerializeToString())
         if verify:
-            request = copy.copy(request)
+            self._known.pop(key, None)
+            request = ResolveRequest.FromString(key[1])
             request.verify = True
-        elif (entry := self._known.get(key)) and entry[0] > time.monotonic():
-            return entry[1]
-        replies = self._builder.stream(
-            "Resolve", request, ResolveResponse, tenant=call.tenant, timeout=call.time_left(_RESOLVE_SECONDS)
-        )
-        async with contextlib.aclosing(replies):
-            async for reply in replies:
-                if reply.HasField("image"):
-                    if ttl := reply.image.cache_ttl.ToMilliseconds() / 1000:
-                        if len(self._known) >= _MAX_KNOWN:
-                            self._known.clear()
-                        self._known[key] = (time.monotonic() + ttl, reply.image)
-                    return reply.image
-                if emit is not None and reply.progress:
-                    await emit(ExecuteResponse(build_progress=reply.progress))
-        raise Unavailable("PEER_UNAVAILABLE", "The builder stopped before it named an image.")
+        elif (known := self._known.get(key)) is not None:
+            return known
+
+        async def report(progress: str) -> None:
+            if emit is not None:
+                await emit(ExecuteResponse(build_progress=progress))
+
+        image = self._known[key] = (await self._builder.resolve(call, request, report)).image
+        return image
+
+
+@dataclass(slots=True)
+class _WantedImage:
+    """The `ImageSource` of one step or session."""
+
+    images: Images
+    call: Call
+    request: ResolveRequest
+    emit: Emit | None
+
+    @property
+    def imports(self) -> Sequence[str]:
+        return self.request.imports
+
+    async def resolve(self, backend: str, *, verify: bool = False) -> builder_pb2.Image:
+        self.request.backend = backend
+        return await self.images.resolve(self.call, self.request, self.emit, verify=verify)

@@ -7,12 +7,12 @@ from sealrun.runner.v1.step_pb2 import Limits
 from sealrun_base.errors import ServiceError
 from sealrun_runner.backends.routing import Backends
 from sealrun_runner.backends.trial import trial_result
-from sealrun_runner.model.job import Runtime
+from sealrun_runner.model.runtimes import RUNTIMES, Runtime
 from sealrun_runner.model.step import limits_of
 from sealrun_runner.runs.active import ActiveRuns
 from sealrun_runner.settings import RunnerSettings
 
-_TRIALS = ((Runtime.ISOLATE, "return 1"), (Runtime.SHELL, ":"))
+_TRIAL_RUNTIMES = (Runtime.ISOLATE, Runtime.SHELL)  # The cheapest on each of the local backends.
 _TRIAL_SECONDS = 10
 _RETRIAL_SECONDS = 2
 
@@ -29,7 +29,7 @@ class Readiness:
             self._problem = "This host can't isolate steps."
 
     async def problem(self) -> str | None:
-        if len(self._backends.opened) > 1:  # A provider's machines can run steps, whatever this host can.
+        if self._backends.has_remote:  # A provider's machines can run steps, whatever this host can.
             return None
         is_in_doubt = self._problem is not None or self._runs.sandbox_failures > self._failures_seen
         if is_in_doubt and time.monotonic() >= self._next_trial:
@@ -39,11 +39,13 @@ class Readiness:
         return self._problem
 
     async def _try_steps(self) -> str | None:
-        for runtime, source in _TRIALS:
-            limits = limits_of(Limits(), self._settings, in_isolate=runtime is Runtime.ISOLATE)
+        for runtime in _TRIAL_RUNTIMES:
+            spec = RUNTIMES[runtime]
+            backend = await self._backends.for_runtime(runtime)
+            limits = limits_of(Limits(), self._settings, in_isolate=spec.in_isolate)
             try:
                 async with asyncio.timeout(_TRIAL_SECONDS):
-                    await trial_result(self._backends.local.run, runtime, source, limits)
+                    await trial_result(backend.run, runtime, spec.trial_source, limits)
             except TimeoutError:  # A runner that is only slow must not push its load onto the others.
                 return self._problem
             except (ServiceError, OSError):

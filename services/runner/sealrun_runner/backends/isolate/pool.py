@@ -8,7 +8,8 @@ from sealrun_runner.backends.isolate.worker_run import WorkerRun
 from sealrun_runner.backends.jail.cell import Cell, CellKind
 from sealrun_runner.backends.jail.metering import RunningSteps
 from sealrun_runner.backends.jail.nursery import Nursery
-from sealrun_runner.model.job import ExitReport, Job, Runtime, Sink
+from sealrun_runner.model.job import ExitReport, Job, Sink
+from sealrun_runner.model.runtimes import Runtime
 
 _STEPS_FOR_A_WORKER = 2000
 _MAX_IDLE_WORKERS = 32  # Or as many as are at work, since steps that began together also end together.
@@ -22,9 +23,11 @@ def worker_kind(memory_bytes: int) -> CellKind:
     return CellKind(Runtime.ISOLATE, limit, cpus=1, processes=0, disk_bytes=0)  # The worker is pid 1.
 
 
-class Isolates:
-    def __init__(self, nursery: Nursery, steps: RunningSteps) -> None:
-        self._nursery, self._steps = nursery, steps
+class WorkerPool:
+    def __init__(self, nursery: Nursery, steps: RunningSteps, usual_memory_bytes: int) -> None:
+        self._nursery = nursery
+        self._steps = steps
+        self._always_ready = frozenset([worker_kind(usual_memory_bytes)])
         self._idle: dict[tuple[str, int], deque[tuple[Cell, float]]] = {}
         self._working = 0
 
@@ -72,3 +75,8 @@ class Isolates:
                 self._nursery.release(idle.popleft()[0])
             if not idle:
                 del self._idle[key]
+        self._nursery.trim(self._always_ready)
+
+    async def close(self) -> None:
+        self.trim(0)
+        await self._nursery.close()

@@ -1,37 +1,35 @@
-"""The local backend."""
+"""The backend that runs each step's processes in a jail on the runner's host."""
 
 import asyncio
 import contextlib
 import os
 import time
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from sealrun_base.errors import FailedPrecondition
+from sealrun_base.errors import DataLoss
 from sealrun_base.settings import GIB
-from sealrun_base.tasks import in_background
-from sealrun_runner.backends.isolate.pool import Isolates, worker_kind
-from sealrun_runner.backends.isolate.unjailed import UnjailedIsolates
+from sealrun_runner.backends.interface import ImageSource
 from sealrun_runner.backends.jail.cell import Cell, CellKind
-from sealrun_runner.backends.jail.checks import prove_isolation, prove_unjailed
+from sealrun_runner.backends.jail.checks import require_isolation
 from sealrun_runner.backends.jail.metering import RunningSteps
 from sealrun_runner.backends.jail.nursery import Nursery
 from sealrun_runner.backends.jail.running import Running
 from sealrun_runner.backends.jail.scratch import ScratchFolders
-from sealrun_runner.backends.jail.template import JailHost, SandboxExtras, TemplateKind
+from sealrun_runner.backends.jail.template import JailHost, TemplateKind
 from sealrun_runner.buffers.spool import full_disk_explained
-from sealrun_runner.model.job import Check, ExitReport, InputFile, Job, Limits, Runtime, Sink
+from sealrun_runner.model.job import Check, ExitReport, Image, InputFile, Job, Limits, Sink
+from sealrun_runner.model.runtimes import RUNTIMES, Runtime
+from sealrun_sandbox.images.cache import ImageCache
 from sealrun_sandbox.images.layout import DEFAULT_IMAGE, ImageLayout
-from sealrun_sandbox.jail.cgroups import CgroupTree
 from sealrun_sandbox.jail.trees import remove_tree
 from sealrun_sandbox.jail.user import JailSettings, host_user
 
 _PLAIN = TemplateKind()
 _DEFAULT_KEY = (DEFAULT_IMAGE.key, _PLAIN)
-# CommonJS packages whose loading has no effect and reads no setting, so it can come before the step.
-_NODE_PRELOAD = ("dayjs", "lodash", "moment", "papaparse")
 
 
 class LocalSettings(JailSettings):
@@ -48,15 +46,20 @@ class LocalSettings(JailSettings):
     )
 
 
+@dataclass(frozen=True, slots=True)
+class _JailImage(Image):
+    # The step's imports choose what is preloaded. A session has none, so that a package which an earlier
+    # step installed wins over the image's.
+    imports: Sequence[str] = ()
+
+
 def _template_kind(job: Job, usual_memory_bytes: int) -> TemplateKind:
-    # In a session, a package that an earlier step installed must win over the image's.
-    imports = () if job.session else job.imports
-    if job.runtime is Runtime.NODE:
-        named = {specifier.partition("@")[0] for specifier in imports}
-        preload = tuple(name for name in _NODE_PRELOAD if name in named)
-        return TemplateKind(Runtime.NODE, preload, memory_bytes=usual_memory_bytes)
-    preload = tuple(name for name in job.image.preload if name in imports)
-    return TemplateKind(preload=preload, cpus=job.limits.cpus) if preload else _PLAIN
+    spec = RUNTIMES[job.runtime]
+    imports = job.image.imports if isinstance(job.image, _JailImage) else ()
+    preload = spec.preloads(job.image.layout, imports)
+    if spec.zygote_fixes_memory:
+        return TemplateKind(spec.zygote, preload, memory_bytes=usual_memory_bytes)
+    return TemplateKind(spec.zygote, preload, cpus=job.limits.cpus if preload else 1)
 
 
 def _cell_kind(
@@ -94,23 +97,30 @@ async def _place(file: InputFile, folder: Path) -> None:
                     await asyncio.to_thread(target.write, chunk)
 
 
-class LocalBackend:
+class JailBackend:
     name = "local"
+    uses_runner_memory = True
 
-    def __init__(self, host: JailHost, settings: LocalSettings, folder: Path) -> None:
-        self._host, self._settings = host, settings
-        self._scratch = ScratchFolders(folder, settings, settings.min_free_disk_bytes)
-        self.steps = RunningSteps(self._scratch.disk_space)
+    def __init__(
+        self,
+        host: JailHost,
+        settings: LocalSettings,
+        scratch: ScratchFolders,
+        steps: RunningSteps,
+        images: ImageCache | None,
+        usual_limits: Limits,
+    ) -> None:
+        self._host = host
+        self._settings = settings
+        self._scratch = scratch
+        self._steps = steps
+        self._images = images
+        self._usual_memory_bytes = usual_limits.memory_bytes
+        self._always_ready = frozenset(_cell_kind(runtime, usual_limits) for runtime in RUNTIMES)
         self._nurseries: dict[tuple[str, TemplateKind], Nursery] = {}
         self._closing: set[asyncio.Task[None]] = set()
         self._workspaces: dict[str, tuple[str, Path]] = {}  # Each session's image key and folder.
-        isolates_folder = self._scratch.hold("isolates")
-        self._workers = Nursery(host, DEFAULT_IMAGE, TemplateKind(Runtime.ISOLATE), isolates_folder)
-        self._isolates = Isolates(self._workers, self.steps)
-        self._usual_memory_bytes = 0
-        self._always_ready: frozenset[CellKind] = frozenset()
-        self._unjailed: UnjailedIsolates | None = None
-        self.checks: Sequence[Check] = ()
+        self.checks: Sequence[Check] = ()  # They are set once trial steps have run here.
 
     def _nursery(self, image: ImageLayout, kind: TemplateKind) -> Nursery:
         if (key := (image.key, kind)) not in self._nurseries:
@@ -132,28 +142,23 @@ class LocalBackend:
         await nursery.close()
         self._scratch.release(image_key)
 
-    async def start(self, process_limits: Limits, isolate_limits: Limits) -> None:
-        self._usual_memory_bytes = process_limits.memory_bytes
-        kinds = (_cell_kind(runtime, process_limits) for runtime in (Runtime.PYTHON, Runtime.SHELL))
-        self._always_ready = frozenset((*kinds, worker_kind(isolate_limits.memory_bytes)))
-        self.checks = await prove_isolation(self.run, self._host, process_limits, isolate_limits)
-        if self._settings.unjailed_isolates and not self.checks[0].passed:
-            self._unjailed = UnjailedIsolates()
-            others = [check for check in self.checks if check.name != "isolate"]
-            self.checks = [*others, await prove_unjailed(self._unjailed.run, isolate_limits)]
+    @contextlib.asynccontextmanager
+    async def open_image(self, source: ImageSource) -> AsyncIterator[Image]:
+        assert self._images is not None, "This backend was opened without an image cache."
+        built = await source.resolve(self.name)
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                layout = await stack.enter_async_context(self._images.use(built))
+            except DataLoss:
+                built = await source.resolve(self.name, verify=True)
+                layout = await stack.enter_async_context(self._images.use(built))
+            yield _JailImage(layout, source.imports)
 
     def admit(self, job: Job) -> None:
-        if self._unjailed and job.runtime is Runtime.ISOLATE:
-            return
-        for check in self.checks:
-            if check.required and not check.passed:
-                message = f"This server can't isolate steps. {check.detail} {check.remedy}"
-                raise FailedPrecondition("ISOLATION_UNAVAILABLE", message)
+        require_isolation(self.checks)
 
     async def run(self, job: Job, sink: Sink) -> ExitReport:
         self.admit(job)
-        if job.runtime is Runtime.ISOLATE:
-            return await (self._unjailed or self._isolates).run(job, sink)
         kind = _cell_kind(
             job.runtime,
             job.limits,
@@ -161,7 +166,7 @@ class LocalBackend:
             has_files=bool(job.files),
             disk_room=self._scratch.room_below(job.limits.disk_bytes),
         )
-        nursery = self._nursery(job.image, _template_kind(job, self._usual_memory_bytes))
+        nursery = self._nursery(job.image.layout, _template_kind(job, self._usual_memory_bytes))
         cell = await nursery.take(kind)
         try:
             return await self._run_in(cell, job, sink)
@@ -178,15 +183,15 @@ class LocalBackend:
             await _place(file, cell.inputs)
         async with job.network.serve(cell.network) if job.network else contextlib.nullcontext():
             running = Running(cell, job, sink)
-            with self.steps.tracking(job.run_id, running):
+            with self._steps.tracking(job.run_id, running):
                 return await running.run()
 
     def _workspace(self, job: Job) -> str | None:
         if job.session is None:
             return None
         if job.session not in self._workspaces:
-            folder = self._scratch.hold(job.image.key) / f"session-{job.session}"
-            self._workspaces[job.session] = (job.image.key, folder)
+            folder = self._scratch.hold(job.image.layout.key) / f"session-{job.session}"
+            self._workspaces[job.session] = (job.image.layout.key, folder)
         _, folder = self._workspaces[job.session]
         return host_user(self._settings).make_folder(folder).name
 
@@ -196,39 +201,11 @@ class LocalBackend:
             await asyncio.to_thread(remove_tree, folder)
             self._scratch.release(image_key)
 
-    async def tend(self) -> None:
-        """Shrink the pools to what is being used, until cancelled."""
-        idle_seconds = self._settings.pool_idle_seconds
-        while True:
-            await asyncio.sleep(idle_seconds / 4)
-            self._isolates.trim(idle_seconds)
-            self._workers.trim(self._always_ready)
-            self._retire_idle_templates(idle_seconds)
-            for key, nursery in self._nurseries.items():
-                nursery.trim(self._always_ready if key == _DEFAULT_KEY else frozenset())
+    def trim(self) -> None:
+        """Shrink the pools to what has been used since the last trim."""
+        self._retire_idle_templates(self._settings.pool_idle_seconds)
+        for key, nursery in self._nurseries.items():
+            nursery.trim(self._always_ready if key == _DEFAULT_KEY else frozenset())
 
     async def close(self) -> None:
-        self._isolates.trim(0)
-        if self._unjailed:
-            await self._unjailed.close()
-        nurseries = (self._workers, *self._nurseries.values())
-        await asyncio.gather(*self._closing, *(each.close() for each in nurseries))
-
-
-@contextlib.asynccontextmanager
-async def open_local_backend(
-    settings: LocalSettings,
-    folder: Path,
-    process_limits: Limits,
-    isolate_limits: Limits,
-    furnishing: SandboxExtras | None = None,
-) -> AsyncIterator[LocalBackend]:
-    """`folder` is for the sandboxes' files. Sandboxes with the given limits are always kept ready."""
-    async with contextlib.AsyncExitStack() as stack:
-        cgroups = CgroupTree(settings.cgroups)
-        stack.callback(cgroups.close)
-        backend = LocalBackend(JailHost(settings, cgroups, furnishing or SandboxExtras()), settings, folder)
-        stack.push_async_callback(backend.close)
-        await backend.start(process_limits, isolate_limits)
-        await stack.enter_async_context(in_background(backend.tend()))
-        yield backend
+        await asyncio.gather(*self._closing, *(each.close() for each in self._nurseries.values()))

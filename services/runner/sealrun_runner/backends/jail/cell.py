@@ -16,7 +16,7 @@ from sealrun_guest.cell import orders
 from sealrun_runner.backends.isolate.worker_meter import WorkerMeter
 from sealrun_runner.backends.jail.descriptors import readable
 from sealrun_runner.backends.jail.template import JailHost, Template
-from sealrun_runner.model.job import Runtime
+from sealrun_runner.model.runtimes import RUNTIMES, Runtime
 from sealrun_sandbox.jail.trees import remove_tree
 from sealrun_sandbox.jail.user import host_user
 
@@ -124,7 +124,7 @@ class Cell:
             "disk_bytes": kind.disk_bytes,
             "watch_memory": not cgroups.controls("memory"),
             "pin_cpus": not cgroups.controls("cpu"),
-            "rehearse": rehearse and kind.runtime in (Runtime.PYTHON, Runtime.SHELL),
+            "rehearse": rehearse and RUNTIMES[kind.runtime].prefaults,
             "disk_room": kind.disk_room,
         }
         if kind.workspace:

@@ -6,13 +6,15 @@ import os
 import platform
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
-from sealrun_base.errors import ServiceError
+from sealrun_base.errors import FailedPrecondition, ServiceError
 from sealrun_guest import paths
 from sealrun_runner.backends.jail.template import JailHost
 from sealrun_runner.backends.trial import Run, trial_result
-from sealrun_runner.model.job import Check, Limits, Runtime
+from sealrun_runner.model.job import Check, Limits
+from sealrun_runner.model.runtimes import Runtime
 from sealrun_sandbox.jail.interpreters import find_node
 from sealrun_sandbox.jail.seccomp import MACHINES
 
@@ -37,6 +39,13 @@ _SWITCHES = (
         "sysctl -w kernel.apparmor_restrict_unprivileged_userns=0",
     ),
 )
+
+
+def require_isolation(checks: Sequence[Check]) -> None:
+    for check in checks:
+        if check.required and not check.passed:
+            message = f"This server can't isolate steps. {check.detail} {check.remedy}"
+            raise FailedPrecondition("ISOLATION_UNAVAILABLE", message)
 
 
 def _remedy(host: JailHost) -> str:
@@ -117,11 +126,13 @@ def _programs() -> list[Check]:
     ]
 
 
-async def prove_isolation(run: Run, host: JailHost, process: Limits, isolate: Limits) -> list[Check]:
+async def prove_isolation(
+    run_in_jail: Run, run_in_isolate: Run, host: JailHost, process: Limits, isolate: Limits
+) -> list[Check]:
     if sys.platform != "linux" or platform.machine() not in MACHINES:
         detail = (
             f"The jail needs Linux on x86-64 or ARM64, and this is {sys.platform} on {platform.machine()}."
         )
         return [Check("jail", False, detail, "Run the server in a Linux virtual machine.")]
-    trials = await asyncio.gather(_jail(run, host, process), _isolate(run, isolate))
+    trials = await asyncio.gather(_jail(run_in_jail, host, process), _isolate(run_in_isolate, isolate))
     return [*trials, _limits(host), *_programs()]

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import importlib.util
 import socket
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
@@ -16,7 +16,8 @@ from sealrun_guest import paths
 from sealrun_guest.cell import orders
 from sealrun_guest.runtimes import THREAD_VARIABLES
 from sealrun_runner.backends.jail.descriptors import readable
-from sealrun_runner.model.job import Runtime
+from sealrun_runner.model.job import SandboxExtras
+from sealrun_runner.model.runtimes import Runtime
 from sealrun_sandbox.images.layout import ImageLayout, Mount
 from sealrun_sandbox.jail import spawn
 from sealrun_sandbox.jail.cgroups import Cgroup, CgroupTree
@@ -37,14 +38,6 @@ _MEMORY_BYTES = 2 * GIB  # For what it preloads. Its cells leave its cgroup.
 
 
 @dataclass(frozen=True, slots=True)
-class SandboxExtras:
-    """What every sandbox gets besides its image, such as the certificates that it trusts."""
-
-    files: Mapping[str, bytes] = field(default_factory=dict)
-    environment: Mapping[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, slots=True)
 class TemplateKind:
     runtime: Runtime = Runtime.PYTHON  # One for Python serves Bash too.
     preload: tuple[str, ...] = ()
@@ -59,7 +52,7 @@ class JailHost:
 
     settings: JailSettings
     cgroups: CgroupTree
-    furnishing: SandboxExtras
+    extras: SandboxExtras
 
 
 def isolation_unavailable(problem: str) -> FailedPrecondition:
@@ -81,7 +74,7 @@ def template_spec(host: JailHost, image: ImageLayout, kind: TemplateKind, scratc
         Mount(Path(sealrun_guest.__file__).parent, f"{_LIBRARY}/sealrun_guest"),
         Mount(scratch, orders.SCRATCH, writable=True),
         *map(Folder, (paths.WORK, paths.HOME, "/tmp", paths.OUT, paths.INPUTS, paths.PRIVATE)),
-        *(File(path, content) for path, content in host.furnishing.files.items()),
+        *(File(path, content) for path, content in host.extras.files.items()),
     ]
     if image.root is None:
         entries.append(Symlink("/var/tmp", "/tmp"))
@@ -89,7 +82,7 @@ def template_spec(host: JailHost, image: ImageLayout, kind: TemplateKind, scratc
         entries.append(Mount(_v8_folder(), orders.V8))
     environment = {
         **view.environment,
-        **host.furnishing.environment,
+        **host.extras.environment,
         **dict.fromkeys(THREAD_VARIABLES, str(kind.cpus)),
         "PATH": f"{paths.HOME}/.local/bin:{view.environment['PATH']}",
         "HOME": paths.HOME,

@@ -1,11 +1,13 @@
 """A backend on any provider: a machine for each step, or one for all of a session's."""
 
 import asyncio
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from sealrun_base.errors import FailedPrecondition
 from sealrun_base.settings import MIB
+from sealrun_runner.backends.interface import ImageSource
 from sealrun_runner.backends.remote.fleet import Fleet, Lease
 from sealrun_runner.backends.remote.image import MachineImage, machine_image
 from sealrun_runner.backends.remote.link import Link
@@ -13,7 +15,8 @@ from sealrun_runner.backends.remote.network import plan_egress
 from sealrun_runner.backends.remote.provider import Provider, Shape
 from sealrun_runner.backends.remote.running import Running
 from sealrun_runner.backends.remote.settings import RemoteSettings
-from sealrun_runner.model.job import Check, ExitReport, Job, Runtime, Sink
+from sealrun_runner.model.job import Check, ExitReport, Image, Job, Sink
+from sealrun_runner.model.runtimes import RUNTIMES
 from sealrun_sandbox.providers.failures import ProviderFailure, Trouble
 from sealrun_sandbox.providers.settings import TITLES
 
@@ -23,6 +26,8 @@ _STOP_SECONDS = 30
 
 
 class RemoteBackend:
+    uses_runner_memory = False
+
     def __init__(self, provider: Provider, fleet: Fleet, settings: RemoteSettings) -> None:
         self._provider, self._fleet, self._settings = provider, fleet, settings
         self._sessions: dict[str, Lease] = {}
@@ -30,13 +35,22 @@ class RemoteBackend:
         self.name = provider.name
         self.checks: Sequence[Check] = ()
 
+    @contextlib.asynccontextmanager
+    async def open_image(self, source: ImageSource) -> AsyncIterator[Image]:
+        built = await source.resolve(self.name)
+        yield machine_image(built, self.name, self._settings.own_image(self.name))
+
     def _image(self, job: Job) -> MachineImage:
-        return machine_image(job, self.name, self._settings.own_image(self.name))
+        if isinstance(job.image, MachineImage):
+            return job.image
+        return MachineImage(reference=self._settings.own_image(self.name))
 
     def _shape(self, job: Job) -> Shape:
         image, limits = self._image(job), job.limits
         egress = plan_egress(
-            job.allow_hosts, job.deny_hosts, denies_addresses=self._provider.denies_addresses
+            job.network.allowed if job.network else None,
+            job.network.denied if job.network else (),
+            denies_addresses=self._provider.denies_addresses,
         )
         if image.setup and not egress.is_open:
             message = (
@@ -53,11 +67,11 @@ class RemoteBackend:
         )
 
     def admit(self, job: Job) -> None:
-        if job.runtime is Runtime.ISOLATE:
+        if RUNTIMES[job.runtime].in_isolate:
             raise FailedPrecondition(
                 "RUNTIME_UNSUPPORTED", f"Isolates run on the runner, not on {self._title}."
             )
-        if job.has_seals:
+        if job.network and job.network.stand_ins:
             message = (
                 f"A sealed secret is put in by the runner, which steps on {self._title} don't go through."
                 " Leave it out with `secret_access`, or use the local backend."

@@ -7,12 +7,14 @@ from collections.abc import AsyncIterator, Sequence
 from sealrun_base.errors import ServiceError, StartupError
 from sealrun_base.settings import MIB
 from sealrun_base.tasks import every, in_background
+from sealrun_runner.backends.interface import Backend
 from sealrun_runner.backends.remote.backend import RemoteBackend
 from sealrun_runner.backends.remote.fleet import OURS, Fleet
 from sealrun_runner.backends.remote.provider import Provider
 from sealrun_runner.backends.remote.settings import RemoteSettings
 from sealrun_runner.backends.trial import trial_result
-from sealrun_runner.model.job import Backend, Check, Limits, Runtime
+from sealrun_runner.model.job import Check, Limits
+from sealrun_runner.model.runtimes import Runtime
 from sealrun_sandbox.providers.failures import ProviderFailure, Trouble, retrying
 from sealrun_sandbox.providers.settings import TITLES, provider_key
 

@@ -75,7 +75,7 @@ class Running:
     """`close` must follow."""
 
     def __init__(self, link: Link, job: Job, image: MachineImage, sink: Sink) -> None:
-        self._link, self._job, self._image, self._sink = link, replace(job, image=image.layout), image, sink
+        self._link, self._job, self._image, self._sink = link, job, image, sink
         self._conversation = GuestChannel(job, sink, self._answer)
         self._report: _Report | None = None
         self._bytes_to_come = 0  # Of the files in the report.
