@@ -28,8 +28,8 @@ from sealrun_runner.api.run_service import RunServicer
 from sealrun_runner.api.runner_service import RunnerServicer
 from sealrun_runner.api.tool_service import ToolServicer
 from sealrun_runner.api.value_service import ValueServicer
-from sealrun_runner.backends.jail.backend import LocalBackend, LocalSettings, open_local_backend
-from sealrun_runner.backends.jail.template import SandboxExtras
+from sealrun_runner.backends.jail.backend import LocalSettings
+from sealrun_runner.backends.local import LocalBackends, open_local_backends
 from sealrun_runner.backends.remote.main import RemoteSettings, open_remote_backend
 from sealrun_runner.backends.routing import Backends
 from sealrun_runner.clients.builder import BuilderClient
@@ -40,6 +40,7 @@ from sealrun_runner.clients.tenants import Tenants
 from sealrun_runner.cluster.membership import HEARTBEAT_SECONDS, Cluster
 from sealrun_runner.egress.main import EgressSettings, open_egress
 from sealrun_runner.llm.models import Models
+from sealrun_runner.model.job import SandboxExtras
 from sealrun_runner.model.step import limits_of
 from sealrun_runner.output.delivery import Delivery
 from sealrun_runner.runs.active import ActiveRuns
@@ -69,7 +70,7 @@ from sealrun_runner.values.plain_blobs import PlainBlobs
 from sealrun_runner.values.store import ValueStore
 from sealrun_runner.values.tables import Tables
 from sealrun_runner.values.transformer import Transformer
-from sealrun_sandbox.images.cache import ImageCacheSettings, open_image_cache
+from sealrun_sandbox.images.cache import ImageCache, ImageCacheSettings, open_image_cache
 from sealrun_sandbox.scratch import own_folder
 
 __all__ = ["RunnerPeers", "RunnerSettings", "open_runner", "open_sandboxes"]
@@ -104,10 +105,15 @@ class Runner:
 
 
 def open_sandboxes(
-    settings: RunnerSettings, folder: Path, furnishing: SandboxExtras | None = None
-) -> AbstractAsyncContextManager[LocalBackend]:
+    settings: RunnerSettings,
+    folder: Path,
+    furnishing: SandboxExtras | None = None,
+    images: ImageCache | None = None,
+) -> AbstractAsyncContextManager[LocalBackends]:
     process, isolate = (limits_of(Limits(), settings, in_isolate=each) for each in (False, True))
-    return open_local_backend(LocalSettings(data_dir=settings.data_dir), folder, process, isolate, furnishing)
+    return open_local_backends(
+        LocalSettings(data_dir=settings.data_dir), folder, process, isolate, furnishing, images
+    )
 
 
 def _observing(pipeline: Pipeline) -> contextlib.AbstractContextManager[object]:
@@ -147,7 +153,7 @@ async def open_runner(
             update={"image_cache_bytes": cache_settings.image_cache_bytes // ledger.workers}
         )  # Each worker process unpacks images for itself.
         cache = await enter(open_image_cache(cache_settings, blobs))
-        local = await enter(open_sandboxes(settings, folder, egress.furnishing))
+        local = await enter(open_sandboxes(settings, folder, egress.furnishing, cache))
 
         cluster, tenants = Cluster(database, peers.dial), Tenants(peers.access)
         stack.push_async_callback(cluster.leave)
@@ -159,7 +165,7 @@ async def open_runner(
         await backends.open(settings.backend)
         history = History(database, cluster.runner_id, settings.run_retention_seconds)
         stack.push_async_callback(_last_flush, history)
-        runs, images, transformer = ActiveRuns(history), Images(peers.builder, cache), Transformer()
+        runs, images, transformer = ActiveRuns(history), Images(BuilderClient(peers.builder)), Transformer()
         data_keys = DataKeys(SecretsClient(peers.secrets))
         store = ValueStore(database, blobs, data_keys, tenants, settings)
         caps = await enter(open_caps(database, cluster, settings))

@@ -10,9 +10,11 @@ import pytest
 
 from sealrun_base.settings import GIB, MIB
 from sealrun_net.errors import NoSuchHost
-from sealrun_runner.backends.jail.backend import LocalSettings, open_local_backend
+from sealrun_runner.backends.jail.backend import LocalSettings
+from sealrun_runner.backends.local import open_local_backends
 from sealrun_runner.egress.main import EgressSettings, TenantPolicy, open_egress
-from sealrun_runner.model.job import Job, Limits, Runtime
+from sealrun_runner.model.job import Job, Limits
+from sealrun_runner.model.runtimes import Runtime
 from tests.support.web import Api, Issuer, listening
 
 LIMITS = Limits(60, GIB, 2, 256, GIB, 16 * MIB, 200, 20, MIB)
@@ -125,7 +127,7 @@ class Output:
 async def backend(tmp_path_factory, first_egress):
     folder = tmp_path_factory.mktemp("jails")
     settings = LocalSettings(data_dir=folder)
-    async with open_local_backend(
+    async with open_local_backends(
         settings, folder, LIMITS, ISOLATE_LIMITS, first_egress.furnishing
     ) as backend:
         yield backend
@@ -141,7 +143,9 @@ def run(backend):
         job = Job(
             "run", "acme", runtime, "function", source, source, limits, secrets=network.stand_ins, **fields
         )
-        ending = await backend.run(replace(job, network=network, host_calls={"fetch": network.fetch}), output)
+        ending = await backend.for_runtime(runtime).run(
+            replace(job, network=network, host_calls={"fetch": network.fetch}), output
+        )
         assert (ending.error, ending.stop, ending.exit_code) == (None, None, 0), (
             output.text,
             network.warnings,

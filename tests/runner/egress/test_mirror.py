@@ -3,6 +3,7 @@
 import pytest
 
 from sealrun_net.registries import RegistrySettings
+from sealrun_runner.model.job import Image
 from sealrun_sandbox.images.layout import ImageLayout, Mount
 from tests.support.web import PrivateRegistry, listening, wheel
 
@@ -44,7 +45,7 @@ async def test_npm_installs_beside_an_images_own_packages(new_network, run, regi
 npm install --loglevel=error plum @fruit/pear >&2 && ! grep -rqs {PASSWORD} ~ /tmp /work /proc/self/environ &&
 ! grep -q resolved package-lock.json && node -p 'require("plum").word + require("@fruit/pear").word'"""
     network = await new_network(registries=settings_for(registry))
-    assert await run(network, "shell", source, image=image) == "plum@fruit/pear\n"
+    assert await run(network, "shell", source, image=Image(image)) == "plum@fruit/pear\n"
 
 
 async def test_the_mirror_serves_packages_and_nothing_else(new_network, run, registry):

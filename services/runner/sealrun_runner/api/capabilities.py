@@ -7,9 +7,9 @@ from sealrun.runner.v1 import runner_pb2 as pb
 from sealrun.runner.v1.step_pb2 import Limits
 from sealrun.secrets.v1.access_pb2 import TenantSettings
 from sealrun_base.languages import DIALECTS
+from sealrun_runner.backends.interface import Backend
 from sealrun_runner.backends.routing import Backends
 from sealrun_runner.clients.tenants import Tenants
-from sealrun_runner.model.job import Backend
 from sealrun_runner.settings import RunnerSettings
 
 _FIXED_LIMITS = (

@@ -10,7 +10,6 @@ from sealrun_net.certificates import Authority
 from sealrun_net.dialer import Dialer
 from sealrun_net.registries import RegistrySettings
 from sealrun_net.resolver import DnsResolver, SystemResolver
-from sealrun_runner.backends.jail.template import SandboxExtras
 from sealrun_runner.egress.client import HttpClient
 from sealrun_runner.egress.mirror.registries import RegistryAccess
 from sealrun_runner.egress.network import EgressResources, RunNetwork
@@ -21,6 +20,7 @@ from sealrun_runner.egress.sandbox_extras import sandbox_extras_for
 from sealrun_runner.egress.seals import Seal
 from sealrun_runner.egress.settings import EgressSettings
 from sealrun_runner.egress.trust import trusted_certificates
+from sealrun_runner.model.job import SandboxExtras
 
 __all__ = ["Contact", "Egress", "EgressSettings", "RunNetwork", "Seal", "TenantPolicy", "open_egress"]
 

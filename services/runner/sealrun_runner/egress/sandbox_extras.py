@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from sealrun_runner.backends.jail.template import SandboxExtras
 from sealrun_runner.egress.mirror.handler import NPM_HOST, PYPI_HOST
+from sealrun_runner.model.job import SandboxExtras
 
 _BUNDLE = "/opt/sealrun/certificates.pem"
 _WGETRC = "/opt/sealrun/wgetrc"

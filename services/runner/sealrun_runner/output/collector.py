@@ -12,7 +12,8 @@ from sealrun.runner.v1.outcome_pb2 import OutputFile
 from sealrun.runner.v1.value_pb2 import File, Value
 from sealrun_runner.buffers.pacing import Pace
 from sealrun_runner.buffers.spool import Spool
-from sealrun_runner.model.job import Diagnostic, Job, Runtime, StepFailed
+from sealrun_runner.model.job import Diagnostic, Job, StepFailed
+from sealrun_runner.model.runtimes import RUNTIMES
 from sealrun_runner.output.context import OutputContext
 from sealrun_runner.output.displays import Displays
 from sealrun_runner.output.logs import Logs
@@ -38,7 +39,7 @@ class OutputCollector:
         self.from_channel = self.spools.new()
         self.from_file: Spool | None = None
         self.from_line: ResultLine | None = None
-        if job.runtime is Runtime.SHELL:
+        if RUNTIMES[job.runtime].prints_result:
             self.from_line = result_reader(job, self.spools)
         self.channel_holds_bytes = False
         self.displays = Displays(output, job.limits.output_bytes)

@@ -13,7 +13,8 @@ from sealrun_guest.shell.names import HOOKS, SCRIPT
 from sealrun_runner.backends.usage import Shortage
 from sealrun_runner.buffers.pacing import Pace
 from sealrun_runner.masking.masker import Masker
-from sealrun_runner.model.job import Diagnostic, ExitReport, Job, Runtime, Stop
+from sealrun_runner.model.job import Diagnostic, ExitReport, Job, Stop
+from sealrun_runner.model.runtimes import RUNTIMES
 
 _GENERATED = re.compile(r"\$\{(__sr[0-9]*_[0-9]+_)\}|(__sr[0-9]*_[0-9]+_)(?:[vsfp][0-9]+__)?")
 # V8 quotes up to ten characters on each side of a fault in JSON: too few for the masker to know a secret by.
@@ -127,7 +128,9 @@ def _exit_fault(ending: ExitReport, job: Job, stderr_tail: str) -> Diagnostic:
         return Diagnostic("KILLED_BY_SIGNAL", f"The step was ended by {ending.signal}.")
     message = f"The step exited with code {ending.exit_code}."
     line = ending.place.line
-    complaint = _BASH_COMPLAINT.search(stderr_tail) if job.runtime is Runtime.SHELL else None
+    complaint = (
+        _BASH_COMPLAINT.search(stderr_tail) if RUNTIMES[job.runtime].reports_errors_on_stderr else None
+    )
     if complaint:
         said_line, said = int(complaint["line"]), complaint["text"]
         line = line or said_line

@@ -9,6 +9,7 @@ from sealrun_base.secret import Secret
 from sealrun_runner.buffers.spool import off_loop_if_large
 from sealrun_runner.jsontext.paths import NULL
 from sealrun_runner.model.job import BoundValue, Content, Diagnostic, StepFailed
+from sealrun_runner.model.runtimes import RUNTIMES, runtime_of
 from sealrun_runner.values.nodes import Node
 from sealrun_runner.values.staging import InputStager
 
@@ -89,7 +90,7 @@ async def bind_values(
             nulls_examined += 1
             if fault := await _missing_field(each, blocks[each.reference.block], supply):
                 warn(fault)
-        if program.runtime == pb.RUNTIME_SHELL:
+        if RUNTIMES[runtime_of(program)].values_are_c_strings:
             _check_no_nul(each, content)
         if each.form in _SHAPES:
             _check_shape(each, content)

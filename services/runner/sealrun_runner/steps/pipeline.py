@@ -19,6 +19,7 @@ from sealrun_base.copies import rest_between_copies
 from sealrun_base.errors import invalid_field
 from sealrun_base.identity import Call
 from sealrun_base.languages import normalize_code
+from sealrun_runner.backends.interface import Backend
 from sealrun_runner.backends.routing import Backends
 from sealrun_runner.buffers.spool import Spools, off_loop_if_large
 from sealrun_runner.clients.compiler import CompilerClient
@@ -27,7 +28,8 @@ from sealrun_runner.egress.main import Egress, RunNetwork, TenantPolicy
 from sealrun_runner.masking.masker import MaskedValue, Masker
 from sealrun_runner.model.events import Emit
 from sealrun_runner.model.held_secrets import HeldSecret
-from sealrun_runner.model.job import Backend, Diagnostic, ExitReport, Job, Runtime, StepFailed
+from sealrun_runner.model.job import Diagnostic, ExitReport, Image, Job, StepFailed
+from sealrun_runner.model.runtimes import RUNTIMES, Runtime, runtime_of
 from sealrun_runner.model.step import Step, limits_of
 from sealrun_runner.output.collector import MAX_WARNINGS, OutputCollector
 from sealrun_runner.output.context import OutputContext
@@ -39,7 +41,7 @@ from sealrun_runner.output.writer import RunWriter
 from sealrun_runner.runs.active import ActiveRun, ActiveRuns
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.steps.bindings import bind_values
-from sealrun_runner.steps.images import HeldImage, Images
+from sealrun_runner.steps.images import Images
 from sealrun_runner.steps.secrets import RunSecrets, Vault, as_hidden, labelled
 from sealrun_runner.steps.sessions import Session, Sessions
 from sealrun_runner.tenancy.admission import Admission
@@ -54,12 +56,6 @@ from sealrun_runner.values.tree import StepValues, resolve_values
 
 _TEST_RESULT = '{"test_run":true,"message":"This step was checked, but not run."}'
 _LAZILY_MASKED_CHARACTERS = 2000  # Preparing to mask more would hold up the other steps.
-_RUNTIMES = {
-    compiler_pb2.RUNTIME_ISOLATE: Runtime.ISOLATE,
-    compiler_pb2.RUNTIME_NODE: Runtime.NODE,
-    compiler_pb2.RUNTIME_PYTHON: Runtime.PYTHON,
-    compiler_pb2.RUNTIME_SHELL: Runtime.SHELL,
-}
 
 
 def _without_secrets(program: compiler_pb2.Program) -> compiler_pb2.Program:
@@ -182,8 +178,9 @@ class _Attempt:
             self._outcome.warnings.extend(await ErrorFormatter(self._masker).warnings(warnings))
         if not compiled.HasField("program"):
             raise StepFailed(from_diagnostics(compiled.diagnostics, compiler_pb2.SEVERITY_ERROR)[0])
-        runtime = _RUNTIMES[compiled.program.runtime]
-        if runtime is Runtime.ISOLATE and message.output_sandbox_path:
+        runtime = runtime_of(compiled.program)
+        in_isolate = RUNTIMES[runtime].in_isolate
+        if in_isolate and message.output_sandbox_path:
             raise invalid_field("step.output_sandbox_path", "JavaScript that imports nothing has no files")
         program = _without_secrets(compiled.program) if message.test_run else compiled.program
         backend, image = await self._place(runtime, compiled)
@@ -194,10 +191,10 @@ class _Attempt:
             self._with.transformer,
             self._spools,
             settings.max_stored_bytes,
-            on_disk=runtime is not Runtime.ISOLATE,
+            on_disk=not in_isolate,
         )
         visible = secrets.values | dict(network.stand_ins)
-        limits = limits_of(message.limits, settings, in_isolate=runtime is Runtime.ISOLATE)
+        limits = limits_of(message.limits, settings, in_isolate=in_isolate)
         reads = Reads(self._with.store, values.stored, settings.max_read_bytes)
         job = Job(
             run_id=self._run.id,
@@ -214,18 +211,13 @@ class _Attempt:
             secrets=visible if compiled.reaches_all_secrets else {},
             environment=secrets.environment,
             time_zone=message.time_zone or "UTC",
-            image=image.layout,
+            image=image,
             files=supply.files,
             file_inputs=[name for name, node in inputs.items() if isinstance(node, Stored)],
-            imports=compiled.imports,
             session=self._session.id if self._session else None,
             collect_path=message.output_sandbox_path or None,
             host_calls={"fetch": network.fetch, **reads.host_calls()},
             network=network,
-            allow_hosts=network.allowed,
-            deny_hosts=network.denied,
-            has_seals=bool(secrets.seals),
-            remote_image=image.remote,
         )
         backend.admit(job)
         if message.test_run:  # Only here has all been checked that a real run would be refused for.
@@ -275,13 +267,11 @@ class _Attempt:
             if sum(len(each.value.reveal()) for each in hidden) > _LAZILY_MASKED_CHARACTERS:
                 await asyncio.to_thread(self._masker.prepare)
 
-    async def _place(self, runtime: Runtime, compiled: CompileResponse) -> tuple[Backend, HeldImage]:
-        if runtime is Runtime.ISOLATE:
-            return self._with.backends.local, HeldImage()
-        if self._session is not None:
+    async def _place(self, runtime: Runtime, compiled: CompileResponse) -> tuple[Backend, Image]:
+        if self._session is not None and not RUNTIMES[runtime].in_isolate:
             return self._session.backend, self._session.image
         message = self._step.message
-        backend = await self._with.backends.for_processes(self._tenant.backend)
+        backend = await self._with.backends.for_runtime(runtime, self._tenant.backend)
         wanted = ResolveRequest(
             language=self._step.language,
             sandbox=message.sandbox,
@@ -334,7 +324,7 @@ class _Attempt:
             outcome.warnings.extend(await cleaner.warnings([*collector.warnings, *network.warnings]))
 
     async def _run_job(self, backend: Backend, job: Job, collector: OutputCollector) -> ExitReport:
-        demand = demand_of(self._step, job, is_local=backend is self._with.backends.local)
+        demand = demand_of(self._step, job, is_local=backend.uses_runner_memory)
         async with (
             self._with.allowances.step_slot(job.tenant, self._tenant) as give_back,
             self._with.admission.run_slot(job.tenant, demand=demand, when_over=give_back),

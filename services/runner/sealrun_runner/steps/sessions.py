@@ -14,16 +14,17 @@ from sealrun.type.v1.code_pb2 import LANGUAGE_PYTHON
 from sealrun_base.database import Database
 from sealrun_base.errors import FailedPrecondition, NotFound, ResourceExhausted, ServiceError, invalid_field
 from sealrun_base.identity import Call
+from sealrun_runner.backends.interface import Backend
 from sealrun_runner.backends.routing import Backends
 from sealrun_runner.clients.runner import RunnerClient
 from sealrun_runner.clients.tenants import Tenants
 from sealrun_runner.cluster.membership import Cluster
 from sealrun_runner.model.held_secrets import HeldSecret
-from sealrun_runner.model.job import Backend
+from sealrun_runner.model.job import Image
 from sealrun_runner.model.step import Step
 from sealrun_runner.runs.active import ActiveRuns
 from sealrun_runner.settings import RunnerSettings
-from sealrun_runner.steps.images import HeldImage, Images
+from sealrun_runner.steps.images import Images
 from sealrun_runner.tenancy.admission import Admission
 
 _ID = re.compile(r"[0-9a-f]{32}")
@@ -44,7 +45,7 @@ class Session:
     tenant: str
     request: pb.OpenSessionRequest
     backend: Backend
-    image: HeldImage
+    image: Image
     holdings: contextlib.AsyncExitStack
     seconds_left: float
     last_use: float = field(default_factory=time.monotonic)
