@@ -45,9 +45,20 @@ class Authority:
     """Signs for hosts whose requests get a credential on the way out. Its key is never written to a disk."""
 
     def __init__(self) -> None:
-        self._key, self._host_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+        self._key = ec.generate_private_key(ec.SECP256R1())
+        self._host_key = ec.generate_private_key(ec.SECP256R1())
         self._subject = _name(f"sealrun sandbox authority {secrets.token_hex(4)}")
-        usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # Signs only.
+        usage = x509.KeyUsage(
+            key_cert_sign=True,
+            crl_sign=True,
+            digital_signature=False,
+            content_commitment=False,
+            key_encipherment=False,
+            data_encipherment=False,
+            key_agreement=False,
+            encipher_only=False,
+            decipher_only=False,
+        )
         self.certificate = self._sign(
             self._draft(self._subject, self._key)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)

@@ -16,7 +16,7 @@ from sealrun_net.registries import Registry
 from sealrun_net.resolver import DnsResolver
 from sealrun_net.streams import SocketStream, Stream, TlsStream
 
-_PATIENCE_SECONDS = 3  # With an address, while there are others to try.
+_PATIENCE_SECONDS = 3  # How long to wait for one address while there are others to try.
 # Node's names for OpenSSL's reasons to distrust a certificate.
 _CERTIFICATE_CODES = {
     9: "CERT_NOT_YET_VALID",
@@ -30,10 +30,12 @@ _CERTIFICATE_CODES = {
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    host: str  # As the step named it.
+    """A way to a host that a policy has approved."""
+
+    host: str  # As the jailed program named it.
     port: int
-    addresses: tuple[Address, ...]  # Checked. Empty only if the proxy is to resolve the name.
-    target_port: int
+    addresses: tuple[Address, ...]  # The checked ones. Empty only if the proxy is to resolve the name.
+    target_port: int  # The port to dial, which differs from `port` if the operator publishes it so.
     published: bool = False  # The operator vouches for the way there, so plain HTTP may carry a secret.
     proxy: Registry | None = None
 
@@ -72,7 +74,7 @@ async def _connect(addresses: Sequence[Address], port: int) -> Stream:
 
 
 class Dialer:
-    """Its methods raise NetworkError."""
+    """Opens connections, directly or through the operator's proxy. Its methods raise NetworkError."""
 
     def __init__(self, resolver: DnsResolver, certificates: Sequence[str], seconds: float) -> None:
         self._resolver, self._certificates, self._seconds = resolver, certificates, seconds
@@ -89,10 +91,18 @@ class Dialer:
             way = " through the proxy" if route.proxy else ""
             raise _failure(f"{route}{way}", error) from None
 
+    async def dial_proxy(self, proxy: Registry) -> Stream:
+        """Connect to the operator's proxy itself, to hand it plain HTTP requests."""
+        try:
+            async with asyncio.timeout(self._seconds):
+                return await self._connect_to_proxy(proxy)
+        except OSError as error:
+            raise _failure("the proxy", error) from None
+
     async def secure(self, stream: Stream, host: str) -> Stream:
         """Start TLS and verify that the peer is `host`. On failure the stream is closed."""
         try:
-            secured = TlsStream(stream, await self._trusting(), host)
+            secured = TlsStream(stream, await self._tls_context(), host)
             async with asyncio.timeout(self._seconds):
                 await secured.handshake()
         except BaseException as error:
@@ -102,19 +112,24 @@ class Dialer:
             raise
         return secured
 
-    async def _trusting(self) -> ssl.SSLContext:
+    async def _tls_context(self) -> ssl.SSLContext:
         async with self._loading:
-            self._context = self._context or await asyncio.to_thread(client_context, self._certificates)
+            if self._context is None:  # Loading the authorities is slow, so it waits for the first use.
+                self._context = await asyncio.to_thread(client_context, self._certificates)
         return self._context
 
-    async def _tunnel(self, route: Route, proxy: Registry) -> Stream:
+    async def _connect_to_proxy(self, proxy: Registry) -> Stream:
         address = as_address(proxy.host)
-        stream = await _connect(
-            [address] if address else await self._resolver.addresses(proxy.host), proxy.port
-        )
+        addresses = [address] if address else await self._resolver.addresses(proxy.host)
+        stream = await _connect(addresses, proxy.port)
         if proxy.scheme == "https":
-            stream = await self.secure(stream, proxy.host)
-        # The checked address, or the proxy's own look-up could lead elsewhere. Not all of them speak IPv6.
+            return await self.secure(stream, proxy.host)
+        return stream
+
+    async def _tunnel(self, route: Route, proxy: Registry) -> Stream:
+        stream = await self._connect_to_proxy(proxy)
+        # Ask for the checked address, because the proxy's own look-up could lead elsewhere. Prefer IPv4,
+        # because not every proxy speaks IPv6.
         host = str(min(route.addresses, key=lambda each: each.version)) if route.addresses else route.host
         target = join_host_port(host, route.target_port).encode()
         headers = [(b"Host", target)]

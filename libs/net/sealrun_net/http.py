@@ -35,7 +35,10 @@ def make_request(method: bytes, target: bytes, headers: Headers) -> h11.Request:
 
 
 class HttpConnection:
-    """The other end of a connection. Its methods raise NetworkError."""
+    """One side of an HTTP/1.1 connection. `name` is what errors call the other side.
+
+    Its methods raise NetworkError.
+    """
 
     def __init__(self, stream: Stream, our_role: type[h11.CLIENT] | type[h11.SERVER], name: str) -> None:
         self.stream, self._name = stream, name
@@ -51,9 +54,9 @@ class HttpConnection:
         except OSError:
             raise self._hung_up() from None
         except h11.RemoteProtocolError:
-            raise (
-                self._hung_up() if ended else NetworkError(f"What {self._name} sent isn't valid HTTP.")
-            ) from None
+            if ended:
+                raise self._hung_up() from None
+            raise NetworkError(f"What {self._name} sent isn't valid HTTP.") from None
         if not isinstance(event, h11.Event) or isinstance(event, h11.ConnectionClosed):
             raise self._hung_up()
         return event
@@ -69,6 +72,12 @@ class HttpConnection:
         except h11.LocalProtocolError:
             raise NetworkError(f"A message for {self._name} isn't valid HTTP.") from None
 
+    async def next_request(self) -> h11.Request:
+        """As a server between two exchanges, read the head of the next request."""
+        event = await self.next()
+        assert isinstance(event, h11.Request)
+        return event
+
     async def final_response(self) -> h11.Response:
         while not isinstance(event := await self.next(), h11.Response):
             pass
@@ -78,12 +87,16 @@ class HttpConnection:
         while isinstance(event := await self.next(), h11.Data):
             yield bytes(event.data)
 
-    async def explain(self, status: int, message: str) -> None:
+    async def discard_body(self) -> None:
+        while isinstance(await self.next(), h11.Data):
+            pass
+
+    async def explain(self, status: int, message: str = "") -> None:
         """As a server, give a last answer of our own; or a reset, if another answer has begun."""
         if self._state.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
             self.stream.close(reset=True)
             return
-        body = f"sealrun: {message}\n".encode()
+        body = f"sealrun: {message}\n".encode() if message else b""
         headers = [
             ("Content-Type", "text/plain"),
             ("Content-Length", str(len(body))),

@@ -1,4 +1,4 @@
-"""The runner's own look-ups."""
+"""DNS look-ups that a service makes itself, outside any jail."""
 
 import asyncio
 import socket
@@ -23,7 +23,7 @@ class DnsResolver(Protocol):
 class SystemResolver:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        # Its own, as a look-up can't be interrupted, and slow ones must not hold up the runner's file work.
+        # A look-up can't be interrupted, so in the shared pool slow ones would hold up file work.
         self._threads = ThreadPoolExecutor(_THREADS, "resolver")
 
     async def addresses(self, name: str) -> Sequence[Address]:

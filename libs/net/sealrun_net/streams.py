@@ -6,7 +6,7 @@ import os
 import socket
 import ssl
 import struct
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 _READ_BYTES = 256 * 1024
@@ -16,7 +16,7 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 class Stream(Protocol):
     async def receive(self) -> bytes:
-        """Empty at the end. Cancelling it loses nothing."""
+        """Return the next bytes, or none once the stream has ended. Cancelling this loses nothing."""
 
     async def send(self, data: bytes) -> None: ...
 
@@ -30,7 +30,7 @@ class Stream(Protocol):
         """Whether the peer has neither sent anything that is unread nor hung up."""
 
     def close(self, *, reset: bool = False) -> None:
-        """Only while nothing waits on the stream."""
+        """Call this only while no task is waiting on the stream."""
 
 
 async def _ready(fd: int, watch: Callable[..., object], unwatch: Callable[[int], object]) -> None:
@@ -116,7 +116,7 @@ class SocketStream:
 
 class TlsStream:
     def __init__(self, inner: Stream, context: ssl.SSLContext, server_name: str | None = None) -> None:
-        """The server's side, unless it is given the name to verify. `handshake` comes first."""
+        """With a `server_name` to verify, this is the client's side. Call `handshake` first."""
         self._inner, self._unread = inner, b""
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_name is None, server_name)
@@ -139,7 +139,8 @@ class TlsStream:
             await self._inner.send(self._outgoing.read())
 
     async def receive(self) -> bytes:
-        parts, self._unread = [self._unread] if self._unread else [], b""
+        parts = [self._unread] if self._unread else []
+        self._unread = b""
         while True:
             try:
                 while part := self._tls.read(16 * 1024):  # One record.
@@ -147,7 +148,7 @@ class TlsStream:
             except ssl.SSLZeroReturnError:
                 pass
             except ssl.SSLWantReadError:
-                # Many peers hang up without TLS's farewell. HTTP's own framing shows if a body was cut.
+                # Many peers hang up without TLS's close_notify. HTTP's own framing shows if a body was cut.
                 if not parts and (data := await self._inner.receive()):
                     self._incoming.write(data)
                     continue
@@ -173,23 +174,28 @@ class TlsStream:
         self._inner.close(reset=reset)
 
 
-async def _pump(source: Stream, target: Stream, change: Callable[[bytes], bytes] = bytes) -> None:
-    while True:
-        data = await source.receive()
+Transform = Callable[[bytes], Awaitable[bytes]]
+
+
+async def _copy(source: Stream, target: Stream, transform: Transform | None = None) -> None:
+    while data := await source.receive():
+        if transform:
+            data = await transform(data)
         try:
-            await (target.send(change(data)) if data else target.send_end())
-        except OSError:  # What the target sent before it went is still for the other pump to deliver.
+            await target.send(data)
+        except OSError:
+            # The target has gone, but the copy in the other direction must still deliver what it sent.
             return
-        if not data:
-            return
+    with contextlib.suppress(OSError):
+        await target.send_end()
 
 
-async def join(step: Stream, upstream: Stream, change_replies: Callable[[bytes], bytes] = bytes) -> None:
+async def join(client: Stream, server: Stream, transform_replies: Transform | None = None) -> None:
     """Copy both ways until both have ended. A reset is passed on as one, so a cut never looks whole."""
     try:
-        async with asyncio.TaskGroup() as pumps:
-            pumps.create_task(_pump(step, upstream))
-            pumps.create_task(_pump(upstream, step, change_replies))
+        async with asyncio.TaskGroup() as copies:
+            copies.create_task(_copy(client, server))
+            copies.create_task(_copy(server, client, transform_replies))
     except* OSError:
-        step.close(reset=True)
-        upstream.close(reset=True)
+        client.close(reset=True)
+        server.close(reset=True)

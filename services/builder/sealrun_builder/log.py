@@ -15,7 +15,7 @@ def printable(text: str) -> str:
 
 class BuildLog:
     def __init__(self, limit: int, store: Callable[[int, str], Awaitable[None]]) -> None:
-        self._contents, self._store = limit, store
+        self._bytes_left, self._store = limit, store
         self._unsent = ""
         self._sending = ""  # Kept as it is until it is stored, since storing may be repeated.
         self._position = 0
@@ -24,8 +24,8 @@ class BuildLog:
 
     def write(self, lines: str) -> None:
         lines = printable(lines).removesuffix("\n") + "\n"
-        self._contents -= len(lines.encode())
-        if self._contents >= 0:
+        self._bytes_left -= len(lines.encode())
+        if self._bytes_left >= 0:
             self._unsent += lines
             return
         self._end += lines

@@ -7,19 +7,22 @@ from pathlib import Path
 from urllib.parse import unquote, urljoin, urlsplit
 
 from sealrun_base.errors import StartupError
-from sealrun_builder.local.routes import Routes
+from sealrun_builder.local.routes import InstallerRoutes
 from sealrun_builder.settings import BuilderSettings
-from sealrun_net.certificates import Authority, certificates_in, client_context
+from sealrun_net.certificates import Authority, certificates_in
+from sealrun_net.dialer import Dialer
 from sealrun_net.hosts import HostPattern, parse_host_pattern
 from sealrun_net.registries import Registries, find_registries
+from sealrun_net.resolver import DnsResolver
 
+CONNECT_SECONDS = 20
 _SAMPLED_PAGES = 200
 
 
 @dataclass(frozen=True, slots=True)
 class BuildHost:
     registries: Registries
-    routes: Routes
+    routes: InstallerRoutes
     authority: Authority
     certificates: bytes  # All that an installer should trust.
     pip_folders: tuple[Path, ...]  # Indexes and wheels on the host's own disk.
@@ -51,19 +54,22 @@ def _linked_folders(index: Path) -> set[Path]:
     return found
 
 
-def inspect_host(settings: BuilderSettings, environment: Mapping[str, str]) -> BuildHost:
-    """This blocks."""
+def inspect_host(
+    settings: BuilderSettings, environment: Mapping[str, str], resolver: DnsResolver
+) -> BuildHost:
+    """Find the host's registries, authorities and package folders. This blocks."""
     registries, authority = find_registries(settings, environment), Authority()
     trusted = certificates_in(registries.ca_files)
     indexes = [each.folder for each in (registries.pip_index, *registries.pip_extra_indexes) if each.folder]
     folders = {*indexes, *(each.folder for each in registries.pip_find_links if each.folder)}
     folders |= {folder for index in indexes for folder in _linked_folders(index)}
-    routes = Routes(
+    routes = InstallerRoutes(
         registries,
         registries.remote,
         _allow_hosts(settings),
         settings.build_public_network,
-        client_context(trusted),
+        resolver,
+        Dialer(resolver, trusted, CONNECT_SECONDS),
     )
     certificates = "\n".join((*trusted, authority.certificate)).encode()
     return BuildHost(registries, routes, authority, certificates, tuple(sorted(filter(Path.exists, folders))))

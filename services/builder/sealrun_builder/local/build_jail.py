@@ -16,7 +16,7 @@ from sealrun_base.settings import MIB
 from sealrun_base.tasks import alongside
 from sealrun_builder.local import scripts
 from sealrun_builder.local.build_host import BuildHost
-from sealrun_builder.local.proxy import Proxy
+from sealrun_builder.local.proxy import InstallerProxy
 from sealrun_builder.log import printable
 from sealrun_builder.recipe import BuildFailed
 from sealrun_builder.settings import BuilderSettings
@@ -202,9 +202,9 @@ class BuildJail:
         async def serve() -> None:
             if listener := await _take_listener(ours):
                 with listener:
-                    await Proxy(self.host.routes.including(contents.sources), self.host.authority, log).serve(
-                        listener
-                    )
+                    await InstallerProxy(
+                        self.host.routes.including(contents.sources), self.host.authority, log
+                    ).serve(listener)
 
         with ours, theirs:
             async with alongside(serve()):

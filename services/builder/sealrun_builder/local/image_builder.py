@@ -12,10 +12,11 @@ from pathlib import Path
 from sealrun_base.blobs import BlobStore
 from sealrun_builder.image_builder import BuildJob, ImageBuilder
 from sealrun_builder.local.assembly import Assembly
-from sealrun_builder.local.build_host import BuildHost, check_settings, inspect_host
+from sealrun_builder.local.build_host import CONNECT_SECONDS, BuildHost, check_settings, inspect_host
 from sealrun_builder.local.build_jail import BuildJail
 from sealrun_builder.recipe import BuiltImage, digest_of
 from sealrun_builder.settings import BuilderSettings
+from sealrun_net.resolver import SystemResolver
 from sealrun_sandbox.images.cache import ImageCache, host_traits, open_image_cache
 from sealrun_sandbox.jail.cgroups import CgroupTree
 from sealrun_sandbox.jail.interpreters import find_node
@@ -41,6 +42,7 @@ class LocalImageBuilder:
     ) -> None:
         self._settings, self._blobs, self._roots = settings, blobs, roots
         self._environment = environment
+        self._resolver = SystemResolver(CONNECT_SECONDS)
         self._cgroups, self._folder = cgroups, folder
         self._first_time = asyncio.Lock()
         self._platform = ""
@@ -57,7 +59,9 @@ class LocalImageBuilder:
     async def _open_jail(self, job: BuildJob) -> AsyncIterator[BuildJail]:
         settings = self._settings
         async with self._first_time:
-            self._host = self._host or await asyncio.to_thread(inspect_host, settings, self._environment)
+            self._host = self._host or await asyncio.to_thread(
+                inspect_host, settings, self._environment, self._resolver
+            )
         async with contextlib.AsyncExitStack() as stack:
             folder = Path(tempfile.mkdtemp(dir=self._folder))
             stack.push_async_callback(asyncio.to_thread, remove_tree, folder)
@@ -83,6 +87,9 @@ class LocalImageBuilder:
                 await assembly.add_cli(layout, cli)
             return assembly.built
 
+    def close(self) -> None:
+        self._resolver.close()
+
 
 @contextlib.asynccontextmanager
 async def open_local_image_builder(
@@ -92,4 +99,6 @@ async def open_local_image_builder(
     home = settings.data_dir.absolute() / "builder"
     with own_folder(home / "builds") as folder, contextlib.closing(CgroupTree(settings.cgroups)) as cgroups:
         async with open_image_cache(settings.model_copy(update={"data_dir": home}), blobs) as roots:
-            yield LocalImageBuilder(settings, environment, blobs, roots, cgroups, folder)
+            image_builder = LocalImageBuilder(settings, environment, blobs, roots, cgroups, folder)
+            with contextlib.closing(image_builder):
+                yield image_builder

@@ -1,150 +1,201 @@
 """An installer's only way out of its jail: an HTTP proxy that checks hosts and adds registries' credentials.
 
-Only a tunnel carries what the installer sends. Any other request is read, written anew and sent alone on
-a connection of its own, so that nothing else can travel with a credential.
+Only a tunnel carries the installer's own bytes, and a tunnel never gets a credential. Any other request goes
+through `sealrun_net.proxy`, alone on a connection of its own.
 """
 
 import asyncio
 import contextlib
 import socket
 from collections.abc import Callable
+from dataclasses import dataclass
+from http import HTTPStatus
 from urllib.parse import urlsplit
 
 import h11
 
-from sealrun_builder.local.routes import CONNECT_SECONDS, Refused, Routes, Streams
+from sealrun_builder.local.routes import InstallerRoutes
 from sealrun_net.certificates import Authority
+from sealrun_net.errors import ConnectionFailed, NetworkError, NoSuchHost, Refused
 from sealrun_net.hosts import join_host_port, normalize_host, split_host_port
+from sealrun_net.http import HttpConnection, make_request
+from sealrun_net.proxy import Reply, end_tls, relay_requests
+from sealrun_net.streams import SocketStream, Stream, join
 
 _MAX_CONNECTIONS = 128
-_CHUNK = 256 * 1024
+_MAX_LOGGED_REASONS = 128
 _NOT_PASSED_ON = {b"host", b"connection", b"keep-alive", b"upgrade", b"content-length", b"transfer-encoding"}
-_BROKEN = (OSError, EOFError, ValueError, asyncio.LimitOverrunError, h11.ProtocolError)
+_TUNNEL_OPENED = h11.Response(status_code=HTTPStatus.OK, reason="Connection established", headers=[])
 
 
-async def _read_request(reader: asyncio.StreamReader) -> h11.Request:
-    parser = h11.Connection(h11.SERVER)
-    parser.receive_data(await reader.readuntil(b"\r\n\r\n"))
-    request = parser.next_event()
-    if not isinstance(request, h11.Request):
-        raise ValueError("not a request")
-    return request
+class _NotADownload(NetworkError):
+    def __init__(self) -> None:
+        super().__init__("Installers may only download from registries.")
 
 
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with contextlib.closing(writer), contextlib.suppress(OSError):
-        while (chunk := await reader.read(_CHUNK)) and not writer.is_closing():
-            writer.write(chunk)
-            await writer.drain()
+@dataclass(frozen=True, slots=True)
+class _Origin:
+    scheme: str
+    host: str
+    port: int
+
+    @property
+    def is_secure(self) -> bool:
+        return self.scheme == "https"
+
+    @property
+    def authority(self) -> str:
+        return join_host_port(self.host, self.port).removesuffix(":443" if self.is_secure else ":80")
 
 
-class Proxy:
-    def __init__(self, routes: Routes, authority: Authority, log: Callable[[str], None]) -> None:
-        self._routes, self._authority, self._log = routes, authority, log
-        self._told: set[str] = set()
+class _Download:
+    """The proxy's `Interceptor` for one request, to which it adds the registry's credentials."""
+
+    def __init__(self, routes: InstallerRoutes, origin: _Origin) -> None:
+        self._routes = routes
+        self._origin = origin
+        self._upstream: Stream | None = None
+        # Plain HTTP is handed to the operator's proxy as a request. HTTPS is tunnelled through it.
+        self._forward_proxy = None if origin.is_secure else routes.registries.proxy_for(origin.host)
+
+    def rewrite_request(self, request: h11.Request) -> h11.Request:
+        origin = self._origin
+        path = request.target.decode()
+        if request.method not in (b"GET", b"HEAD") or not path.startswith("/"):
+            raise _NotADownload
+        # `Connection: close` keeps the installer from sending a second request here.
+        added = {b"host": origin.authority.encode(), b"connection": b"close"}
+        if credential := self._routes.credential(origin.scheme, origin.host, origin.port, path):
+            added[b"authorization"] = credential.reveal().encode()
+        if self._forward_proxy and self._forward_proxy.authorization:
+            added[b"proxy-authorization"] = self._forward_proxy.authorization.reveal().encode()
+        kept = [
+            (name, value)
+            for name, value in request.headers
+            if name not in _NOT_PASSED_ON and name not in added and not name.startswith(b"proxy-")
+        ]
+        target = f"http://{origin.authority}{path}" if self._forward_proxy else path
+        return make_request(request.method, target.encode(), [*added.items(), *kept])
+
+    async def connect(self) -> HttpConnection:
+        origin = self._origin
+        dialer = self._routes.dialer
+        route = await self._routes.route(origin.host, origin.port)
+        if self._forward_proxy:
+            self._upstream = await dialer.dial_proxy(self._forward_proxy)
+        else:
+            self._upstream = await dialer.dial(route)
+        if origin.is_secure:
+            self._upstream = await dialer.secure(self._upstream, origin.host)
+        return HttpConnection(self._upstream, h11.CLIENT, str(route))
+
+    def rewrite_interim(self, response: h11.InformationalResponse) -> h11.InformationalResponse:
+        return response
+
+    async def rewrite_reply(self, method: bytes, reply: Reply) -> Reply:
+        return reply
+
+    async def rewrite_raw(self, data: bytes) -> bytes:
+        return data
+
+    def close(self) -> None:
+        if self._upstream:
+            self._upstream.close()
+
+
+class InstallerProxy:
+    def __init__(self, routes: InstallerRoutes, authority: Authority, log: Callable[[str], None]) -> None:
+        self._routes = routes
+        self._authority = authority
+        self._log = log
+        self._logged: set[str] = set()
 
     async def serve(self, listener: socket.socket) -> None:
-        """Until cancelled."""
+        """Serve the listener's connections until cancelled."""
         listener.setblocking(False)
         slots = asyncio.Semaphore(_MAX_CONNECTIONS)
         async with asyncio.TaskGroup() as tasks:
             while True:
                 await slots.acquire()
                 connection, _ = await asyncio.get_running_loop().sock_accept(listener)
-                tasks.create_task(self._converse(connection)).add_done_callback(lambda _: slots.release())
+                task = tasks.create_task(self._serve_connection(connection))
+                task.add_done_callback(lambda _: slots.release())
 
-    async def _converse(self, connection: socket.socket) -> None:
-        reader = asyncio.StreamReader()
-        # With a callback, streams take the server's side if TLS is started on them.
-        accepted: asyncio.Queue[asyncio.StreamWriter] = asyncio.Queue()
-        protocol = asyncio.StreamReaderProtocol(reader, lambda _, writer: accepted.put_nowait(writer))
-        with contextlib.suppress(*_BROKEN):
-            await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, connection)
-            with contextlib.closing(await accepted.get()) as writer:
-                request = await _read_request(reader)
-                if request.method == b"CONNECT":
-                    await self._tunnel(request, (reader, writer))
-                elif (url := urlsplit(request.target.decode())).scheme == "http":
-                    path = url._replace(scheme="", netloc="").geturl() or "/"
-                    await self._forward(request, writer, "http", url.hostname or "", url.port or 80, path)
+    async def _serve_connection(self, connection: socket.socket) -> None:
+        # An installer that hangs up or sends nonsense loses this connection, and the build goes on.
+        with connection, contextlib.suppress(OSError, ValueError, NetworkError):
+            client = HttpConnection(SocketStream(connection), h11.SERVER, "the installer")
+            request = await client.next_request()
+            if request.method == b"CONNECT":
+                await self._serve_connect(client, request)
+                return
+            url = urlsplit(request.target.decode())
+            if url.scheme == "http":
+                origin = _Origin("http", normalize_host(url.hostname or ""), url.port or 80)
+                path = url._replace(scheme="", netloc="").geturl() or "/"
+                request = h11.Request(
+                    method=request.method,
+                    target=path,
+                    headers=request.headers,
+                    http_version=request.http_version,
+                )
+                await self._download(client, request, origin)
 
-    def _refuse(self, writer: asyncio.StreamWriter, status: str, reason: str) -> None:
-        if reason not in self._told and len(self._told) < _MAX_CONNECTIONS:
-            self._told.add(reason)
-            self._log(reason)
-        writer.write(f"HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n".encode())
-
-    def _report(self, writer: asyncio.StreamWriter, host: str, error: Exception) -> None:
-        if isinstance(error, Refused):
-            return self._refuse(writer, "403 Forbidden", str(error))
-        return self._refuse(writer, "502 Bad Gateway", f"Can't reach {host}: {str(error) or 'it timed out'}.")
-
-    async def _tunnel(self, request: h11.Request, client: Streams) -> None:
-        reader, writer = client
+    async def _serve_connect(self, client: HttpConnection, request: h11.Request) -> None:
+        await client.discard_body()
         host, port = split_host_port(request.target.decode())
-        host, port = normalize_host(host), port or 443
-        opened = b"HTTP/1.1 200 Connection established\r\n\r\n"
+        host = normalize_host(host)
+        port = port or 443
         if self._routes.ends_tls(host, port):
-            writer.write(opened)
-            # Behind a proxy, npm holds the certificate of a bare address against the proxy's own name.
-            await writer.start_tls(self._authority.server_context(host, "localhost"))
-            inner = await _read_request(reader)
-            return await self._forward(inner, writer, "https", host, port, inner.target.decode())
-        if port == 80 or self._routes.credential(
-            "http", host, port, "/"
-        ):  # Node's tools tunnel plain HTTP too.
-            writer.write(opened)
-            inner = await _read_request(reader)
-            return await self._forward(inner, writer, "http", host, port, inner.target.decode())
-        try:
-            (far_reader, far_writer), _ = await self._routes.open(host, port, tunnel=True)
-        except (Refused, *_BROKEN) as error:
-            return self._report(writer, host, error)
-        writer.write(opened)
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(_copy(reader, far_writer))
-            tasks.create_task(_copy(far_reader, writer))
-        return None
+            origin = _Origin("https", host, port)
+        elif port == 80 or self._routes.credential("http", host, port, "/"):
+            origin = _Origin("http", host, port)  # Node's tools send plain HTTP through a tunnel too.
+        else:
+            await self._tunnel(client, host, port)
+            return
+        await client.send(_TUNNEL_OPENED)
+        stream = client.detach()
+        if origin.is_secure:
+            # Behind a proxy, npm checks the certificate of a bare address against the proxy's own name.
+            stream = await end_tls(stream, self._authority, host, "localhost")
+        inner = HttpConnection(stream, h11.SERVER, "the installer")
+        await self._download(inner, await inner.next_request(), origin)
 
-    async def _forward(
-        self, request: h11.Request, writer: asyncio.StreamWriter, scheme: str, host: str, port: int, path: str
-    ) -> None:
-        if request.method not in (b"GET", b"HEAD") or not path.startswith("/"):
-            return self._refuse(
-                writer, "405 Method Not Allowed", "Installers may only download from registries."
-            )
-        host, secure = normalize_host(host), scheme == "https"
+    async def _tunnel(self, client: HttpConnection, host: str, port: int) -> None:
         try:
-            (far_reader, far_writer), proxy = await self._routes.open(host, port, tunnel=secure)
-        except (Refused, *_BROKEN) as error:
-            return self._report(writer, host, error)
-        with contextlib.closing(far_writer):
-            if secure:
-                try:
-                    await far_writer.start_tls(
-                        self._routes.tls, server_hostname=host, ssl_handshake_timeout=CONNECT_SECONDS
-                    )
-                except OSError as error:
-                    return self._report(writer, host, error)
-            authority = join_host_port(host, port).removesuffix(":443" if secure else ":80")
-            added = {b"host": authority.encode(), b"connection": b"close"}
-            for name, value in (
-                (b"authorization", self._routes.credential(scheme, host, port, path)),
-                (b"proxy-authorization", proxy and proxy.authorization),
-            ):
-                if value:
-                    added[name] = value.reveal().encode()
-            dropped = {*_NOT_PASSED_ON, *added}
-            kept = [
-                pair
-                for pair in request.headers
-                if pair[0] not in dropped and not pair[0].startswith(b"proxy-")
-            ]
-            target = f"http://{authority}{path}" if proxy else path
-            outgoing = h11.Request(method=request.method, target=target, headers=[*added.items(), *kept])
-            far_writer.write(h11.Connection(h11.CLIENT).send(outgoing))
-            # The installer must not send its next request here, whatever the server says.
-            status, *lines = (await far_reader.readuntil(b"\r\n\r\n")).split(b"\r\n")
-            lines = [line for line in lines if not line.lower().startswith((b"connection:", b"keep-alive:"))]
-            writer.write(b"\r\n".join([status, b"Connection: close", *lines]))
-            return await _copy(far_reader, writer)
+            upstream = await self._routes.dialer.dial(await self._routes.route(host, port))
+        except NetworkError as error:
+            await self._refuse(client, host, error)
+            return
+        with contextlib.closing(upstream):
+            await client.send(_TUNNEL_OPENED)
+            await join(client.detach(), upstream)
+
+    async def _download(self, client: HttpConnection, request: h11.Request, origin: _Origin) -> None:
+        with contextlib.closing(_Download(self._routes, origin)) as download:
+            try:
+                await relay_requests(client, request, download)
+            except NetworkError as error:
+                await self._refuse(client, origin.host, error)
+            await client.stream.send_end()
+
+    async def _refuse(self, client: HttpConnection, host: str, error: NetworkError) -> None:
+        """The reason goes to the build's log, where `failures.explain` looks for it."""
+        if isinstance(error, _NotADownload):
+            status, reason = HTTPStatus.METHOD_NOT_ALLOWED, str(error)
+        elif isinstance(error, Refused):
+            status, reason = HTTPStatus.FORBIDDEN, str(error)
+        else:
+            status, reason = HTTPStatus.BAD_GATEWAY, f"Can't reach {host}: {_cause(error)}."
+        if reason not in self._logged and len(self._logged) < _MAX_LOGGED_REASONS:
+            self._logged.add(reason)
+            self._log(reason)
+        await client.explain(status)
+
+
+def _cause(error: NetworkError) -> str:
+    if isinstance(error, ConnectionFailed):
+        return str(error.cause) or ("it timed out" if isinstance(error.cause, TimeoutError) else "it hung up")
+    if isinstance(error, NoSuchHost):
+        return "its name doesn't resolve"
+    return str(error).removesuffix(".")

@@ -20,9 +20,12 @@ from sealrun_net.http import Headers, header, make_request
 from sealrun_runner.buffers.pacing import Pace
 from sealrun_runner.egress.policy import pattern_of
 from sealrun_runner.egress.record import NetworkRecord
+from sealrun_runner.masking.index import MAX_HELD_BYTES
 from sealrun_runner.masking.masker import MaskedValue, Masker, MaskingStream
 
 _LARGE_CHARACTERS = 2000
+# The masker reports a possible secret only once it has seen its first few bytes, so searches overlap.
+_OVERLAP_BYTES = 512
 _STAND_IN = re.compile(rb"sealed_[0-9a-f]{32}")
 _BASIC = re.compile(rb"(basic +)([a-z0-9+/]+)=*", re.IGNORECASE)
 _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
@@ -55,6 +58,7 @@ class Seals:
 
     def __init__(self, seals: Mapping[str, Seal], record: NetworkRecord) -> None:
         self._seals, self._record = seals, record
+        self._pace = Pace()
         self.stand_ins = {name: Secret(f"sealed_{secrets.token_hex(16)}") for name in seals}
         self._names = {stand_in.reveal().encode(): name for name, stand_in in self.stand_ins.items()}
 
@@ -119,12 +123,29 @@ class Seals:
         if rest := stream.feed(b"", last=True):
             yield rest
 
-    def blot(self, data: bytes) -> bytes:
-        """Mask without a change of length, for a protocol whose framing isn't parsed here."""
-        blotted = bytearray(data)
-        for start, end, _ in self._masker.find(data):
-            blotted[start:end] = b"*" * (end - start)
-        return bytes(blotted)
+    async def mask_in_place(self, data: bytes) -> bytes:
+        """Mask without a change of length, for a protocol whose framing isn't parsed here.
+
+        The data is searched in paced pieces, so that it doesn't hold up the event loop. Each search goes
+        back to where the last one saw a secret begin, so none is missed where two pieces meet.
+        """
+        masked = bytearray(data)
+        window_start = 0
+        window_end = 0
+
+        def mask_piece(piece: bytes) -> None:
+            nonlocal window_start, window_end
+            window_end += len(piece)
+            window = data[window_start:window_end]
+            spans, settled = self._masker.scan(window, last=window_end == len(data))
+            for start, end, _ in spans:
+                masked[window_start + start : window_start + end] = b"*" * (end - start)
+            settled = max(settled, len(window) - 2 * MAX_HELD_BYTES)
+            window_start += max(0, settled - _OVERLAP_BYTES)
+
+        async for _ in self._pace.map(mask_piece, data):
+            pass
+        return bytes(masked)
 
 
 def _objection(seal: Seal, request: h11.Request, route: Route, secure: bool, in_url: bool) -> str | None:

@@ -47,8 +47,7 @@ class MirrorHandler:
                 self._host, mirror.tenant, mirror.router, registries, http, mirror.access.tickets
             )
             while isinstance(request := await client.next(), h11.Request):
-                async for _ in client.body():
-                    pass
+                await client.discard_body()
                 if request.method != b"GET":
                     await client.explain(405, "The package mirror is read-only.")
                     return
