@@ -66,7 +66,8 @@ return [random.random(), before]"""
 
 def test_no_step_finds_an_earlier_ones_secret_in_its_memory(tenant):
     tenant.call("PutSecret", name="K", value="walnut-5521-" + "fig")
-    tenant.run("x = {{K}} + params['a']", "python", inputs={"a": "walnut-5521-" + "date"})
+    earlier = tenant.run("return len({{K}} + params['a'])", "python", inputs={"a": "walnut-5521-" + "date"})
+    assert earlier.result == 31
     code = """
 import ctypes, re
 needle, found = re.compile(b"walnut-55" + b"21-(fig|date)"), 0
@@ -133,8 +134,17 @@ def test_a_cancelled_call_kills_the_whole_tree(server):
 
 def test_a_deadline_kills_the_whole_tree(server):
     code, mark = long_sleep()
-    with pytest.raises(grpc.RpcError):
-        server.call("Run", step=step(code, "shell"), timeout=1)
+    stub, request = server.stub("Run")
+
+    def ran_before_its_deadline(seconds):
+        call = stub.future(request(step=step(code, "shell")), metadata=server.metadata, timeout=seconds)
+        eventually(lambda: running_with(mark) or call.done())
+        was_running = bool(running_with(mark))
+        assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+        return was_running
+
+    # On a busy machine a short deadline can pass before the step starts, which would prove nothing.
+    assert any(ran_before_its_deadline(seconds) for seconds in (1, 4, 16))
     eventually(lambda: not running_with(mark))
 
 

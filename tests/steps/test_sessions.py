@@ -1,11 +1,10 @@
 """Sessions on one runner."""
 
+import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import grpc
-import pytest
-
+from tests.support.database import run_sql
 from tests.support.processes import running_with
 from tests.support.server import Ran, eventually, refused, start_server
 from tests.support.steps import long_sleep, until_output
@@ -52,19 +51,30 @@ def test_a_session_is_its_tenants_and_keeps_its_image(server, tenant):
             server.run("1", "python", session=session, dependencies=["six"])
 
 
-def test_callers_past_the_cap_wait_in_order(server):
-    tenant, (stub, request) = server.new_tenant(max_sessions=1), server.stub("OpenSession")
-    first, waiting = tenant.call("OpenSession").session, []
-    with pytest.raises(grpc.RpcError):  # One who gives up leaves the line.
-        tenant.call("OpenSession", timeout=0.3)
-    for _ in range(2):
-        waiting.append(stub.future(request(), metadata=tenant.metadata, timeout=60))
-        time.sleep(1)
-    tenant.call("CloseSession", session=first)
-    second = waiting[0].result().session
-    assert not waiting[1].done()
-    tenant.call("CloseSession", session=second)
-    tenant.call("CloseSession", session=waiting[1].result().session)
+def test_callers_past_the_cap_wait_in_order(tmp_path, database_url):
+    def waiting_callers():
+        query = "SELECT id FROM runner.sessions WHERE state = 'waiting'"
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            return len(runner.run(run_sql(database_url, query)))
+
+    with start_server(tmp_path / "data", database_url=database_url.reveal(), max_sessions=1) as server:
+        stub, request = server.stub("OpenSession")
+
+        def join_the_line():
+            ahead = waiting_callers()
+            call = stub.future(request(), metadata=server.metadata, timeout=60)
+            eventually(lambda: waiting_callers() == ahead + 1)
+            return call
+
+        first = server.call("OpenSession").session
+        gives_up, second, third = join_the_line(), join_the_line(), join_the_line()
+        gives_up.cancel()
+        eventually(lambda: waiting_callers() == 2)
+        server.call("CloseSession", session=first)
+        opened = second.result().session
+        assert not third.done()
+        server.call("CloseSession", session=opened)
+        assert third.result().session
 
 
 def test_sessions_and_values_expire(tmp_path):
@@ -75,7 +85,7 @@ def test_sessions_and_values_expire(tmp_path):
             server.call("OpenSession")
         server.upload(b"brief", "a.txt", ttl={"seconds": 1})
         assert server.run("sleep 30", "shell", session=busy).status == "timed_out"
-        time.sleep(3)
+        time.sleep(3)  # The idle time itself must pass, and any call on the session would restart it.
         for session in (busy, idle):
             with refused("FAILED_PRECONDITION", "SESSION_EXPIRED"):
                 server.run("true", "shell", session=session)
