@@ -3,59 +3,34 @@
 import hashlib
 import hmac
 import os
-import select
 import time
 from collections.abc import Callable
-from typing import BinaryIO, cast
 
 from .. import wire
-from . import code_cache
-from .cloning import clone
-from .engine import ARGUMENT, ON_REJECTION, OPERATION, REPLY, Context, Handle
-from .peeking import peek
-from .v8 import Rejection, api
+from . import modules
+from .inbox import Inbox
+from .v8 import Context, Handle
 
 STEP_FILE = b"step.js"
-_LONGEST_WAIT = 3600.0  # Seconds; the runtime asks again.
+_LONGEST_WAIT = 3600.0  # In seconds. After that the runtime asks again.
+_MAX_UNSENT_BYTES = 64 * 1024
 
-
-class Inbox:
-    """The runner's frames. Unlike a buffered file, it can tell whether more has come."""
-
-    def __init__(self, fd: int) -> None:
-        self._fd = fd
-        self._buffer, self._offset = b"", 0
-        self._poll = select.poll()
-        self._poll.register(self._fd, select.POLLIN)
-
-    @property
-    def stream(self) -> BinaryIO:
-        return cast(BinaryIO, self)  # `wire` only reads.
-
-    def wait(self, seconds: float) -> bool:
-        return self._offset < len(self._buffer) or bool(self._poll.poll(seconds * 1000))
-
-    def read(self, size: int) -> bytes:
-        parts = []
-        while size:
-            if self._offset == len(self._buffer):
-                self._buffer, self._offset = os.read(self._fd, 1 << 16), 0
-                if not self._buffer:
-                    raise EOFError("the runner has gone")
-            parts.append(self._buffer[self._offset : self._offset + size])
-            self._offset += len(parts[-1])
-            size -= len(parts[-1])
-        return b"".join(parts)
+# The slots of the mailbox, which is the array through which `isolate/host.js` and this module talk.
+_OPERATION, _ARGUMENT, _REPLY, _ON_REJECTION, _ON_DEADLINE, _RUN = range(6)
 
 
 class Host:
     """Each operation takes one JavaScript value and may return one. `isolate/host.js` is the other side."""
 
-    def __init__(self, context: Context, inbox: Inbox, report_fd: int, run_tasks: Callable[[Context], bool]):
-        self._context, self._inbox, self._report_fd, self._run_tasks = context, inbox, report_fd, run_tasks
+    def __init__(self, context: Context, inbox: Inbox, report_fd: int) -> None:
+        self._context = context
+        self._inbox = inbox
+        self._report_fd = report_fd
+        self._mailbox: Handle = 0
         self._texts: list[bytes] = []
         self._body = b""
         self._unsent = bytearray()
+        # An operation's number in `isolate/host.js` is its index here.
         self._operations: tuple[Callable[[Handle], Handle | None], ...] = (
             self._next_text,
             self._compile,
@@ -64,7 +39,7 @@ class Host:
             self._send,
             self._wait,
             self._take_body,
-            self._idle,
+            self._run_tasks,
             self._random,
             self._digest,
             self._decode,
@@ -73,30 +48,51 @@ class Host:
             self._clone,
             self._is_proxy,
             self._clock,
-            lambda request: peek(context, request),
+            self._peek,
         )
 
-    def give(self, texts: list[bytes]) -> None:
-        """The job's header, inputs and values, which the runtime takes one by one."""
-        self._texts = texts[::-1]
+    def connect(self, callback: object) -> None:
+        """Give the runtime its one way out: a callback that must call `serve`.
+
+        The runtime takes it through a function at `globalThis[0]`, which then removes itself.
+        """
+        context = self._context
+        mailbox = context.call(context.item(context.global_object(), 0), context.function(callback))
+        if not mailbox:
+            raise RuntimeError("The isolate's runtime failed to connect.")
+        self._mailbox = mailbox
+
+    def run(self, texts: list[bytes]) -> None:
+        """Run a step from its header, inputs and values. Each leaves the list once the isolate has it."""
+        texts.reverse()
+        self._texts = texts
+        if not self._context.call(self._slot(_RUN)):
+            raise RuntimeError("The isolate's runtime failed.")
 
     def serve(self) -> None:
+        """Do the operation that is in the mailbox."""
         context = self._context
-        reply = self._operations[int(api.number(context.take(OPERATION)))](context.take(ARGUMENT))
+        mailbox = self._mailbox
+        operation = self._operations[int(context.float_of(context.item(mailbox, _OPERATION)))]
+        reply = operation(context.item(mailbox, _ARGUMENT))
         if reply:
-            context.put(context.mailbox, REPLY, reply)
+            context.put(mailbox, _REPLY, reply)
 
-    def note(self, rejection: Rejection) -> None:
-        if rejection.event <= Rejection.HANDLED_LATER:
-            context = self._context
-            reason = (rejection.value,) if rejection.event == Rejection.UNHANDLED else ()
-            with context.catching():
-                context.call(context.take(ON_REJECTION), rejection.promise, *reason)
+    def note_rejection(self, promise: Handle, reason: Handle | None) -> None:
+        arguments = (promise, reason) if reason else (promise,)
+        with self._context.catching():
+            self._context.call(self._slot(_ON_REJECTION), *arguments)
+
+    def report_timeout(self) -> None:
+        self._context.call(self._slot(_ON_DEADLINE))
 
     def flush(self, last: bytes = b"") -> None:
         self._unsent += last
         while self._unsent:
             del self._unsent[: os.write(self._report_fd, self._unsent)]
+
+    def _slot(self, index: int) -> Handle:
+        return self._context.item(self._mailbox, index)
 
     def _bytes(self, array: Handle, index: int) -> bytes:
         return self._context.bytes_of(self._context.item(array, index))
@@ -105,26 +101,27 @@ class Host:
         return self._context.text(self._texts.pop())
 
     def _compile(self, request: Handle) -> Handle | None:
-        """[source] gives the script's value; or nothing, and becomes [error, line, column]."""
+        """Return the value of the script in [source]. If it fails, that becomes [error, line, column]."""
         context = self._context
-        with context.catching() as attempt:
+        with context.catching() as caught:
             if value := context.evaluate(context.item(request, 0), STEP_FILE, line_offset=-1):
                 return value
-            context.put(request, 0, api.caught(attempt))
-            if message := api.caught_message(attempt):
-                context.put(request, 1, context.number(api.message_line(message, context.handle).value))
-                context.put(request, 2, context.number(api.message_column(message) + 1))
+            context.put(request, 0, caught.exception())
+            if position := caught.position():
+                context.put(request, 1, context.number(position.line))
+                context.put(request, 2, context.number(position.column))
         return None
 
     def _load(self, path: Handle) -> Handle:
-        return code_cache.load(self._context, self._context.bytes_of(path).decode())
+        return modules.load(self._context, self._context.bytes_of(path).decode())
 
     def _run_microtasks(self, _: Handle) -> None:
-        api.run_microtasks(self._context.isolate)
+        self._context.run_microtasks()
 
     def _send(self, request: Handle) -> None:
-        kind, payload = self._bytes(request, 0), self._bytes(request, 1)
-        if kind == wire.RESULT and len(self._unsent) + len(payload) < 1 << 16:
+        kind = self._bytes(request, 0)
+        payload = self._bytes(request, 1)
+        if kind == wire.RESULT and len(self._unsent) + len(payload) < _MAX_UNSENT_BYTES:
             self._unsent += wire.frame(kind, payload)  # It goes with DONE, so the runner wakes once.
         else:
             self.flush()
@@ -132,29 +129,33 @@ class Host:
 
     def _wait(self, milliseconds: Handle) -> Handle | None:
         """The next answer, if it comes in time."""
-        self._run_tasks(self._context)
-        if not self._inbox.wait(min(api.number(milliseconds) / 1000, _LONGEST_WAIT)):
+        self._context.run_tasks()
+        if not self._inbox.wait(min(self._context.float_of(milliseconds) / 1000, _LONGEST_WAIT)):
             return None
         parts = []
-        while (frame := wire.read_frame(self._inbox.stream))[0] == wire.PART:
-            parts.append(frame[1])
+        kind, payload = wire.read_frame(self._inbox.stream)
+        while kind == wire.PART:
+            parts.append(payload)
+            kind, payload = wire.read_frame(self._inbox.stream)
         self._body = b"".join(parts)
-        return self._context.text(frame[1])
+        return self._context.text(payload)
 
     def _take_body(self, as_text: Handle) -> Handle:
         body, self._body = self._body, b""
-        return self._context.text(body) if api.number(as_text) else self._context.buffer(body)
+        return self._context.text(body) if self._context.float_of(as_text) else self._context.buffer(body)
 
-    def _idle(self, _: Handle) -> Handle:
-        return self._context.number(self._run_tasks(self._context))
+    def _run_tasks(self, _: Handle) -> Handle:
+        return self._context.number(self._context.run_tasks())
 
     def _random(self, size: Handle) -> Handle:
-        return self._context.buffer(os.urandom(int(api.number(size))))
+        return self._context.buffer(os.urandom(int(self._context.float_of(size))))
 
     def _digest(self, request: Handle) -> Handle:
-        """[algorithm, data, the key of an HMAC or else the empty string, whether it is one]."""
-        name, data, key = self._bytes(request, 0).decode(), self._bytes(request, 1), self._bytes(request, 2)
-        keyed = api.number(self._context.item(request, 3))
+        """The request is [algorithm, data, key, whether this is an HMAC]. A plain hash has an empty key."""
+        name = self._bytes(request, 0).decode()
+        data = self._bytes(request, 1)
+        key = self._bytes(request, 2)
+        keyed = self._context.float_of(self._context.item(request, 3))
         return self._context.buffer(
             hmac.digest(key, data, name) if keyed else hashlib.new(name, data).digest()
         )
@@ -171,14 +172,26 @@ class Host:
     def _clone(self, request: Handle) -> Handle:
         """[value] becomes [its copy] and gives 1, or becomes [error] and gives 0."""
         context = self._context
-        with context.catching() as attempt:
-            copy = clone(context, context.item(request, 0))
-            error = None if copy else api.caught(attempt)
+        with context.catching() as caught:
+            copy = context.clone(context.item(request, 0))
+            error = None if copy else caught.exception()
         context.put(request, 0, copy or error or context.number(0))
         return context.number(bool(copy))
 
     def _is_proxy(self, value: Handle) -> Handle:
-        return self._context.number(api.is_proxy(value))
+        return self._context.number(self._context.is_proxy(value))
+
+    def _peek(self, request: Handle) -> None:
+        """For `console.log`, look into a value that JavaScript can't read without changing it.
+
+        [promise] becomes [its value, its state], and [iterator] becomes [its items, whether they pair up].
+        """
+        context = self._context
+        value = context.item(request, 0)
+        peek = context.peek_promise if context.is_promise(value) else context.peek_entries
+        content, detail = peek(value)
+        context.put(request, 0, content or context.number(0))
+        context.put(request, 1, context.number(detail))
 
     def _clock(self, _: Handle) -> Handle:
         """Milliseconds since some fixed moment."""

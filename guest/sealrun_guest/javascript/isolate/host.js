@@ -1,16 +1,17 @@
 // The way to the worker: host.py serves each operation, in this order. No step can reach this module.
 const { setPrototypeOf } = require("../shared/builtins.js");
 
-// An operation, its argument, its reply; then two functions for the worker to call.
-const mailbox = setPrototypeOf([0, undefined, undefined, undefined, undefined], null);
+// The mailbox holds an operation, its argument and its reply, and then three functions for the worker to call.
+const [OPERATION, ARGUMENT, REPLY, ON_REJECTION, ON_DEADLINE, RUN] = [0, 1, 2, 3, 4, 5];
+const mailbox = setPrototypeOf([0, undefined, undefined, undefined, undefined, undefined], null);
 let signal;
 
 const operation = (number) => (argument) => {
-  mailbox[0] = number;
-  mailbox[1] = argument;
+  mailbox[OPERATION] = number;
+  mailbox[ARGUMENT] = argument;
   signal();
-  const reply = mailbox[2];
-  mailbox[1] = mailbox[2] = undefined;
+  const reply = mailbox[REPLY];
+  mailbox[ARGUMENT] = mailbox[REPLY] = undefined;
   return reply;
 };
 
@@ -36,10 +37,11 @@ module.exports = {
   clock: operation(15),
   peek: operation(16),
 
-  // The worker comes through this door once, in each new isolate, before there is a step.
-  open({ onConnect, onRejection, run }) {
-    mailbox[3] = onRejection;
-    mailbox[4] = run;
+  // The worker calls `globalThis[0]` once, in each new isolate, before there is a step.
+  open({ onConnect, onRejection, onDeadline, run }) {
+    mailbox[ON_REJECTION] = onRejection;
+    mailbox[ON_DEADLINE] = onDeadline;
+    mailbox[RUN] = run;
     globalThis[0] = (callback) => {
       delete globalThis[0];
       signal = callback;

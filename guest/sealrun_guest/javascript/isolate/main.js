@@ -37,8 +37,8 @@ host.open({
     platform.toBase64 = builtins.unbind(Uint8Array.prototype.toBase64);
     Error.stackTraceLimit = errors.TRACE_LENGTH;
   },
-  // The worker calls this with a promise, or with no argument when the step has run out of time.
-  onRejection: (...values) => (values.length ? builtins.apply(loop.onRejection, undefined, values) : loop.onDeadline()),
+  onRejection: loop.onRejection,
+  onDeadline: loop.onDeadline,
   run() {
     const header = builtins.parse(host.nextText());
     secrets = { ...header.secrets };
