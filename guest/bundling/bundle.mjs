@@ -8,8 +8,8 @@ const GUEST = "../sealrun_guest/javascript/vendor";
 
 // A bundle reads these through `web`, so that a step which replaces a global breaks no other API.
 const WEB_NAMES = [
-  ...["AbortController", "AbortSignal", "Blob", "Buffer", "DOMException", "File", "ReadableStream"],
-  ...["TextDecoder", "TextEncoder", "URL", "URLSearchParams"],
+  "AbortController", "AbortSignal", "Blob", "Buffer", "DOMException", "File", "ReadableStream",
+  "TextDecoder", "TextEncoder", "URL", "URLSearchParams",
 ];
 const USES_WEB = {
   banner: { js: 'const { web } = require("../isolate/globals.js");' },

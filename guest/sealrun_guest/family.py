@@ -21,12 +21,12 @@ def adopt_orphans() -> None:
 
 
 def become(uid: int) -> None:
-    """For good: images often give their users `sudo`."""
+    """Change to this user, with no way to gain privileges again: images often give their users `sudo`."""
     if os.geteuid() != uid:
         os.setgroups([])
         os.setresgid(uid, uid, uid)
         os.setresuid(uid, uid, uid)
-        _turn_on(_PR_SET_DUMPABLE)  # Or /proc/self, and so /dev/stdout, would stay root's.
+        _turn_on(_PR_SET_DUMPABLE)  # Otherwise /proc/self, and so /dev/stdout, would stay root's.
     _turn_on(_PR_SET_NO_NEW_PRIVS)
 
 
@@ -55,7 +55,8 @@ def reap(step: int) -> tuple[int | None, bool]:
     status = None
     try:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            status = ended[1] if ended[0] == step else status
+            if ended[0] == step:
+                status = ended[1]
     except ChildProcessError:
         return status, False
     return status, True
@@ -74,5 +75,6 @@ def kill_all(step: int) -> int | None:
             killed |= fresh
         time.sleep(0.002)
         found, any_left = reap(step)
-        status = status if found is None else found
+        if found is not None:
+            status = found
     return status

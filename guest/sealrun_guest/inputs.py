@@ -59,7 +59,9 @@ def _compact(text: str) -> str:
 
 
 def _file_path(text: str) -> str | None:
-    for name, value, is_string in _members(text) if text.startswith("{") else ():
+    if not text.startswith("{"):
+        return None
+    for name, value, is_string in _members(text):
         if name == "path" and is_string and value.startswith(paths.INPUTS + "/"):
             return value
     return None
@@ -76,7 +78,12 @@ def _variable_names(names: Collection[str], left_out: dict[str, str]) -> dict[st
     variables = {}
     for variable, rivals in claims.items():
         spelled = variable.removeprefix("INPUT_")
-        owner = rivals[0] if len(rivals) == 1 else spelled.lower() if spelled.lower() in rivals else spelled
+        if len(rivals) == 1:
+            owner = rivals[0]
+        elif spelled.lower() in rivals:
+            owner = spelled.lower()
+        else:
+            owner = spelled
         for name in rivals:
             if name == owner:
                 variables[name] = variable
@@ -105,13 +112,14 @@ def input_variables(
 
 
 def exportable(variables: Mapping[str, str]) -> dict[str, str]:
-    """Those that can be in an environment without making `exec` fail; the smallest are kept first."""
+    """The variables that fit in an environment without making `exec` fail. The smallest are kept first."""
     sizes = {
         name: len(f"{name}={value}\0".encode(errors="replace"))
         for name, value in variables.items()
         if len(value) < _MAX_VARIABLE_BYTES and "\0" not in value
     }
-    kept, room = {}, _MAX_ENVIRONMENT_BYTES
+    kept = {}
+    room = _MAX_ENVIRONMENT_BYTES
     for name in sorted(sizes, key=sizes.__getitem__):
         room -= sizes[name] + _POINTER_BYTES
         if room < 0 or sizes[name] > _MAX_VARIABLE_BYTES:

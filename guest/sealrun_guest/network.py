@@ -96,7 +96,7 @@ def prepare() -> list[socket.socket]:
         except OSError as error:
             for opened in sockets:
                 opened.close()
-            return [_holding(f"the host's kernel gives the sandbox no {need}: {error.strerror}")]
+            return [_socket_with_reason(f"the host's kernel gives the sandbox no {need}: {error.strerror}")]
     return sockets
 
 
@@ -115,7 +115,8 @@ def _open_endpoints(sockets: list[socket.socket]) -> None:
     listener.listen(1024)
 
 
-def _holding(reason: str) -> socket.socket:
+def _socket_with_reason(reason: str) -> socket.socket:
+    """A socket from which the runner can read the reason."""
     reader, writer = socket.socketpair()
     with writer:
         writer.send(reason.encode())

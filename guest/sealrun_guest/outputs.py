@@ -32,17 +32,20 @@ def _printable(name: str) -> str:
 
 class Outputs:
     def __init__(self, max_files: int, max_bytes: int) -> None:
-        self._max_files, self._max_bytes = max_files, max_bytes
+        self._max_files = max_files
+        self._max_bytes = max_bytes
         self.files: list[Output] = []
         self.warnings: list[dict[str, str]] = []
 
     def gather(self) -> None:
         """The regular files under `$STEP_OUT`, by name. No link is followed."""
-        waiting, seen = [""], 0
+        waiting = [""]
+        seen = 0
         while waiting:
             folder = waiting.pop()
             for entry in os.scandir(f"{paths.OUT}/{folder}"):
-                name, seen = folder + entry.name, seen + 1
+                name = folder + entry.name
+                seen += 1
                 if seen > _MAX_ENTRIES:
                     raise self._too_many()
                 if len(_printable(name).encode()) > _MAX_NAME_BYTES:
@@ -51,9 +54,8 @@ class Outputs:
                 if entry.is_dir(follow_symlinks=False):
                     waiting.append(f"{name}/")
                 elif entry.is_file(follow_symlinks=False):
-                    self._add(
-                        name, os.open(entry.path, os.O_RDONLY | os.O_NOFOLLOW), name == paths.RESULT_FILE
-                    )
+                    fd = os.open(entry.path, os.O_RDONLY | os.O_NOFOLLOW)
+                    self._add(name, fd, is_result=name == paths.RESULT_FILE)
                 elif len(self.warnings) < _MAX_WARNINGS:
                     message = f"$STEP_OUT/{_printable(name)} isn't a regular file, so it wasn't returned."
                     self.warnings.append({"reason": "OUTPUT_SKIPPED", "message": message})

@@ -9,7 +9,7 @@ from . import worker
 
 
 def _end_with_the_runner(channel: int) -> None:
-    """By a process: V8 holds the GIL, so no thread could interrupt a busy step."""
+    """Fork a watcher that kills us once stdin closes. V8 holds the GIL, so a thread couldn't do that."""
     parent = os.getpid()
     if os.fork() == 0:
         os.close(channel)
@@ -23,7 +23,7 @@ def main(channel: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file would hold the step's secrets.
     _end_with_the_runner(channel)
     worker.warm()
-    os.write(channel, b".")
+    os.write(channel, b".")  # This tells the runner that V8 has started.
     with open(channel, "rb") as jobs:
         worker.serve(jobs, channel)
 

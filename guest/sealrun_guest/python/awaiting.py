@@ -31,10 +31,10 @@ class _Task(asyncio.Task[Any]):
 
 
 def run(module: Coroutine[Any, Any, object], program: Program) -> None:
-    asyncio.run(_Work(program).finish(module))
+    asyncio.run(_TaskTracker(program).finish(module))
 
 
-class _Work:
+class _TaskTracker:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._endless_lines: set[int] | None = None
@@ -88,6 +88,7 @@ class _Work:
             raise self._unseen_errors[0]
 
     def _lingers(self, task: _Task) -> bool:
+        """Whether the step may end without this task, as it is raced, idle or in an endless loop."""
         if task.is_raced:
             return True
         waiter = getattr(task, "_fut_waiter", None)
@@ -124,7 +125,7 @@ def _caller(frame: FrameType | None) -> FrameType | None:
 
 
 def _endless_lines(module: ast.Module) -> Iterator[int]:
-    """Those of each `while True` with no way out, such as a heartbeat's, that takes no work items."""
+    """The lines of each `while True` that has no way out and takes no work items, such as a heartbeat."""
     for node in ast.walk(module):
         is_unconditional = isinstance(node, ast.While) and getattr(node.test, "value", None) in (True, 1)
         if isinstance(node, ast.While) and is_unconditional and not any(map(_may_end_work, ast.walk(node))):

@@ -61,7 +61,7 @@ class Displays:
         if figure is None:
             self.display(value)
             return
-        figure = self._meant(figure)
+        figure = self._intended_figure(figure)
         formats = represent(figure)
         if getattr(figure, _LAST_SHOWN, None) != hash(formats["image/png"]):
             setattr(figure, _LAST_SHOWN, hash(formats["image/png"]))
@@ -78,7 +78,7 @@ class Displays:
             self.channel.warn("DISPLAYS_TRUNCATED", message)
         self.channel.display(kept)
 
-    def _meant(self, figure: Any) -> Any:
+    def _intended_figure(self, figure: Any) -> Any:
         """After `plt.show()`, pyplot's current figure is a blank one, which nobody means to save."""
         is_blank = figure.get_children() == [figure.patch]
         return self._closed_figure if is_blank and self._closed_figure is not None else figure
@@ -96,7 +96,7 @@ class Displays:
 
         @functools.wraps(save)
         def savefig(figure: object, *arguments: object, **options: object) -> object:
-            return save(self._meant(figure), *arguments, **options)
+            return save(self._intended_figure(figure), *arguments, **options)
 
         module.Figure.savefig = savefig
 
@@ -108,7 +108,7 @@ class Displays:
                 self.show(manager.canvas.figure)
             # On a desktop, `show` returns when the windows are closed, and the next plot starts afresh.
             if managers and block is not False and not pyplot.isinteractive():
-                self._closed_figure = self._meant(pyplot.gcf())
+                self._closed_figure = self._intended_figure(pyplot.gcf())
                 pyplot.close("all")
 
         pyplot.show = show
@@ -117,7 +117,8 @@ class Displays:
         def publish_display_data(data: Mapping[str, object], *arguments: object, **options: object) -> None:
             self.display(data, raw=True)
 
-        module.display, module.publish_display_data = self.display, publish_display_data
+        module.display = self.display
+        module.publish_display_data = publish_display_data
         module.clear_output = lambda wait=False: None  # IPython's would print a terminal's control codes.
 
 

@@ -17,16 +17,20 @@ _MAX_FRAMES = 50
 
 def describe(error: BaseException, program: Program, *, compiling: bool = False) -> Diagnostic:
     entry = _innermost(error.__traceback__)
-    line, column = (
-        _place(entry.tb_frame.f_code, entry.tb_lineno, entry.tb_lasti, program) if entry else (0, 0)
-    )
-    reason, message = "UNCAUGHT_EXCEPTION", _message(error)
+    line = column = 0
+    if entry:
+        line, column = _place(entry.tb_frame.f_code, entry.tb_lineno, entry.tb_lasti, program)
+    reason = "UNCAUGHT_EXCEPTION"
+    message = _message(error)
     if isinstance(error, MemoryError):
-        reason, message = "OUT_OF_MEMORY", message or "The step ran out of memory."
+        reason = "OUT_OF_MEMORY"
+        message = message or "The step ran out of memory."
     elif compiling:
         reason = "SYNTAX_ERROR"
         if isinstance(error, SyntaxError):
-            message, line, column = error.msg, error.lineno or 0, error.offset or 0
+            message = error.msg
+            line = error.lineno or 0
+            column = error.offset or 0
     elif advice := hint(error, entry, program):
         message = f"{message.removesuffix('.')}. {advice}"
     line, column = program.position(line, column)
@@ -103,5 +107,7 @@ def _innermost(entry: TracebackType | None) -> TracebackType | None:
 
 
 def _place(code: CodeType, line: int, instruction: int, program: Program) -> tuple[int, int]:
-    offset = next(islice(code.co_positions(), max(instruction, 0) // 2, None), (None,) * 4)[2]
+    # Each instruction takes two bytes, and has a position of (line, end line, column, end column).
+    position = next(islice(code.co_positions(), max(instruction, 0) // 2, None), None)
+    offset = position[2] if position else None
     return line, 0 if offset is None else program.source_column(line, offset)

@@ -22,7 +22,7 @@ _FENCE = re.compile(r"^[ \t]*```", re.MULTILINE)
 
 
 def hint(error: BaseException, place: TracebackType | None, program: Program) -> str:
-    """`place` is the innermost entry of the traceback that is in the step's own code. May be empty."""
+    """A sentence, or nothing. `place` is the innermost entry of the traceback in the step's own code."""
     try:
         return _hint(error, place, program) if place else ""
     except Exception:  # Looking at the step's objects runs their code, and no hint is worth hiding the error.
@@ -80,9 +80,8 @@ def _for_key(key: str, container: Any) -> str:
     if nearest := _did_you_mean(key, container):
         return nearest
     keys = list(islice(container, _LISTED_KEYS + 1))
-    if len(keys) > _LISTED_KEYS or not all(
-        isinstance(each, str) and len(each) < _MAX_LENGTH for each in keys
-    ):
+    are_short_texts = all(isinstance(each, str) and len(each) < _MAX_LENGTH for each in keys)
+    if len(keys) > _LISTED_KEYS or not are_short_texts:
         return ""
     return f"The keys are: {', '.join(map(repr, keys))}." if keys else "There are no keys."
 
@@ -92,12 +91,9 @@ def _subscripted(place: TracebackType, program: Program) -> object:
     positions = place.tb_frame.f_code.co_positions()
     failed = next(islice(positions, place.tb_lasti // 2, None))
     for node in ast.walk(program.tree()):
-        if isinstance(node, ast.Subscript) and failed == (
-            node.lineno,
-            node.end_lineno,
-            node.col_offset,
-            node.end_col_offset,
-        ):
+        if not isinstance(node, ast.Subscript):
+            continue
+        if failed == (node.lineno, node.end_lineno, node.col_offset, node.end_col_offset):
             return _look_up(node.value, place.tb_frame)
     return None
 

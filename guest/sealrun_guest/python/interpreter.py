@@ -49,14 +49,14 @@ def _replace(error: UnicodeError) -> tuple[bytes, int]:
 
 
 def prepare() -> None:
-    """The part that is the same for every step."""
+    """Do the part of the set-up that is the same for every step."""
     codecs.register_error(_REPLACE, _replace)
     if not hasattr(sys.modules["builtins"], "exit"):  # An interpreter that was started with -S.
         site.setquit()
 
 
 def open_streams() -> None:
-    """Unbuffered, so that output is live and a kill loses none of it."""
+    """The streams are unbuffered, so that output is live and a kill loses none of it."""
     streams = vars(sys)
     streams["stdin"] = streams["__stdin__"] = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115
     for fd, name in ((1, "stdout"), (2, "stderr")):
@@ -71,7 +71,9 @@ def set_import_path(folders: list[str]) -> None:
     """The working folder, the standard library, what the step installs, the image's packages, the rest."""
     base = os.environ.get("PYTHONUSERBASE") or f"{os.environ.get('HOME', paths.HOME)}/.local"
     user_site = f"{base}/{_USER_SITE}"
-    site.USER_BASE, site.USER_SITE, site.ENABLE_USER_SITE = base, user_site, True
+    site.USER_BASE = base
+    site.USER_SITE = user_site
+    site.ENABLE_USER_SITE = True
     known = set(sys.path)  # The zygote has already read these folders' .pth files.
     rest = [each for each in sys.path if each in folders or each.endswith("-packages")]
     sys.path[:] = [os.getcwd(), *(each for each in sys.path if each not in rest), user_site, *folders]

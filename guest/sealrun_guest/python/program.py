@@ -41,15 +41,17 @@ class _Shift(NamedTuple):
 class Program:
     def __init__(self, job: wire.GuestJob) -> None:
         header = job.header
-        self._source, self._written, self.dialect = header["source"], header["written"], header["dialect"]
+        self._source = header["source"]
+        self._written = header["written"]
+        self.dialect = header["dialect"]
         self.inputs_name = "data" if self.dialect == "script" else "params"
-        self.awaits = False  # At the top level. It is known once the code is compiled.
-        self._marks = {each["identifier"]: each["written"] for each in header["values"]}
+        self.awaits = False  # Whether the code awaits at the top level, which `compile` finds out.
+        self._written_forms = {each["identifier"]: each["written"] for each in header["values"]}
         self._values: dict[str, object] = {}
         self._shifts: dict[int, list[_Shift]] = {}
         self._templates: dict[str, dict[str, str]] = {}
         self.return_state: dict[object, object] = {}
-        # To go among the builtins, where every scope sees them and `globals()` doesn't.
+        # These go among the builtins, where every scope sees them and `globals()` doesn't.
         self.variables: dict[str, object] = {returns.STATE: self.return_state}
 
     def bind(self, job: wire.GuestJob) -> None:
@@ -67,8 +69,11 @@ class Program:
         for slot in _SLOT.finditer(line):
             if slot[1] in self._values:
                 gap = len(line[done : slot.start()].encode())
-                start, written_start, done = end + gap, written_end + gap, slot.end()
-                end, written_end = start + len(slot[0]), written_start + int(slot[3])
+                start = end + gap
+                end = start + len(slot[0])
+                written_start = written_end + gap
+                written_end = written_start + int(slot[3])
+                done = slot.end()
                 self._shifts.setdefault(number, []).append(_Shift(start, end, written_start, written_end))
                 if slot[2] == "v":
                     self.variables[slot[0]] = self._values[slot[1]]
@@ -115,6 +120,7 @@ class Program:
         return text in self._source
 
     def _fill(self, module: ast.Module) -> None:
+        """Put each value's text into its literals, skipping the statements that have no slot."""
         lines = list(self._shifts)
         waiting: list[ast.AST] = [module]
         while waiting:
@@ -131,9 +137,10 @@ class Program:
             elif isinstance(node.value, str):
                 node.value = self._literal(node.value)
             elif isinstance(node.value, bytes):
-                node.value = _SLOT.sub(self._octets, node.value.decode("latin-1")).encode("latin-1")
+                node.value = _SLOT.sub(self._text_as_latin1, node.value.decode("latin-1")).encode("latin-1")
 
     def _literal(self, literal: str) -> str:
+        """A string with its slots filled. Its escaped form is kept if it may be used as a template."""
         slots = [slot for slot in _SLOT.finditer(literal) if slot[1] in self._values]
         if not slots:
             return literal
@@ -151,11 +158,11 @@ class Program:
         if slot[1] not in self._values:
             return slot[0]
         if slot[2] == "v":  # The text that `f"{x=}"` repeats.
-            return self._marks[slot[1]]
+            return self._written_forms[slot[1]]
         text = str(self._values[slot[1]])
         return templates.escape(text, letter or slot[2])
 
-    def _octets(self, slot: re.Match[str]) -> str:
+    def _text_as_latin1(self, slot: re.Match[str]) -> str:
         return self._text(slot).encode(errors="surrogatepass").decode("latin-1")
 
     def _move(self, node: ast.AST) -> None:
@@ -186,7 +193,7 @@ class Program:
 
     def as_written(self, text: str) -> str:
         """A message with each slot turned back into its placeholder or reference."""
-        return _SLOT.sub(lambda slot: self._marks.get(slot[1], slot[0]), text)
+        return _SLOT.sub(lambda slot: self._written_forms.get(slot[1], slot[0]), text)
 
 
 def _lines(code: str) -> list[str]:

@@ -62,7 +62,8 @@ def represent(value: Any) -> dict[str, bytes]:
     found: dict[str, Any]
     figure = figure_of(value)
     if figure is not None:
-        value, found = figure, {"image/png": _figure_as_png(figure)}
+        value = figure
+        found = {"image/png": _figure_as_png(figure)}
     elif is_a(value, "PIL.Image", "Image"):
         found = {"image/png": _image_as_png(value)}
     elif is_a(value, "plotly.basedatatypes", "BaseFigure"):
@@ -106,7 +107,8 @@ def _call(value: object, method: str, **arguments: None) -> Any:
         content = getattr(value, method)(**arguments)
     except NotImplementedError:
         return None
-    return content[0] if isinstance(content, tuple) and len(content) == 2 else content  # Less its metadata.
+    has_metadata = isinstance(content, tuple) and len(content) == 2
+    return content[0] if has_metadata else content
 
 
 def _figure_as_png(figure: Any) -> bytes:

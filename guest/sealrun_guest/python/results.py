@@ -36,15 +36,18 @@ class ResultWriter:
     def __init__(self, max_bytes: int, max_depth: int) -> None:
         self.text = bytearray()
         self.first_non_finite = ""  # The path of the first NaN or infinity.
-        self._max_bytes, self._max_depth = max_bytes, max_depth
+        self._max_bytes = max_bytes
+        self._max_depth = max_depth
         self._path: list[str | int] = []
         self._open: set[int] = set()  # The ids of the values that are being written.
 
     def write(self, value: Any) -> None:
         if isinstance(value, str):
             self._add(_utf8(encode_basestring(value)))
-        elif value is None or value is True or value is False:
-            self._add(b"null" if value is None else b"true" if value else b"false")
+        elif value is None:
+            self._add(b"null")
+        elif value is True or value is False:
+            self._add(b"true" if value else b"false")
         elif isinstance(value, int):
             self._add(int.__repr__(value).encode())
         elif isinstance(value, float):
@@ -97,7 +100,7 @@ class ResultWriter:
         while batch := list(islice(items, _BATCH)):
             if done:
                 self._add(b",")
-            if len(batch) <= _FEW or not self._plain(dict(batch) if is_object else batch):
+            if len(batch) <= _FEW or not self._write_if_plain(dict(batch) if is_object else batch):
                 self._items(batch if is_object else enumerate(batch, done), keyed=is_object)
             done += len(batch)
         self._add(b"}" if is_object else b"]")
@@ -120,7 +123,8 @@ class ResultWriter:
             converted[text] = item
         return converted
 
-    def _plain(self, batch: object) -> bool:
+    def _write_if_plain(self, batch: object) -> bool:
+        """Write a batch's items with the C encoder, unless that would break one of our rules."""
         try:
             text = _utf8(_encode_plain(batch))
             converted_keys = _CONVERTED_KEY.findall(text)
@@ -147,15 +151,15 @@ class ResultWriter:
             self._path.pop()
 
     def _where(self) -> str:
-        steps = (
-            f"[{step}]"
-            if isinstance(step, int)
-            else f".{step}"
-            if step.isidentifier()
-            else f"[{encode_basestring(step)}]"
-            for step in self._path
-        )
-        return "result" + "".join(steps)
+        path = "result"
+        for key in self._path:
+            if isinstance(key, int):
+                path += f"[{key}]"
+            elif key.isidentifier():
+                path += f".{key}"
+            else:
+                path += f"[{encode_basestring(key)}]"
+        return path
 
     def _unserializable(self, problem: str) -> ResultError:
         return ResultError("UNSERIALIZABLE_RESULT", f"{self._where()} {problem}.")
@@ -177,7 +181,7 @@ def _advice(value: object) -> str:
 
 
 def _utf8(text: str) -> bytes:
-    return text.encode(errors="backslashreplace")  # Which, for a lone surrogate, is JSON's own escape.
+    return text.encode(errors="backslashreplace")  # For a lone surrogate, that is JSON's own escape.
 
 
 def _type_name(value: object) -> str:
@@ -187,9 +191,11 @@ def _type_name(value: object) -> str:
 
 
 def _is_deeper(text: bytes, levels: int) -> bool:
+    """Whether JSON text nests more deeply than this. Each pass removes the innermost pairs of brackets."""
     if b"\\" in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
     brackets = _STRINGS.sub(b"", text.translate(_BRACES_AS_BRACKETS, _ALL_BUT_STRUCTURE).replace(b'""', b""))
     while brackets and levels:
-        brackets, levels = brackets.replace(b"[]", b""), levels - 1
+        brackets = brackets.replace(b"[]", b"")
+        levels -= 1
     return bool(brackets)

@@ -23,13 +23,13 @@ def returned(state: dict[object, object]) -> tuple[object, ...]:
 
 def keep_last_expression(module: ast.Module) -> None:
     if module.body and isinstance(last := module.body[-1], ast.Expr):
-        module.body[-1:] = [_keep(last.value, last), _flag(_MODULE, True, last)]
+        module.body[-1:] = [_store_value(last.value, last), _set_flag(_MODULE, True, last)]
 
 
 def allow_return(module: ast.Module) -> None:
     body = module.body
     if body and isinstance(last := body[-1], ast.Return):  # The usual place, which needs no loop.
-        body[-1:] = [_keep(last.value, last), _flag(_MODULE, True, last)]
+        body[-1:] = [_store_value(last.value, last), _set_flag(_MODULE, True, last)]
     start = next((index for index, each in enumerate(body) if _returns(each)), None)
     if start is not None:
         first = body[start]
@@ -71,9 +71,9 @@ class _Rewriter:
         rewritten: list[ast.stmt] = []
         for each in statements:
             if isinstance(each, ast.Return):
-                rewritten += [_keep(each.value, each), *_leave(loop, each)]
+                rewritten += [_store_value(each.value, each), *_leave(loop, each)]
             elif isinstance(each, ast.Break) and own_breaks:
-                rewritten += [_flag(loop, False, each), each]
+                rewritten += [_set_flag(loop, False, each), each]
             elif isinstance(each, ast.For | ast.AsyncFor | ast.While):
                 rewritten += self._loop(each, loop, own_breaks=own_breaks)
             else:
@@ -91,29 +91,30 @@ class _Rewriter:
         self._loops += 1
         inner = self._loops
         node.body = self.block(node.body, inner, own_breaks=True)
-        node.orelse.insert(0, _flag(inner, False, node))
-        return [node, _at(node, ast.If(_slot(inner, ast.Load(), node), _leave(outer, node), []))]
+        node.orelse.insert(0, _set_flag(inner, False, node))
+        return [node, _at(node, ast.If(_state_item(inner, ast.Load(), node), _leave(outer, node), []))]
 
 
 def _at(place: ast.stmt, node: _Node) -> _Node:
+    """Give a new node the position of the statement that it stands for."""
     node.lineno = node.end_lineno = place.lineno
     node.col_offset = node.end_col_offset = place.col_offset
     return node
 
 
-def _slot(key: int | str, context: ast.expr_context, place: ast.stmt) -> ast.expr:
+def _state_item(key: int | str, context: ast.expr_context, place: ast.stmt) -> ast.expr:
     state = _at(place, ast.Name(STATE, ast.Load()))
     return _at(place, ast.Subscript(state, _at(place, ast.Constant(key)), context))
 
 
-def _keep(value: ast.expr | None, place: ast.stmt) -> ast.stmt:
+def _store_value(value: ast.expr | None, place: ast.stmt) -> ast.stmt:
     wrapped = _at(place, ast.Tuple([value] if value else [], ast.Load()))
-    return _at(place, ast.Assign([_slot(_VALUE, ast.Store(), place)], wrapped))
+    return _at(place, ast.Assign([_state_item(_VALUE, ast.Store(), place)], wrapped))
 
 
-def _flag(loop: int, value: bool, place: ast.stmt) -> ast.stmt:
-    return _at(place, ast.Assign([_slot(loop, ast.Store(), place)], _at(place, ast.Constant(value))))
+def _set_flag(loop: int, value: bool, place: ast.stmt) -> ast.stmt:
+    return _at(place, ast.Assign([_state_item(loop, ast.Store(), place)], _at(place, ast.Constant(value))))
 
 
 def _leave(loop: int, place: ast.stmt) -> list[ast.stmt]:
-    return [_flag(loop, True, place), _at(place, ast.Break())]
+    return [_set_flag(loop, True, place), _at(place, ast.Break())]

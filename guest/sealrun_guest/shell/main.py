@@ -117,8 +117,8 @@ def _become_bash(job: wire.GuestJob, report_fd: int) -> NoReturn:
     os.chdir(paths.PRIVATE)
     source = job.header["source"]
     setup = places.setup(source)
-    if substitutions.are_in(source):
-        substitutions.stay_behind(source)
+    if substitutions.may_occur_in(source):
+        substitutions.fork_supervisor(source)
         setup += substitutions.SETUP
     if unexported:
         setup = feed.reader(feed.start(unexported), unexported) + setup

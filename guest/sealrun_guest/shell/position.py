@@ -7,43 +7,15 @@ is always 1. It does export its globals, for loadable builtins. Reading them cos
 import os
 import re
 import struct
-from typing import Any, BinaryIO
+from typing import Any
 
 from .. import family, paths
+from .elf import MAX_READ_BYTES, read_at, symbol_addresses
 from .names import SCRIPT
 
-_COMMAND_LINE = f"bash\0{SCRIPT}\0".encode()  # Of the script's shell and its subshells.
-_MAX_READ_BYTES = 8 * 1024 * 1024
+_COMMAND_LINE = f"bash\0{SCRIPT}\0".encode()  # The script's shell and its subshells have this one.
 _MAX_SUBSHELLS = 20
 _IN_COMMAND_SUBSTITUTION, _IN_PROCESS_SUBSTITUTION = 0x04, 0x20  # Bits of `subshell_environment`.
-
-# The fields that we need of a 64-bit, little-endian ELF file.
-_ELF_MAGIC = b"\x7fELF\x02\x01"
-_ELF_HEADER = struct.Struct("<16xH22xQ12xH2x")  # Its type, where its sections are listed, and their number.
-_ELF_SECTION = struct.Struct("<4xI16xQQI20x")  # Type, offset, size, and the section with its names.
-_ELF_SYMBOL = struct.Struct("<I4xQ8x")  # Name and address.
-_POSITION_INDEPENDENT, _DYNAMIC_SYMBOLS = 3, 11
-
-
-def _read(file: BinaryIO, offset: int, size: int) -> bytes:
-    return os.pread(file.fileno(), min(size, _MAX_READ_BYTES), offset)
-
-
-def _addresses(pid: int) -> dict[bytes, int]:
-    """Where each exported symbol is in the process, and so in its forks."""
-    with open(f"/proc/{pid}/exe", "rb") as program:
-        header = _read(program, 0, _ELF_HEADER.size + 2)
-        if not header.startswith(_ELF_MAGIC):
-            return {}
-        kind, offset, count = _ELF_HEADER.unpack_from(header)
-        sections = list(_ELF_SECTION.iter_unpack(_read(program, offset, count * _ELF_SECTION.size)))
-        _, offset, size, link = [each for each in sections if each[0] == _DYNAMIC_SYMBOLS][0]  # noqa: RUF015
-        symbols, names = _read(program, offset, size), _read(program, *sections[link][1:3])
-    base = 0
-    if kind == _POSITION_INDEPENDENT:
-        with open(f"/proc/{pid}/maps", "rb") as maps:
-            base = int(maps.readline().partition(b"-")[0], 16)
-    return {names[at : at + 64].partition(b"\0")[0]: base + to for at, to in _ELF_SYMBOL.iter_unpack(symbols)}
 
 
 class _Shell:
@@ -53,7 +25,7 @@ class _Shell:
         with open(f"/proc/{pid}/mem", "rb") as memory:
 
             def number(address: int, size: int = 4) -> int:
-                return int.from_bytes(_read(memory, address, size), "little")
+                return int.from_bytes(read_at(memory, address, size), "little")
 
             # Unlike `line_number`, this one stays on a pipeline while Bash waits for it.
             self.line = number(addresses[b"line_number_for_err_trap"])
@@ -64,7 +36,7 @@ class _Shell:
             self.foreground = 0 if child == number(addresses[b"last_asynchronous_pid"]) else child
             self.function = b""
             if function := number(addresses[b"this_shell_function"], 8):  # Its first field is its name.
-                self.function = _read(memory, number(function, 8), 200).partition(b"\0")[0]
+                self.function = read_at(memory, number(function, 8), 200).partition(b"\0")[0]
 
     def is_in(self, source: bytes) -> bool:
         """Whether its line counts in this script, rather than in a file that was sourced."""
@@ -79,7 +51,9 @@ def is_process_substitution(pid: int) -> bool | None:
         if os.path.basename(os.readlink(f"/proc/{pid}/exe")) != "bash":
             return None
         with open(f"/proc/{pid}/mem", "rb") as memory:
-            flags = int.from_bytes(_read(memory, _addresses(pid)[b"subshell_environment"], 4), "little")
+            flags = int.from_bytes(
+                read_at(memory, symbol_addresses(pid)[b"subshell_environment"], 4), "little"
+            )
     except (OSError, LookupError, ValueError, OverflowError, struct.error):
         return None
     return bool(flags & _IN_PROCESS_SUBSTITUTION) if flags else None
@@ -95,10 +69,10 @@ def _runs_the_script(pid: int) -> bool:
 
 def _line() -> int:
     pid = next(filter(_runs_the_script, map(int, family.descendants())), 0)
-    addresses = _addresses(pid)
+    addresses = symbol_addresses(pid)
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     with open(os.open(f"{paths.PRIVATE}/{SCRIPT}", flags), "rb") as file:
-        source = _read(file, 0, _MAX_READ_BYTES)
+        source = read_at(file, 0, MAX_READ_BYTES)
     shell = _Shell(pid, addresses)
     line = shell.line if shell.is_in(source) else 0
     for _ in range(_MAX_SUBSHELLS):

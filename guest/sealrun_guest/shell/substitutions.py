@@ -26,7 +26,7 @@ _STARTING_TICKS = 3
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.001, 0.1
 
 
-def are_in(source: str) -> bool:
+def may_occur_in(source: str) -> bool:
     return _HOOK in source or _may_have_unlisted(source)
 
 
@@ -36,7 +36,7 @@ def _may_have_unlisted(source: str) -> bool:
     return written > source.count(_HOOK) or bool(_RUNS_SCRIPT.search(source))
 
 
-def stay_behind(source: str) -> None:
+def fork_supervisor(source: str) -> None:
     """Fork. The child returns, to become Bash; the parent ends as Bash did, once the work is done."""
     family.adopt_orphans()
     # A script's `kill 0` isn't meant for us.
@@ -111,7 +111,9 @@ def _may_be_starting(pid: str) -> bool:
             fields = file.read().rpartition(b")")[2].split()
     except OSError:
         return False
-    state, ticks, threads = fields[0], int(fields[11]) + int(fields[12]), int(fields[17])
+    state = fields[0]
+    ticks = int(fields[11]) + int(fields[12])  # In user and in kernel mode.
+    threads = int(fields[17])
     return (state == b"Z" and threads == 1) or (state in (b"R", b"D") and ticks < _STARTING_TICKS)
 
 

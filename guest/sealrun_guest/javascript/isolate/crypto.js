@@ -27,6 +27,7 @@ function hashOf(algorithm) {
   return name;
 }
 
+// It is defined inside the class, to reach the private fields.
 let hmac;
 
 class CryptoKey {

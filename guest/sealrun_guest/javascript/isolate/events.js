@@ -28,6 +28,7 @@ class CustomEvent extends Event {
   }
 }
 
+// It is defined inside the class, to reach the private fields.
 let abort;
 
 class AbortSignal extends EventTarget {

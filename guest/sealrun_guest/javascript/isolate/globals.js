@@ -16,10 +16,10 @@ const FILES = {
   "./undici.js": ["FormData", "Headers", "Request", "Response"],
   "./compression.js": ["CompressionStream", "DecompressionStream"],
   "./streams.js": [
-    ...["ReadableStream", "ReadableStreamDefaultReader", "ReadableStreamDefaultController"],
-    ...["ReadableStreamBYOBReader", "ReadableStreamBYOBRequest", "ReadableByteStreamController"],
-    ...["WritableStream", "WritableStreamDefaultWriter", "WritableStreamDefaultController"],
-    ...["TransformStream", "TransformStreamDefaultController", "ByteLengthQueuingStrategy", "CountQueuingStrategy"],
+    "ReadableStream", "ReadableStreamDefaultReader", "ReadableStreamDefaultController",
+    "ReadableStreamBYOBReader", "ReadableStreamBYOBRequest", "ReadableByteStreamController",
+    "WritableStream", "WritableStreamDefaultWriter", "WritableStreamDefaultController",
+    "TransformStream", "TransformStreamDefaultController", "ByteLengthQueuingStrategy", "CountQueuingStrategy",
   ],
   "./sim.js": ["sim"],
 };

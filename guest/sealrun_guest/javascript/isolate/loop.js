@@ -29,6 +29,7 @@ function schedule(timer) {
   queue[at] = entry;
 }
 
+// Removes the top of the heap.
 function dropFirst() {
   const last = queue[queue.length - 1];
   const size = --queue.length;
@@ -230,6 +231,7 @@ function deliver(text) {
   pending.resolve({ __proto__: null, result, error, body: host.takeBody(pending.asText ? 1 : 0) });
 }
 
+// Runs the microtasks, and fails the step if a rejection is still unhandled after them.
 function settle() {
   host.runMicrotasks();
   if (mapSize(rejections)) mapForEach(rejections, (reason) => step.throw("UNHANDLED_REJECTION", reason));
@@ -243,7 +245,8 @@ function turn() {
   while (queue.length && queue[0].timer.entry !== queue[0]) dropFirst();
   if (!hadImmediates && !referencedTimers && !mapSize(calls)) return host.runTasks() === 1;
   const first = queue[0];
-  const delay = hadImmediates ? 0 : first ? first.due - now() : LONGEST_DELAY;
+  let delay = 0;
+  if (!hadImmediates) delay = first ? first.due - now() : LONGEST_DELAY;
   const answer = delay > 0 || mapSize(calls) ? host.wait(delay > 0 ? delay : 0) : undefined;
   if (answer !== undefined) deliver(answer);
   else if (first && first.timer.entry === first && first.due <= now()) fire(first.timer);

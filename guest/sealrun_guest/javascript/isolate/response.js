@@ -22,6 +22,7 @@ function textOf(bytes) {
   return text[0] === "\ufeff" ? text.slice(1) : text;
 }
 
+// Turns one of these into undici's. It is defined inside the class, to reach the private fields.
 let complete;
 
 class Response {

@@ -60,7 +60,9 @@ class Transfer {
   #awaitTurn() {
     return new Promise((resolve, reject) => {
       waiting.add(resolve);
-      this.#wake = () => waiting.delete(resolve) && reject(this.#failure.reason);
+      this.#wake = () => {
+        if (waiting.delete(resolve)) reject(this.#failure.reason);
+      };
     });
   }
 
@@ -75,7 +77,7 @@ class Transfer {
       this.#receive(answer, "fetch failed");
     });
     if (stream) this.#upload(stream.getReader());
-    while (!head && !this.#failure) await this.#change();
+    while (!head && !this.#failure) await this.#nextChange();
     if (!head) throw this.#failure.reason;
     return head;
   }
@@ -91,7 +93,7 @@ class Transfer {
     while (!this.#chunks.length && this.#isOpen) {
       this.#askForMore();
       if (origin) this.#call.ref(origin);
-      await this.#change();
+      await this.#nextChange();
     }
     if (this.#failure) throw this.#failure.reason;
     const chunk = this.#chunks.shift();
@@ -123,7 +125,7 @@ class Transfer {
     unfinished.delete(this);
   }
 
-  #change() {
+  #nextChange() {
     return new Promise((resolve) => (this.#wake = resolve));
   }
 
@@ -168,7 +170,8 @@ class Transfer {
       for (let done = false; !done; ) {
         const chunk = await reader.read();
         ({ done } = chunk);
-        const bytes = done ? new Uint8Array() : typeof chunk.value === "string" ? encode(chunk.value) : viewOf(chunk.value);
+        const piece = done ? new Uint8Array() : chunk.value;
+        const bytes = typeof piece === "string" ? encode(piece) : viewOf(piece);
         const options = { body: bufferOf(bytes), origin: this.#origin };
         const { result } = await loop.call("fetch", { action: "write", id: this.#id, done }, options).answer;
         // The server has answered already, or the request has failed.

@@ -25,8 +25,8 @@ URL.parse = function parse(url, base = undefined) {
 };
 
 showFields(URL, [
-  ...["href", "origin", "protocol", "username", "password", "host", "hostname", "port"],
-  ...["pathname", "search", "searchParams", "hash"],
+  "href", "origin", "protocol", "username", "password", "host", "hostname", "port",
+  "pathname", "search", "searchParams", "hash",
 ]);
 showAs(URLSearchParams, (parameters, show) => {
   const pairs = [...parameters].map(([name, value]) => `${show(name)} => ${show(value)}`);

@@ -32,6 +32,7 @@ function noteTimer(timer) {
   return timer;
 }
 
+// Whether the step may end while this timer, socket, child or worker is still open.
 function lingers(handle) {
   const { hasValue } = finishing;
   if (timers.has(handle)) return hasValue || handle._repeat !== null || lingeringTimers.has(handle) || isLost(handle);
@@ -66,6 +67,7 @@ function takeBackNeeded() {
   return needed.length > 0;
 }
 
+// Called once the body has returned. From then on, whatever lingers is unreferenced.
 function windDown(step) {
   finishing = step;
   let isDue = false;
@@ -101,6 +103,7 @@ function held(promise) {
   return promise.finally(() => task.leave());
 }
 
+// The replacement keeps the original's name, length and other properties, such as `util.promisify.custom`.
 function replace(owner, name, makeReplacement) {
   const original = owner[name];
   const replacement = makeReplacement(original);
@@ -164,7 +167,7 @@ replace(AbortSignal, "timeout", (timeout) => (delay) => {
 function putOffOptimizing() {
   try {
     process.binding("v8").setFlagsFromString("--wasm-tiering-budget=200000000");
-  } catch {} // Only slower.
+  } catch {} // Without the flag, the step is only slower.
 }
 
 let hasFetched = false;

@@ -27,7 +27,8 @@ function importerAt(filename) {
 function namespaceOf(exports, found) {
   if (isModuleNamespaceObject(exports)) return exports;
   const namespace = { __proto__: null, ...found, default: exports };
-  for (const name of Object(exports) === exports && !Array.isArray(exports) ? Object.keys(exports) : []) {
+  if (Object(exports) !== exports || Array.isArray(exports)) return namespace;
+  for (const name of Object.keys(exports)) {
     if (name in namespace || name === "then") continue;
     Object.defineProperty(namespace, name, { get: () => exports[name], enumerable: true });
   }
@@ -68,7 +69,7 @@ function createLoaders(file, folders, preloaded) {
           return namespaceOf(ownRequire(specifier));
         },
       );
-      // Those that its exports inherit, too.
+      // A named import may also be a property that the module's exports inherit.
       for (const wanted of names.filter((each) => !(each in loaded))) {
         if (!(wanted in Object(loaded.default))) throw new SyntaxError(`'${specifier}' has no export named '${wanted}'`);
         loaded = { ...loaded, [wanted]: loaded.default[wanted] };

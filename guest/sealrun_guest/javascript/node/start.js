@@ -6,7 +6,7 @@
 // The heap has its size by now. While the flag stays set, V8 rejects the code cache of Node's own modules.
 try {
   process.binding("v8").setFlagsFromString("--max-old-space-size=0");
-} catch {} // Only slower.
+} catch {} // Node then only starts more slowly.
 
 const { closeSync, fstatSync, readSync, writeFileSync } = require("node:fs");
 const Module = require("node:module");

@@ -8,7 +8,9 @@ async function readBlobs(result) {
   let blobs;
   // A Set's iterator also reaches what is added on the way.
   const objects = new Set([result]);
-  const add = (item) => typeof item === "object" && item !== null && !isView(item) && objects.add(item);
+  function add(item) {
+    if (typeof item === "object" && item !== null && !isView(item)) objects.add(item);
+  }
   for (const object of objects) {
     const tag = tagOf(object);
     if (tag === "[object Blob]" || tag === "[object File]") (blobs ??= new Map()).set(object, await object.arrayBuffer());

@@ -1,8 +1,14 @@
 // JavaScript's own functions, taken before a step can replace them.
 "use strict";
 
+// Turns a method into a function whose first argument is `this`.
 const unbind = Function.prototype.bind.bind(Function.prototype.call);
 const getter = (object, name) => unbind(Object.getOwnPropertyDescriptor(object, name).get);
+const viewGetters = (prototype) => ({
+  buffer: getter(prototype, "buffer"),
+  byteOffset: getter(prototype, "byteOffset"),
+  byteLength: getter(prototype, "byteLength"),
+});
 const TypedArray = Object.getPrototypeOf(Uint8Array);
 
 module.exports = {
@@ -49,8 +55,8 @@ module.exports = {
   toISOString: unbind(Date.prototype.toISOString),
   bufferLength: getter(ArrayBuffer.prototype, "byteLength"),
   typedName: getter(TypedArray.prototype, Symbol.toStringTag),
-  typedParts: ["buffer", "byteOffset", "byteLength"].map((name) => getter(TypedArray.prototype, name)),
-  viewParts: ["buffer", "byteOffset", "byteLength"].map((name) => getter(DataView.prototype, name)),
+  typedGetters: viewGetters(TypedArray.prototype),
+  dataViewGetters: viewGetters(DataView.prototype),
   unboxers: [Number, String, Boolean, BigInt].map((type) => unbind(type.prototype.valueOf)),
 
   // Whether a method or getter of a built-in class accepts the value: a test that can't be fooled.

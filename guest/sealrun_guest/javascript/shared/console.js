@@ -4,7 +4,8 @@
 
 const { indexOf, now } = require("./builtins.js");
 
-const lazy = () => require("./inspect.js");
+// Most steps print only strings and numbers, so this is loaded when it is first needed.
+const inspector = () => require("./inspect.js");
 
 // `write(isError, text)` prints; `secrets()` gives the step's secrets, by name.
 function createConsole(write, secrets) {
@@ -14,13 +15,13 @@ function createConsole(write, secrets) {
 
   function format(values) {
     if (values.length > 1 && typeof values[0] === "string" && indexOf(values[0], "%") >= 0) {
-      return lazy().format(values, secrets());
+      return inspector().format(values, secrets());
     }
     let text = "";
     for (let i = 0; i < values.length; i++) {
       const value = values[i];
       const isSimple = typeof value === "string" || (typeof value === "number" && value !== 0);
-      text += (i ? " " : "") + (isSimple ? value : lazy().inspect(value));
+      text += (i ? " " : "") + (isSimple ? value : inspector().inspect(value));
     }
     return text;
   }
@@ -45,7 +46,7 @@ function createConsole(write, secrets) {
     dirxml: printer(false),
     warn: printer(true),
     error: printer(true),
-    dir: (value, options) => print(false, lazy().inspect(value, options)),
+    dir: (value, options) => print(false, inspector().inspect(value, options)),
     table(rows, columns) {
       if (typeof rows !== "object" || rows === null) print(false, format([rows]));
       else print(false, require("./table.js").table(rows, columns).join(`\n${indent}`));

@@ -13,7 +13,7 @@ const ErrorPrototype = Error.prototype;
 const positions = new WeakMap();
 const origins = new WeakMap();
 
-// The step that runs here: its source and values, and for hints, `inputNames` and the `texts` that it was given.
+// The step that runs here: its source and values, and for hints, `inputNames` and `givenValues` (the inputs first).
 let program = { source: "", values: [] };
 let showsFile = () => false;
 

@@ -50,8 +50,8 @@ function forUnknownName(name, { source, inputNames = [] }) {
 }
 
 // A model often wraps the JSON that it was asked for.
-function forInvalidJson(message, { texts = [] }) {
-  const inputs = texts.flatMap((each) => (typeof each === "object" && each ? Object.values(each) : [each]));
+function forInvalidJson(message, { givenValues = [] }) {
+  const inputs = givenValues.flatMap((each) => (typeof each === "object" && each ? Object.values(each) : [each]));
   const some = (pattern) => inputs.some((each) => typeof each === "string" && pattern.test(each));
   if (message.startsWith("Unexpected token '`'") || some(/^\s*```/m)) {
     return "The text may be in a Markdown code fence (```): take the fence off before parsing.";
@@ -63,8 +63,8 @@ function forInvalidJson(message, { texts = [] }) {
 }
 
 // V8 names the field that was read from `undefined`, but not the one before it, where the slip is.
-function forMissingField(field, { source, texts = [], values }, line) {
-  const roots = new Map([["params", texts[0]], ...values.map(({ identifier }, i) => [identifier, texts[i + 1]])]);
+function forMissingField(field, { source, givenValues = [], values }, line) {
+  const roots = new Map([["params", givenValues[0]], ...values.map(({ identifier }, i) => [identifier, givenValues[i + 1]])]);
   const code = source.split("\n")[line - 1] ?? "";
   for (const [chain] of code.matchAll(/(?<![\w$.])[\w$]+(?:\.[\w$]+)+/g)) {
     const [root, ...path] = chain.split(".");

@@ -30,7 +30,7 @@ function endOfString(json, quote) {
 // The start and end of each integer whose digits a JavaScript number would change.
 function longIntegers(json) {
   const found = [];
-  if (json.length < 16 || !/\d\d\d\d\d\d\d\d\d/.test(json)) return found; // Spelt out, V8 skips ahead.
+  if (json.length < 16 || !/\d\d\d\d\d\d\d\d\d/.test(json)) return found; // V8 scans faster for this than for \d{9}.
   const digits = /\d{16,}/g;
   let outside = 0; // An offset that is known to be outside any string.
   let quote = json.indexOf('"');

@@ -16,7 +16,9 @@ function watch(entrants, endsOnRejection) {
       work.setLost(entrant, false);
       if (isDecided || !decides) return;
       isDecided = true;
-      entrants.forEach((other, at) => isPending[at] && work.setLost(other, true));
+      entrants.forEach((other, at) => {
+        if (isPending[at]) work.setLost(other, true);
+      });
     };
     promiseThen(entrant, () => settled(true), () => settled(endsOnRejection));
   });
@@ -24,6 +26,7 @@ function watch(entrants, endsOnRejection) {
 
 function replace(name, endsOnRejection) {
   const original = Promise[name];
+  // Written as a method, it has the original's name and is no constructor.
   const { [name]: value } = {
     [name](iterable) {
       if (this !== Promise || typeof iterable?.[Symbol.iterator] !== "function") return apply(original, this, [iterable]);

@@ -9,6 +9,7 @@ const { diagnostic } = require("./wire.js");
 
 const PIECE = 256 * 1024; // Characters that are sent at once, so a big result is never whole in memory.
 const LARGEST_PLAIN = 1024 * 1024;
+const BASE64_PIECE_BYTES = 3 * 65536; // A multiple of three, so that no piece but the last has padding.
 
 // The result breaks a rule.
 class Refusal {
@@ -22,14 +23,15 @@ function measurePlain(value, depth, room) {
   if (depth === 0) return -1;
   const prototype = getPrototypeOf(value);
   const names = prototype === ObjectPrototype || prototype === null ? keys(value) : null;
-  if (names ? value.toJSON !== undefined : prototype !== ArrayPrototype || !isArray(value) || value.toJSON) return -1;
+  const isPlain = names ? value.toJSON === undefined : prototype === ArrayPrototype && isArray(value) && !value.toJSON;
+  if (!isPlain) return -1;
   const count = (names ?? value).length;
   room -= 8 * count + 2;
   for (let i = 0; i < count && room >= 0; i++) {
     const item = names ? value[names[i]] : value[i];
     if (typeof item === "string") room -= item.length;
     else if (typeof item === "number") {
-      if (item - item !== 0) return -1;
+      if (item - item !== 0) return -1; // It is NaN or infinite.
     } else if (typeof item === "object") {
       if (item !== null) room = measurePlain(item, depth - 1, room);
     } else if (typeof item !== "boolean" && item !== undefined) return -1;
@@ -75,8 +77,8 @@ function fieldsOf(error) {
 
 function bytesOf(value) {
   if (!builtins.isView(value)) return new Uint8Array(value);
-  const parts = builtins.typedName(value) ? builtins.typedParts : builtins.viewParts;
-  return new Uint8Array(parts[0](value), parts[1](value), parts[2](value));
+  const { buffer, byteOffset, byteLength } = builtins.typedName(value) ? builtins.typedGetters : builtins.dataViewGetters;
+  return new Uint8Array(buffer(value), byteOffset(value), byteLength(value));
 }
 
 function typeOf(value) {
@@ -124,8 +126,9 @@ class Writer {
   }
 
   #put(text) {
-    // Characters, so never more than the bytes; the runner counts those.
-    if ((this.#size += text.length) > this.#options.maxBytes) {
+    // This counts characters, which are never more than the bytes. The runner counts the bytes.
+    this.#size += text.length;
+    if (this.#size > this.#options.maxBytes) {
       throw new Refusal("RESULT_TOO_LARGE", `The result is over the limit of ${this.#options.maxBytes} bytes.`);
     }
     this.#text += text;
@@ -246,13 +249,12 @@ class Writer {
   #bytes(value, place) {
     if (!place.parent) this.#options.onBytes();
     const bytes = bytesOf(value);
-    const { typedParts } = builtins;
-    const size = typedParts[2](bytes);
-    const step = 3 * 65536;
+    const { buffer, byteOffset, byteLength } = builtins.typedGetters;
+    const size = byteLength(bytes);
     this.#put('"');
-    for (let at = 0; at < size; at += step) {
-      const length = size - at < step ? size - at : step;
-      this.#put(this.#options.toBase64(new Uint8Array(typedParts[0](bytes), typedParts[1](bytes) + at, length)));
+    for (let at = 0; at < size; at += BASE64_PIECE_BYTES) {
+      const length = size - at < BASE64_PIECE_BYTES ? size - at : BASE64_PIECE_BYTES;
+      this.#put(this.#options.toBase64(new Uint8Array(buffer(bytes), byteOffset(bytes) + at, length)));
     }
     this.#put('"');
   }

@@ -70,9 +70,9 @@ class Step {
 
   #prepare(scope) {
     const { source, values } = this.#header;
-    const texts = [scope.params];
-    for (let i = 0; i < values.length; i++) texts[i + 1] = scope[values[i].identifier];
-    errors.setProgram({ source, values, texts, inputNames: keys(scope.params) });
+    const givenValues = [scope.params];
+    for (let i = 0; i < values.length; i++) givenValues[i + 1] = scope[values[i].identifier];
+    errors.setProgram({ source, values, givenValues, inputNames: keys(scope.params) });
     if (indexOf(source, "/*<s*/") < 0) return;
     scope.__sealrun_work = work.hooks;
     scope.__sealrun_call = work.body;

@@ -14,7 +14,7 @@ const isPromise = (value) => typeof value === "object" && value !== null && getP
 let current = null;
 // Only in a step that has a race: how many calls that may give a promise are under way, and what they have started.
 let openCalls = 0;
-const fresh = [];
+const startedInCalls = [];
 let hasLosers = false;
 let onIdle = null;
 
@@ -33,7 +33,7 @@ class Task {
   next = null;
 
   constructor() {
-    if (openCalls > 0) fresh[fresh.length] = this;
+    if (openCalls > 0) startedInCalls[startedInCalls.length] = this;
   }
 
   get isLost() {
@@ -70,7 +70,9 @@ class Task {
 function startTurn(task) {
   current = task;
   if (openCalls === 0) return;
-  openCalls = fresh.length = 0; // An exception has cut those calls short.
+  // An exception has cut those calls short.
+  openCalls = 0;
+  startedInCalls.length = 0;
 }
 
 // Gives { get, set }, to keep a task with any object. Unlike a WeakMap, a private field is cheap for millions of
@@ -90,8 +92,9 @@ function newLabel() {
 }
 
 // The work behind each promise that may enter a race.
-const behind = newLabel();
+const workBehind = newLabel();
 
+// A circular, doubly linked list of tasks, whose head is a task that stands for no work.
 function newRing() {
   const ring = new Task();
   ring.previous = ring.next = ring;
@@ -130,6 +133,7 @@ class Call extends Task {
 
 const body = new Call();
 
+// Whether the ring has a task that the step must wait for.
 function holds(ring, withTicks) {
   for (let task = ring.next; task !== ring; task = task.next) {
     if ((withTicks || !task.isFromTick) && !task.isLost) return true;
@@ -146,24 +150,24 @@ function gather(promise, tasks) {
     // A promise that does nothing but follow another is lost when that one is.
     if (!tasks[i].isIncidental) whole.source = ++count === 1 ? tasks[i].source : null;
   }
-  behind.set(promise, whole);
+  workBehind.set(promise, whole);
 }
 
-// Finds which of the tasks from `fresh[mark]` on stand behind `value`, a promise or a list of them.
+// Finds which of the tasks from `startedInCalls[mark]` on stand behind `value`, a promise or a list of them.
 function claim(mark, value) {
   const isList = isArray(value) && isPromise(value[0]);
   if (!isList && !isPromise(value)) return;
   const started = [];
-  for (let i = mark; i < fresh.length; i++) {
-    if (fresh[i].parent === current && !(isList && fresh[i].isIncidental)) started[started.length] = fresh[i];
+  for (let i = mark; i < startedInCalls.length; i++) {
+    if (startedInCalls[i].parent === current && !(isList && startedInCalls[i].isIncidental)) started[started.length] = startedInCalls[i];
   }
   if (!isList) {
-    fresh.length = mark;
+    startedInCalls.length = mark;
     gather(value, started);
   } else if (started.length === value.length) {
     // As from `urls.map(load)`, where no call is written for each promise.
     for (let i = 0; i < value.length; i++) {
-      if (isPromise(value[i]) && !behind.get(value[i])) gather(value[i], [started[i]]);
+      if (isPromise(value[i]) && !workBehind.get(value[i])) gather(value[i], [started[i]]);
     }
   }
 }
@@ -185,7 +189,7 @@ const hooks = {
     if (!isPromise(value)) return value;
     const task = new Task().join(awaited);
     task.line = line;
-    task.source = behind.get(value);
+    task.source = workBehind.get(value);
     const settled = () => {
       task.leave();
       task.resume();
@@ -197,13 +201,13 @@ const hooks = {
   // `own(mark(), f())` stands for each call whose value may be a promise that enters a race.
   mark() {
     openCalls++;
-    return fresh.length;
+    return startedInCalls.length;
   },
 
   own(mark, value) {
     if (openCalls === 0) return value;
-    if (fresh.length > mark) claim(mark, value);
-    if (--openCalls === 0) fresh.length = 0;
+    if (startedInCalls.length > mark) claim(mark, value);
+    if (--openCalls === 0) startedInCalls.length = 0;
     return value;
   },
 
@@ -285,7 +289,7 @@ module.exports = {
   },
 
   setLost(promise, hasLost) {
-    const task = behind.get(promise);
+    const task = workBehind.get(promise);
     if (task) task.hasLost = hasLost;
     hasLosers ||= hasLost;
   },
