@@ -5,9 +5,11 @@ import asyncpg
 
 def connect(server):
     """To the embedded database."""
-    # The socket's folder depends on the length of the data folder's path. PostgreSQL notes it on line 5.
-    (pid_file,) = (server.data_dir / "postgres").glob("*/postmaster.pid")
-    return asyncpg.connect(host=pid_file.read_text().splitlines()[4], user="sealrun", database="postgres")
+    folder = server.data_dir / "postgres/socket"
+    if not folder.exists():  # That path was too long for a socket. PostgreSQL notes the other on line 5.
+        (pid_file,) = (server.data_dir / "postgres").glob("*/postmaster.pid")
+        folder = pid_file.read_text().splitlines()[4]
+    return asyncpg.connect(host=str(folder), user="sealrun", database="postgres")
 
 
 async def sql(server, query, *arguments):
