@@ -1,22 +1,12 @@
-"""A request in, a response out: pure and synchronous."""
-
-import importlib
+"""Compiles one request. It is a pure, synchronous function, which the CLI's `check` calls too."""
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
-from sealrun.type.v1 import code_pb2
 from sealrun_base.errors import invalid_field
 from sealrun_base.languages import MAX_NAMES, blocks_by_key, language_and_dialect, normalize_code
 from sealrun_base.settings import CodeLimits
-from sealrun_compiler.slips import report_slips
+from sealrun_compiler.front_ends import FRONT_ENDS
+from sealrun_compiler.typos import report_typos
 from sealrun_compiler.unit import TooManyUses, Unit
-
-# Imported on first use, so that a process which only validates loads no parser.
-_FRONT_ENDS = {
-    code_pb2.LANGUAGE_JAVASCRIPT: "sealrun_compiler.javascript",
-    code_pb2.LANGUAGE_TYPESCRIPT: "sealrun_compiler.javascript",
-    code_pb2.LANGUAGE_PYTHON: "sealrun_compiler.python",
-    code_pb2.LANGUAGE_SHELL: "sealrun_compiler.shell",
-}
 
 
 def validate(request: pb.CompileRequest, limits: CodeLimits) -> None:
@@ -44,10 +34,9 @@ def compile_code(request: pb.CompileRequest, limits: CodeLimits) -> pb.CompileRe
         inputs=request.input_names,
         max_uses=limits.max_placeholders,
     )
-    translate = importlib.import_module(_FRONT_ENDS[language]).translate
     try:
-        translate(unit)
-        report_slips(unit, translate)
+        FRONT_ENDS[language].translate(unit)
+        report_typos(unit)
     except TooManyUses as error:
         message = f"The code has more than {limits.max_placeholders:,} placeholders and references."
         unit.abandon("TOO_MANY_PLACEHOLDERS", message, error.offset)

@@ -1,4 +1,9 @@
-"""Finds the text that looks like a placeholder or a reference. Its language decides whether it is one."""
+"""Finds the marks in code: text that looks like a placeholder, `{{NAME}}`, or a reference, `<block.path>`.
+
+It knows no language, so it finds them in comments and comparisons too; the front end sorts those out. A
+reference is a *head*, which must name one of the step's blocks, and a *path* of steps such as `.field`, `[0]`
+and `["key"]`. Every repetition in the patterns is possessive or bounded, since the code is untrusted.
+"""
 
 import json
 import re
@@ -8,11 +13,12 @@ from dataclasses import dataclass
 from sealrun_base.languages import block_key
 
 _PLACEHOLDER = r"\{\{[ \t]*(?P<name>[A-Za-z_][A-Za-z0-9_]*+)[ \t]*\}\}"
-# Not only \w: that misses the combining marks which many scripts write their letters with.
+# A field is more than \w, which misses the combining marks that many scripts write their letters with.
 _FIELD = r"(?:[\w@-]|\$(?![({])|[^\x00-\x7f\s])++"
 # Inside a string literal, a key's quotes may themselves be escaped.
 _KEY = r"""\\"[^"\\\n]{0,500}+\\"|\\'[^'\\\n]{0,500}+\\'|"(?:[^"\\\n]|\\.){0,500}+"|'[^'\n]{0,500}+'"""
 _STEP = rf"\.(?P<field>{_FIELD})|\[(?:(?P<index>[0-9]++)|(?P<key>{_KEY}))\]"
+# The same without its groups, whose names may appear only once in a pattern.
 _ANY_STEP = re.sub(r"\?P<\w+>", "?:", _STEP)
 _PATH = rf"(?P<path>(?:{_ANY_STEP}){{0,200}}+)"
 
@@ -54,6 +60,7 @@ Mark = Placeholder | Reference
 
 
 def _segment(step: re.Match[str]) -> str:
+    """The key or index that one step of a path names."""
     key = step["key"]
     if key is None:
         return step["field"] or step["index"]
@@ -95,7 +102,8 @@ def _reference_at(code: str, start: int, head_end: int, blocks: Mapping[str, str
 
 def find_marks(code: str, blocks: Mapping[str, str]) -> Iterator[Mark]:
     """In order, never overlapping. `blocks` maps each `block_key` to the block's name."""
-    pattern, position = _PLACEHOLDERS_AND_HEADS if blocks else _PLACEHOLDERS, 0
+    pattern = _PLACEHOLDERS_AND_HEADS if blocks else _PLACEHOLDERS
+    position = 0
     dots = min(max((key.count(".") for key in blocks), default=0), _MAX_DOTS_IN_HEAD)
     blocks = _with_dotless_keys(blocks)
     while match := pattern.search(code, position):

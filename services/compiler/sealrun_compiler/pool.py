@@ -25,11 +25,14 @@ class _Job:
 
 
 class WorkerPool:
+    """Starts with one process, adds others while requests wait, and ends those that are idle."""
+
     def __init__(self, settings: CompilerSettings) -> None:
         self._settings = settings
         self._jobs: asyncio.Queue[_Job] = asyncio.Queue()
         self._workers: set[asyncio.Task[None]] = set()
-        self._starting = self._ready = 0
+        self._starting = 0
+        self._ready = 0
         self._closed = False
 
     async def __aenter__(self) -> "WorkerPool":
@@ -76,6 +79,7 @@ class WorkerPool:
                 reply.set_exception(Unavailable("COMPILER_UNAVAILABLE", message))
 
     async def _run_worker(self) -> None:
+        """One process's whole life. When it ends, another is started if one is needed."""
         started = False
         try:
             async with started_worker(self._settings) as worker:
@@ -117,7 +121,7 @@ class WorkerPool:
                 return
 
     async def _answer(self, worker: WorkerProcess, job: _Job) -> bool:
-        """Whether the process survived."""
+        """Compile one job and answer its caller. Returns whether the process survived."""
         response = None
         try:
             response = await worker.compile(job.request)
@@ -127,10 +131,9 @@ class WorkerPool:
             response = pb.CompileResponse(diagnostics=[fault])
             return False
         finally:
-            if job.reply.done():
-                pass
-            elif response is None:
-                job.reply.set_exception(Unavailable("COMPILER_UNAVAILABLE", "The compiler stopped."))
-            else:
-                job.reply.set_result(response)
+            if not job.reply.done():
+                if response is None:
+                    job.reply.set_exception(Unavailable("COMPILER_UNAVAILABLE", "The compiler stopped."))
+                else:
+                    job.reply.set_result(response)
         return True

@@ -24,26 +24,29 @@ class WorkerLost(Exception):
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
-        self.reason, self.message = reason, message
+        self.reason = reason
+        self.message = message
 
 
 class WorkerProcess:
     def __init__(self, process: asyncio.subprocess.Process, settings: CompilerSettings) -> None:
         assert process.stdin and process.stdout
-        self._process, self._settings = process, settings
-        self._requests, self._replies = process.stdin, process.stdout
+        self._process = process
+        self._settings = settings
+        self._requests = process.stdin
+        self._replies = process.stdout
 
     @property
     def bloated(self) -> bool:
-        """Without room for a big compilation: parsers seldom hand memory back."""
-        return self._resident() > self._settings.compiler_memory_bytes // 2
+        """Whether it has too little room left for a big compilation. Parsers seldom hand memory back."""
+        return self._resident_bytes() > self._settings.compiler_memory_bytes // 2
 
     @property
     def alive(self) -> bool:
         return not self._replies.at_eof()
 
-    def _resident(self) -> int:
-        # Watched, since V8 reserves far more address space than an rlimit could allow.
+    def _resident_bytes(self) -> int:
+        # Memory is polled and not limited, since V8 reserves more address space than an rlimit could allow.
         try:
             return (
                 int(Path(f"/proc/{self._process.pid}/statm").read_text().split()[1]) * resource.getpagesize()
@@ -53,14 +56,14 @@ class WorkerProcess:
 
     async def receive(self) -> bytes:
         try:
-            return await self._replies.readexactly(
-                *LENGTH.unpack(await self._replies.readexactly(LENGTH.size))
-            )
+            (size,) = LENGTH.unpack(await self._replies.readexactly(LENGTH.size))
+            return await self._replies.readexactly(size)
         except (asyncio.IncompleteReadError, ConnectionError):
             raise WorkerLost("COMPILER_CRASHED", "The compiler crashed on this code.") from None
 
     async def compile(self, request: pb.CompileRequest) -> pb.CompileResponse:
-        loop, settings = asyncio.get_running_loop(), self._settings
+        loop = asyncio.get_running_loop()
+        settings = self._settings
         deadline = loop.time() + settings.compiler_timeout_seconds
         breach: WorkerLost | None = None
         timer: asyncio.TimerHandle
@@ -70,7 +73,7 @@ class WorkerProcess:
             if loop.time() >= deadline:
                 message = f"Compiling this code took more than {settings.compiler_timeout_seconds:g} s."
                 breach = WorkerLost("COMPILER_TIMED_OUT", message)
-            elif self._resident() > settings.compiler_memory_bytes:
+            elif self._resident_bytes() > settings.compiler_memory_bytes:
                 message = (
                     f"Compiling this code took more than {settings.compiler_memory_bytes:,} bytes of memory."
                 )
@@ -102,9 +105,10 @@ class WorkerProcess:
 async def started_worker(settings: CompilerSettings) -> AsyncIterator[WorkerProcess]:
     """A process that is ready to compile; killed and reaped on the way out."""
     limits = settings.model_dump(include=set(CodeLimits.model_fields) - {"data_dir"})
+    options = json.dumps({"parent": os.getpid(), "limits": limits})
+    command = [sys.executable, "-I", "-c", _BOOT, options, *map(os.path.abspath, sys.path)]
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-I", "-c", _BOOT, json.dumps({"parent": os.getpid(), "limits": limits})),
-        *map(os.path.abspath, sys.path),
+        *command,
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         # Nothing but what some builds of Python need to find their own library.

@@ -12,7 +12,8 @@ class CompilerServicer(Servicer):
     descriptor = pb.DESCRIPTOR.services_by_name["CompilerService"]
 
     def __init__(self, pool: WorkerPool, limits: CodeLimits) -> None:
-        self._pool, self._limits = pool, limits
+        self._pool = pool
+        self._limits = limits
 
     # It reads and keeps nothing of any tenant's, so a call need not name one.
     @requires(Scope.RUN, Scope.READ, Scope.RUNNER, needs_tenant=False)

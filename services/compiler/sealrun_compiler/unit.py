@@ -1,7 +1,12 @@
 """One compilation: the code, the names that it may use, and what a language's front end makes of them.
 
-A front end is a function `(Unit) -> None`. It judges each of `Unit.marks` by its place in the code,
-and calls `bind`, `replace`, `error` and `warn`. All offsets are code points into `Unit.code`.
+A front end is a function `translate(unit)`. It judges each of `unit.marks` by where it stands in the code.
+For one that is a value, it gets a variable from `bind` and writes it into the code with `replace`. For the
+others it calls `report_unknown` or `report_misplaced`, or does nothing if they are mere text. It also sets
+the runtime and the imports. `response` then gathers it all.
+
+All offsets count code points in `unit.code`. No change may add or remove a line, so that an error's line in
+the compiled program is its line in the code as written; edits map the columns back.
 """
 
 import bisect
@@ -27,6 +32,17 @@ class TooManyUses(Exception):
         self.offset = offset
 
 
+def line_starts(text: str) -> list[int]:
+    return [0, *(match.end() for match in re.finditer("\n", text))]
+
+
+def _unused_prefix(code: str) -> str:
+    """The first of `__sr_`, `__sr0_`, `__sr1_` and so on that the code doesn't contain."""
+    taken = set(re.findall(r"__sr([0-9]*)_", code))
+    salts = itertools.chain([""], map(str, itertools.count()))
+    return f"__sr{next(salt for salt in salts if salt not in taken)}_"
+
+
 class Unit:
     def __init__(
         self,
@@ -39,21 +55,23 @@ class Unit:
         max_uses: int = sys.maxsize,
     ) -> None:
         """`code` has been through `normalize_code`, and `blocks` through `blocks_by_key`."""
-        self.code, self.language, self.dialect = code, language, dialect
-        self.secrets, self.inputs = frozenset(secrets), frozenset(inputs)
+        self.code = code
+        self.language = language
+        self.dialect = dialect
+        self.secrets = frozenset(secrets)
+        self.inputs = frozenset(inputs)
+        # Only the function dialect has references, and the script dialect has no marks at all.
         blocks = blocks if blocks and dialect == code_pb2.DIALECT_FUNCTION else {}
         self.blocks = blocks
         self.marks: list[Mark] = [] if dialect == code_pb2.DIALECT_SCRIPT else list(find_marks(code, blocks))
         # Every generated name starts with this, which the code doesn't contain. A front end may
         # make names of its own by adding letters to it.
-        taken = set(re.findall(r"__sr([0-9]*)_", code))
-        salts = itertools.chain([""], map(str, itertools.count()))
-        self.prefix = f"__sr{next(salt for salt in salts if salt not in taken)}_"
+        self.prefix = _unused_prefix(code)
 
-        # For the front end to set.
+        # The front end sets these.
         self.runtime: pb.Runtime.ValueType = pb.RUNTIME_UNSPECIFIED
         self.imports: set[str] = set()
-        self.reaches_all_secrets = False
+        self.reaches_all_secrets = False  # Whether the code can read secrets that it doesn't name.
         self.transpiled: str | None = None  # `rewritten()` after a further pass that keeps line numbers.
         self.transpiled_edits: list[pb.Edit] | None = None  # Unset, those of `rewritten()` stand for it.
 
@@ -61,7 +79,7 @@ class Unit:
         self.used: set[Mark] = set()
         self.max_uses = max_uses
         self._suggestions: dict[str, str | None] = {}
-        self._line_starts = [0, *(match.end() for match in re.finditer("\n", code))]
+        self._line_starts = line_starts(code)
         self._placeholders: set[str] = set()
         self._bindings: dict[object, pb.Binding] = {}
         self._replacements: list[tuple[int, int, str]] = []
@@ -73,6 +91,7 @@ class Unit:
         return line, offset - self._line_starts[line - 1] + 1
 
     def offset(self, line: int, column: int) -> int:
+        """The inverse of `position`. A place outside the code gives the nearest one inside."""
         line = max(1, min(line, len(self._line_starts)))
         return min(self._line_starts[line - 1] + max(column, 1) - 1, len(self.code))
 
@@ -82,7 +101,7 @@ class Unit:
     def is_known(self, mark: Mark) -> bool:
         return isinstance(mark, Reference) or mark.name in self.secrets or mark.name in self.inputs
 
-    def notice(self, mark: Mark) -> None:
+    def note_placeholder(self, mark: Mark) -> None:
         """Note a placeholder that would be bound if it named a secret, so that the runner asks for it."""
         if isinstance(mark, Placeholder):
             self._placeholders.add(mark.name)
@@ -92,10 +111,13 @@ class Unit:
         self.used.add(mark)
         if self.uses > self.max_uses:
             raise TooManyUses(mark.start)
-        self.notice(mark)
+        self.note_placeholder(mark)
 
     def bind(self, mark: Mark, form: pb.Form.ValueType) -> str:
-        """The variable that will hold a known mark's value. A placeholder is never native."""
+        """The variable that will hold a known mark's value. Marks with the same value and form share one.
+
+        A placeholder is always text, even where the native form is asked for.
+        """
         self._use(mark)
         if isinstance(mark, Placeholder) and form == pb.FORM_NATIVE:
             form = pb.FORM_TEXT
@@ -114,7 +136,7 @@ class Unit:
                 binding.input = mark.name
         return self._bindings[key].identifier
 
-    def unknown(self, mark: Placeholder, *, bare: bool) -> None:
+    def report_unknown(self, mark: Placeholder, *, bare: bool) -> None:
         """Report a placeholder that names nothing: it stays as text, or, where no text can stand, fails."""
         self._use(mark)
         message = f"{{{{{mark.name}}}}} names no secret in scope and no input"
@@ -131,7 +153,7 @@ class Unit:
             self._suggestions[name] = nearest_name(name, nameable)
         return self._suggestions.get(name)
 
-    def misplaced(self, mark: Mark, place: str) -> None:
+    def report_misplaced(self, mark: Mark, place: str) -> None:
         """Report a mark where no value can stand, such as `place="a declared name"`."""
         self._use(mark)
         self.error("MISPLACED_VALUE", f"{self.text(mark)} is a value, so it can't be {place}.", mark.start)
@@ -176,7 +198,9 @@ class Unit:
         """The code with the replacements so far, and the edits that map its columns back."""
         parts: list[str] = []
         edits: list[pb.Edit] = []
-        done = shifted_line = shift = 0
+        done = 0  # How much of the code is in `parts`.
+        shift = 0  # How far the replacements so far have moved the columns of `shifted_line`.
+        shifted_line = 0
         for start, end, text in sorted(self._replacements, key=lambda each: each[:2]):
             if start < done:
                 raise ValueError("replacements overlap")

@@ -16,15 +16,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
-from sealrun.type.v1 import code_pb2
 from sealrun_base.settings import CodeLimits
 from sealrun_compiler.compile import compile_code
+from sealrun_compiler.front_ends import FRONT_ENDS
 
 LENGTH = struct.Struct("!I")
 _PR_SET_PDEATHSIG = 1
 
 
 def _confine(parent: int) -> None:
+    """Leave no core file of a tenant's code, and never outlive the service."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
@@ -39,6 +40,14 @@ def _send(replies: BinaryIO, message: bytes) -> None:
     replies.flush()
 
 
+def _preload_front_ends(limits: CodeLimits) -> None:
+    for language, front_end in FRONT_ENDS.items():
+        if front_end.is_preloaded:
+            # A front end that is broken will fail its own requests, and must not stop the others.
+            with contextlib.suppress(Exception):
+                compile_code(pb.CompileRequest(language=language, code="x"), limits)
+
+
 def main(options: str) -> None:
     given = json.loads(options)
     _confine(given["parent"])
@@ -46,14 +55,12 @@ def main(options: str) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a parser prints must not pass for a reply.
 
-    for language in (code_pb2.LANGUAGE_JAVASCRIPT, code_pb2.LANGUAGE_PYTHON, code_pb2.LANGUAGE_SHELL):
-        # Only a warm-up: a front end that is broken will fail its own requests, and not the others.
-        with contextlib.suppress(Exception):
-            compile_code(pb.CompileRequest(language=language, code="x"), limits)
+    _preload_front_ends(limits)
     try:
         _send(replies, b"")
         while header := sys.stdin.buffer.read(LENGTH.size):
-            request = pb.CompileRequest.FromString(sys.stdin.buffer.read(*LENGTH.unpack(header)))
+            (size,) = LENGTH.unpack(header)
+            request = pb.CompileRequest.FromString(sys.stdin.buffer.read(size))
             _send(replies, compile_code(request, limits).SerializeToString())
     except BrokenPipeError:
         pass

@@ -1,9 +1,16 @@
 """The front end for JavaScript and TypeScript.
 
-Four passes each rewrite the text of the one before, and keep its line numbers: values become
-variables, types go, a module becomes the body of an async function, and that is made to report its
-unfinished work. tree-sitter says what each piece of text is; only V8 (and, for types, sucrase) says
-whether the code is valid.
+Four passes each rewrite the text of the one before, and keep its line numbers. `drafts` maps places back
+through them.
+
+1. `values` puts variables in the place of marks, where `locating` finds them to be values.
+2. `typescript` removes types.
+3. `body` turns a module, or a tool's one function, into the body of an async function.
+4. `tracking` makes that body report its unfinished work.
+
+`routing` then chooses between the isolate and Node, `names` says whether all secrets are reachable, and
+`uncalled` warns of an entry point that nothing calls. tree-sitter (`tree`) says what each piece of text is;
+only V8 (`engine`) and, for types, sucrase say whether the code is valid.
 """
 
 import contextlib
@@ -13,7 +20,7 @@ from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun.type.v1 import code_pb2
 from sealrun_compiler.javascript import engine, names, typescript
 from sealrun_compiler.javascript.body import make_body
-from sealrun_compiler.javascript.drafts import CodeFault, Draft
+from sealrun_compiler.javascript.drafts import CodeError, Draft
 from sealrun_compiler.javascript.routing import needs_node
 from sealrun_compiler.javascript.tracking import track_work
 from sealrun_compiler.javascript.uncalled import find_uncalled
@@ -43,10 +50,10 @@ def translate(unit: Unit) -> None:
         module = draft
         draft = draft.revised(body.changes)
         engine.check_syntax(draft.text)
-    except CodeFault as fault:
+    except CodeError as error:
         written = {**binder.written, "__sealrun_import": "import", "__sealrun_meta": "import.meta"}
-        message = re.sub(r"\w+", lambda word: written.get(word[0], word[0]), fault.message)
-        unit.error(fault.reason, message, min(draft.written_offset(fault.offset), len(unit.code.rstrip())))
+        message = re.sub(r"\w+", lambda word: written.get(word[0], word[0]), error.message)
+        unit.error(error.reason, message, min(draft.written_offset(error.offset), len(unit.code.rstrip())))
         return
     on_node = body.needs_node or needs_node(draft.text, unit.inputs if is_tool else ())
     unit.runtime = pb.RUNTIME_NODE if on_node else pb.RUNTIME_ISOLATE
@@ -65,7 +72,7 @@ def _tracked(draft: Draft) -> Draft:
         tracked = draft.revised(track_work(draft.text, nests_bodies=nests_bodies))
         if tracked is draft:
             break
-        with contextlib.suppress(CodeFault, RecursionError):
+        with contextlib.suppress(CodeError, RecursionError):
             engine.check_syntax(tracked.text)
             return tracked
     return draft

@@ -1,22 +1,29 @@
-"""The code after each pass, and the way back from a place in it to the code as written."""
+"""The code after each pass, and the way back from a place in it to the code as written.
+
+A `Draft` is a text, the draft that it was made from, and the stretches in which the two differ. Following
+that chain maps an offset back, and `edits` flattens it into the column edits that the runner applies to
+errors.
+"""
 
 import bisect
 import itertools
-import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
+from sealrun_compiler.unit import line_starts
 
 Change = tuple[int, int, str]  # From, to, and the new text, which has as many line ends as the old.
 
 
-class CodeFault(Exception):
+class CodeError(Exception):
     """An error at an offset into the text that a pass was given."""
 
     def __init__(self, message: str, offset: int, reason: str = "SYNTAX_ERROR") -> None:
         super().__init__(message)
-        self.message, self.offset, self.reason = message, offset, reason
+        self.message = message
+        self.offset = offset
+        self.reason = reason
 
 
 class Stretch(NamedTuple):
@@ -28,10 +35,6 @@ class Stretch(NamedTuple):
     old_end: int
 
 
-def line_starts(text: str) -> list[int]:
-    return [0, *(match.end() for match in re.finditer("\n", text))]
-
-
 def code_points(text: str, units: int) -> int:
     """How many characters the first so many UTF-16 units of `text` hold."""
     return len(text[:units].encode("utf-16-le")[: 2 * units].decode("utf-16-le", "ignore"))
@@ -39,11 +42,13 @@ def code_points(text: str, units: int) -> int:
 
 class Draft:
     def __init__(self, text: str, before: "Draft | None" = None, stretches: Iterable[Stretch] = ()) -> None:
-        self.text, self._before, self._stretches = text, before, list(stretches)
+        self.text = text
+        self._before = before
+        self._stretches = list(stretches)
         self._starts = [each.start for each in self._stretches]
 
     def revised(self, changes: Iterable[Change]) -> "Draft":
-        """Insertions at one offset keep their order."""
+        """The next draft, with these changes made. Insertions at one offset keep their order."""
         parts: list[str] = []
         stretches: list[Stretch] = []
         done = shift = 0
@@ -52,10 +57,12 @@ class Draft:
                 raise ValueError("changes overlap")
             parts += (self.text[done:start], text)
             stretches.append(Stretch(start + shift, start + shift + len(text), start, end))
-            done, shift = end, shift + len(text) - (end - start)
+            done = end
+            shift = shift + len(text) - (end - start)
         return Draft("".join([*parts, self.text[done:]]), self, stretches) if stretches else self
 
     def written_offset(self, offset: int) -> int:
+        """The same place in the code as written. All of a new text maps to the start of what it replaced."""
         if self._before is None:
             return offset
         if index := bisect.bisect_right(self._starts, offset):
@@ -63,41 +70,52 @@ class Draft:
             offset = stretch.old_start if offset < stretch.end else stretch.old_end + offset - stretch.end
         return self._before.written_offset(offset)
 
-    def _seams(self) -> set[int]:
+    def _boundaries(self) -> set[int]:
         """The offsets at which some pass's new text starts or ends."""
         if self._before is None:
             return set()
-        seams = {offset for each in self._stretches for offset in each[:2]}
+        boundaries = {offset for each in self._stretches for offset in each[:2]}
         old_starts = [each.old_start for each in self._stretches]
-        for offset in self._before._seams():
+        for offset in self._before._boundaries():
             if index := bisect.bisect_right(old_starts, offset):
                 stretch = self._stretches[index - 1]
                 offset = stretch.end + max(0, offset - stretch.old_end)
-            seams.add(offset)
-        return seams
+            boundaries.add(offset)
+        return boundaries
 
     def edits(self) -> list[pb.Edit]:
-        """All the passes as one."""
+        """All the passes as one list of edits.
+
+        The text is cut at every boundary and line start. Each piece is then either as written or new, and
+        mapping its two ends back shows which.
+        """
         if self._before is None:
             return []
         first = self._before
         while first._before:
             first = first._before
-        starts, written_starts = line_starts(self.text), line_starts(first.text)
+        starts = line_starts(self.text)
+        written_starts = line_starts(first.text)
         written_starts += [len(first.text) + 1] * (len(starts) + 1 - len(written_starts))
-        seams = sorted({min(each, len(self.text)) for each in self._seams()}.union(starts, [len(self.text)]))
+        boundaries = sorted(
+            {min(each, len(self.text)) for each in self._boundaries()}.union(starts, [len(self.text)])
+        )
         edits: list[pb.Edit] = []
-        line = shift = 0
-        for start, end in itertools.pairwise(seams):
+        line = 0
+        shift = 0  # What to add to a column of this line to get the written one, by the edits so far.
+        for start, end in itertools.pairwise(boundaries):
             if line < len(starts) and start == starts[line]:
                 line, shift = line + 1, 0
-            column, low = start - starts[line - 1] + 1, written_starts[line - 1]
-            written_start, written_last = self.written_offset(start), self.written_offset(end - 1)
+            column = start - starts[line - 1] + 1
+            low = written_starts[line - 1]
+            written_start = self.written_offset(start)
+            written_last = self.written_offset(end - 1)
             written_column = min(max(written_start, low), written_starts[line] - 1) - low + 1
             expected = column + shift
             if written_column > expected:  # Text was removed here.
                 edits.append(_edit(line, column, 0, expected, written_column - expected))
-                shift, expected = written_column - column, written_column
+                shift = written_column - column
+                expected = written_column
             # One new character spans as much as an old one, but what follows it is in the same place.
             is_new = (
                 written_last - written_start != end - 1 - start or self.written_offset(end) == written_start

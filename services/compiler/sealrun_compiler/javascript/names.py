@@ -1,11 +1,14 @@
-"""What the code does with the names that the guest supplies."""
+"""Finds the uses of names that the guest supplies, such as `require` and `environmentVariables`.
+
+The code may declare a variable of the same name, so a use counts only outside every scope that does.
+"""
 
 import bisect
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from sealrun_compiler.javascript.tree import COMMENTS, FUNCTION_VALUES, Place, Tree, literal_around
+from sealrun_compiler.javascript.tree import COMMENTS, FUNCTION_VALUES, SyntaxNode, Tree, literal_around
 
 # For each kind of node, the field that holds a name which it declares; None if any part does.
 _DECLARES = {
@@ -35,11 +38,11 @@ _VARIABLES = ("identifier", "shorthand_property_identifier", "shorthand_property
 _REQUIRE = re.compile(r"(?<![\w$])require(?![\w$])")
 
 
-def is_declared(place: Place) -> bool:
-    if place.parent.type not in _DECLARES:
+def is_declared(node: SyntaxNode) -> bool:
+    if node.parent.type not in _DECLARES:
         return False
-    field = _DECLARES[place.parent.type]
-    return field is None or place.fills(field)
+    field = _DECLARES[node.parent.type]
+    return field is None or node.fills(field)
 
 
 def mentions_secrets(code: str) -> bool:
@@ -51,16 +54,16 @@ def reaches_secrets(code: str) -> bool:
     if not mentions_secrets(code):
         return False
     tree = Tree(code)
-    if tree.root.node.has_error:
+    if tree.root.raw.has_error:
         return True
-    places = (tree.at(match.start()) for match in _WAYS_TO_SECRETS.finditer(code))
+    nodes = (tree.at(match.start()) for match in _WAYS_TO_SECRETS.finditer(code))
     return any(
-        not (place.type in COMMENTS or place.type == "property_identifier" or literal_around(place))
-        for place in places
+        not (node.type in COMMENTS or node.type == "property_identifier" or literal_around(node))
+        for node in nodes
     )
 
 
-def _scope_of(name: Place, text: str) -> Place | None:
+def _scope_of(name: SyntaxNode, text: str) -> SyntaxNode | None:
     """Where a declared name holds; None if that changes nothing about what `require` loads."""
     while name.parent.type.endswith("_pattern"):
         name = name.parent
@@ -81,29 +84,30 @@ def _scope_of(name: Place, text: str) -> Place | None:
     return None if owner.type == "assignment_expression" else owner.block
 
 
-def free_uses(tree: Tree, text: str, names: re.Pattern[str]) -> Iterator[Place]:
+def free_uses(tree: Tree, text: str, names: re.Pattern[str]) -> Iterator[SyntaxNode]:
     """Each use of a variable with such a name that the code doesn't itself declare."""
-    uses: dict[str, list[Place]] = defaultdict(list)
-    shadowed: dict[str, list[Place]] = defaultdict(list)
+    uses: dict[str, list[SyntaxNode]] = defaultdict(list)
+    shadowed: dict[str, list[SyntaxNode]] = defaultdict(list)
     for match in names.finditer(text):
-        place = tree.at(match.start())
-        if place.type not in _VARIABLES or place.end != match.end():
+        node = tree.at(match.start())
+        if node.type not in _VARIABLES or node.end != match.end():
             continue
-        if not is_declared(place):
-            uses[match[0]].append(place)
-        elif scope := _scope_of(place, text):
+        if not is_declared(node):
+            uses[match[0]].append(node)
+        elif scope := _scope_of(node, text):
             shadowed[match[0]].append(scope)
-    for name, places in uses.items():
+    for name, nodes in uses.items():
         starts = sorted(scope.start for scope in shadowed[name])
         ends = sorted(scope.end for scope in shadowed[name])
-        for place in places:
-            if bisect.bisect_right(starts, place.start) == bisect.bisect_right(ends, place.start):
-                yield place
+        for node in nodes:
+            # As many of those scopes have ended as have started, so the use is inside none.
+            if bisect.bisect_right(starts, node.start) == bisect.bisect_right(ends, node.start):
+                yield node
 
 
-def require_calls(tree: Tree, text: str) -> Iterator[Place]:
+def require_calls(tree: Tree, text: str) -> Iterator[SyntaxNode]:
     """Each call of the guest's `require` or `require.resolve`, as against one that the code declares."""
-    for place in free_uses(tree, text, _REQUIRE):
-        callee = place.parent if text.startswith(".resolve(", place.end) else place
+    for node in free_uses(tree, text, _REQUIRE):
+        callee = node.parent if text.startswith(".resolve(", node.end) else node
         if callee.parent.type == "call_expression" and callee.fills("function"):
             yield callee.parent

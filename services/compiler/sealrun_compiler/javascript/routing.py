@@ -4,13 +4,28 @@ import re
 from collections.abc import Collection
 
 from sealrun_compiler.javascript.names import free_uses
-from sealrun_compiler.javascript.tree import COMMENTS, Place, Tree, literal_around
+from sealrun_compiler.javascript.tree import COMMENTS, SyntaxNode, Tree, literal_around
 
 NODE_GLOBALS = (
-    *("process", "require", "module", "exports", "__dirname", "__filename", "navigator"),
-    *("MessageChannel", "MessagePort", "MessageEvent", "BroadcastChannel", "WebSocket"),
-    *("Performance", "PerformanceEntry", "PerformanceMark", "PerformanceMeasure"),
-    *("PerformanceObserver", "PerformanceObserverEntryList", "PerformanceResourceTiming"),
+    "process",
+    "require",
+    "module",
+    "exports",
+    "__dirname",
+    "__filename",
+    "navigator",
+    "MessageChannel",
+    "MessagePort",
+    "MessageEvent",
+    "BroadcastChannel",
+    "WebSocket",
+    "Performance",
+    "PerformanceEntry",
+    "PerformanceMark",
+    "PerformanceMeasure",
+    "PerformanceObserver",
+    "PerformanceObserverEntryList",
+    "PerformanceResourceTiming",
 )
 _GLOBAL = re.compile(rf"(?<![\w$])(?:{'|'.join(NODE_GLOBALS)})(?![\w$])")
 _GLOBAL_OBJECTS = ("globalThis", "global")
@@ -29,7 +44,7 @@ def needs_node(text: str, variables: Collection[str]) -> bool:
         return False
     tree = Tree(text)
     for pattern in (_GLOBAL, _PERFORMANCE):
-        uses = [each for each in free_uses(tree, text, pattern) if _text_of(each, text) not in variables]
+        uses = [each for each in free_uses(tree, text, pattern) if each.text_in(text) not in variables]
         for match in pattern.finditer(text):
             if member := _as_member_of_global(tree.at(match.start()), text):
                 uses.append(member)
@@ -38,29 +53,27 @@ def needs_node(text: str, variables: Collection[str]) -> bool:
     return any(_names_property(tree.at(match.start()), match[0], text) for match in _PROPERTY.finditer(text))
 
 
-def _text_of(place: Place, text: str) -> str:
-    return text[place.start : place.end]
-
-
-def _as_member_of_global(place: Place, text: str) -> Place | None:
+def _as_member_of_global(node: SyntaxNode, text: str) -> SyntaxNode | None:
     """The expression, if this name is read from the global object: `globalThis.process`, or by a pattern."""
-    member = (literal_around(place) or place).parent
+    member = (literal_around(node) or node).parent
     source = member.field("object")
     if member.type == "pair_pattern":
         member = member.parent
     if member.type == "object_pattern":
         source = member.parent.field("value")
-    return member if source and _text_of(source, text) in _GLOBAL_OBJECTS else None
+    return member if source and source.text_in(text) in _GLOBAL_OBJECTS else None
 
 
-def _is_only_tested(place: Place) -> bool:
-    while place.parent.type == "parenthesized_expression":
-        place = place.parent
-    return place.parent.type == "unary_expression" and place.parent.nodes[0].type == "typeof"
+def _is_only_tested(node: SyntaxNode) -> bool:
+    """`typeof process` asks where the code runs, and needs no Node."""
+    while node.parent.type == "parenthesized_expression":
+        node = node.parent
+    return node.parent.type == "unary_expression" and node.parent.raw_children[0].type == "typeof"
 
 
-def _names_property(place: Place, name: str, text: str) -> bool:
-    if literal_around(place):
-        return _text_of(place, text) == name and place.parent.parent.type == "subscript_expression"
-    is_property = place.type == "property_identifier" and place.parent.type != "pair"
-    return place.type not in COMMENTS and (is_property or place.type.endswith("_pattern"))
+def _names_property(node: SyntaxNode, name: str, text: str) -> bool:
+    """Whether the word is read as a property: `a.name`, `a["name"]` or `const {name} = a`."""
+    if literal_around(node):
+        return node.text_in(text) == name and node.parent.parent.type == "subscript_expression"
+    is_property = node.type == "property_identifier" and node.parent.type != "pair"
+    return node.type not in COMMENTS and (is_property or node.type.endswith("_pattern"))

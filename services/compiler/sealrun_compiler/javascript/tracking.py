@@ -1,14 +1,19 @@
 """Makes the code report its unfinished work to the guest's `shared/work.js`, which decides when a step ends.
 
+An async function's body goes between `enter()` and `exit()`, and each `await x` becomes `await at(line, x)`.
+Promise chains, timers and thrown values are wrapped alike, so that the guest can name their lines. In code
+with a race or an interval, further calls tell it which work started which.
+
 Text is only ever inserted, within a line, and between two comments by which the guest takes it out of a
 function's `toString()`. Nothing that is inserted adds a turn of the microtask queue or handles a rejection.
 """
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from sealrun_compiler.javascript.drafts import Change
-from sealrun_compiler.javascript.tree import Place, Tree
+from sealrun_compiler.javascript.tree import SyntaxNode, Tree
 
 _WORTH_A_PARSE = re.compile(
     r"\b(?:await|then|catch|finally|throw|reject|race|any|Promise|fetch|setTimeout)\b"
@@ -40,41 +45,42 @@ def track_work(text: str, *, nests_bodies: bool = False) -> list[Change]:
     return _Tracker(text, nests_bodies).changes()
 
 
-def _walk(root: Place) -> Iterator[Place]:
+def _walk(root: SyntaxNode) -> Iterator[SyntaxNode]:
     """Parents before their children, and without recursion, as code may nest deeply."""
     stack = [root]
     while stack:
-        place = stack.pop()
-        yield place
-        stack += reversed([each for each in place.parts() if each.node.child_count])
+        node = stack.pop()
+        yield node
+        stack += reversed([each for each in node.parts() if each.raw.child_count])
 
 
-def _has_token(place: Place, token: str) -> bool:
-    return any(node.type == token for node in place.nodes)
+def _has_token(node: SyntaxNode, token: str) -> bool:
+    return any(raw.type == token for raw in node.raw_children)
 
 
-def _is_optional_chain(chain: Place, text: str) -> bool:
+def _is_optional_chain(chain: SyntaxNode, text: str) -> bool:
     """Whether a `?.` in it may cut short what follows, which it couldn't from inside a call of ours."""
-    place = chain if text.find("?.", chain.start, chain.end) >= 0 else None
-    while place and place.type in ("member_expression", "subscript_expression", "call_expression"):
-        if _has_token(place, "optional_chain"):
+    node = chain if text.find("?.", chain.start, chain.end) >= 0 else None
+    while node and node.type in ("member_expression", "subscript_expression", "call_expression"):
+        if _has_token(node, "optional_chain"):
             return True
-        place = place.field("object") or place.field("function")
+        node = node.field("object") or node.field("function")
     return False
 
 
-def _is_followed(place: Place, text: str) -> bool:
+def _is_followed(node: SyntaxNode, text: str) -> bool:
     """Whether `.then`, `.catch` or `.finally` comes after it."""
-    name = place.parent.field("property") if place.parent.type == "member_expression" else None
-    return name is not None and text[name.start : name.end] in _CHAINING
+    name = node.parent.field("property") if node.parent.type == "member_expression" else None
+    return name is not None and name.text_in(text) in _CHAINING
 
 
-def _is_kept(place: Place, text: str) -> bool:
-    while place.parent.type in _PASSES_ON:
-        place = place.parent
-    owner = place.parent
-    if _is_followed(place, text):
-        return not _is_optional_chain(place, text)
+def _is_kept(node: SyntaxNode, text: str) -> bool:
+    """Whether a call's value is stored, passed on or chained, so that it may end up in a race."""
+    while node.parent.type in _PASSES_ON:
+        node = node.parent
+    owner = node.parent
+    if _is_followed(node, text):
+        return not _is_optional_chain(node, text)
     if owner.type not in _KEEPS:
         return False
     # V8 quotes the expression when it can't be destructured.
@@ -82,89 +88,103 @@ def _is_kept(place: Place, text: str) -> bool:
     if target and target.type == "object_pattern":
         return False
     field = _KEEPS[owner.type]
-    return field is None or place.fills(field)
+    return field is None or node.fills(field)
+
+
+class _Insertion(NamedTuple):
+    """In sorted order, closings come before openings, inner closings first and outer openings first."""
+
+    offset: int
+    is_opening: bool
+    rank: int
+    text: str
 
 
 class _Tracker:
     def __init__(self, text: str, nests_bodies: bool) -> None:
-        self._text, self._nests_bodies = text, nests_bodies
+        self._text = text
+        self._nests_bodies = nests_bodies
         self._has_race = bool(_RACE.search(text))
         # Only then does it matter which work started which.
         self._traces = self._has_race or bool(_INTERVAL.search(text))
-        # Sorted, these put an outer opening before an inner one, and an inner closing before an outer one.
-        self._insertions: list[tuple[int, int, int, str]] = []
+        self._insertions: list[_Insertion] = []
+        self._suspending: set[int] = set()  # The ids of the nodes that hold an `await` or a `yield`.
+        self._awaiting: set[int] = set()  # The ids of the functions that have a tracked `await`.
 
     def changes(self) -> list[Change]:
-        places = list(_walk(Tree(self._text).root))
-        self._suspending = self._holders_of_suspensions(places)
+        nodes = list(_walk(Tree(self._text).root))
+        self._suspending = self._holders_of_suspensions(nodes)
         self._awaiting = {
-            each.function.node.id for each in places if self._is_await(each) and self._is_tracked(each)
+            each.function.raw.id for each in nodes if self._is_await(each) and self._is_tracked(each)
         }
-        for place in places:
-            self._visit(place)
+        for node in nodes:
+            self._visit(node)
         # Without the space, a division's slash and the comment's own would start a line comment.
         return [(at, at, f" /*<s*/{text}/*s>*/") for at, _, _, text in sorted(self._insertions)]
 
-    def _is_operation(self, place: Place, *keywords: str) -> bool:
+    def _is_operation(self, node: SyntaxNode, *keywords: str) -> bool:
         """By its text, as the tree has `void` in the place of some."""
-        return place.type in _OPERATIONS and self._text.startswith(keywords, place.start)
+        return node.type in _OPERATIONS and self._text.startswith(keywords, node.start)
 
-    def _holders_of_suspensions(self, places: list[Place]) -> set[int]:
+    def _holders_of_suspensions(self, nodes: list[SyntaxNode]) -> set[int]:
         """The nodes whose evaluation may be suspended half way."""
         found: set[int] = set()
-        for suspension in (each for each in places if self._is_operation(each, "await", "yield")):
-            place = suspension
-            while place is not suspension.function and place.node.id not in found:
-                found.add(place.node.id)
-                place = place.parent
+        for suspension in (each for each in nodes if self._is_operation(each, "await", "yield")):
+            node = suspension
+            while node is not suspension.function and node.raw.id not in found:
+                found.add(node.raw.id)
+                node = node.parent
         return found
 
-    def _is_await(self, place: Place) -> bool:
-        is_loop = place.type == "for_in_statement" and _has_token(place, "await")
-        if not self._is_operation(place, "await"):
+    def _is_await(self, node: SyntaxNode) -> bool:
+        is_loop = node.type == "for_in_statement" and _has_token(node, "await")
+        if not self._is_operation(node, "await"):
             return is_loop
-        return not _STATIC_IMPORT.match(self._text, place.start)
+        return not _STATIC_IMPORT.match(self._text, node.start)
 
     @staticmethod
-    def _is_tracked(place: Place) -> bool:
+    def _is_tracked(node: SyntaxNode) -> bool:
         """Whether it is in the step's body or an async function's. A generator's work is its reader's."""
-        function = place.function
+        function = node.function
         if function.is_root:
             return True
         body = function.field("body")
         is_async = _has_token(function, "async") and not _has_token(function, "*")
-        return is_async and body is not None and body.start <= place.start
+        return is_async and body is not None and body.start <= node.start
 
     def _insert(self, start: int, end: int, opening: str, closing: str = "") -> None:
         order = len(self._insertions)
-        self._insertions.append((start, 1, order, opening))
+        self._insertions.append(_Insertion(start, is_opening=True, rank=order, text=opening))
         if closing:
-            self._insertions.append((end, 0, -order, closing))
+            self._insertions.append(_Insertion(end, is_opening=False, rank=-order, text=closing))
 
-    def _wrap(self, place: Place, opening: str) -> None:
-        is_sequence = place.type == "sequence_expression"
-        self._insert(place.start, place.code_end, opening + "(" * is_sequence, ")" + ")" * is_sequence)
+    def _wrap(self, node: SyntaxNode, opening: str) -> None:
+        """Make an expression the last argument of the call that `opening` begins."""
+        if node.type == "sequence_expression":  # Its commas would otherwise separate arguments.
+            self._insert(node.start, node.code_end, f"{opening}(", "))")
+        else:
+            self._insert(node.start, node.code_end, opening, ")")
 
-    def _visit(self, place: Place) -> None:
-        if place.node.has_error and place.type != "statement_block" and not place.field("body"):
+    def _visit(self, node: SyntaxNode) -> None:
+        if node.raw.has_error and node.type != "statement_block" and not node.field("body"):
             return
-        if place.node.id in self._awaiting and not place.is_root:
-            self._function(place)
-        elif self._is_await(place) and self._is_tracked(place):
-            self._await(place)
-        elif place.type in ("catch_clause", "finally_clause"):
-            self._resume_in(place)
-        elif place.type == "return_statement" and place.function.is_root:
-            self._returned(next(place.parts(), None))
-        elif place.type == "throw_statement":
-            self._thrown(next(place.parts(), None))
-        elif place.type in _CALLS:
-            self._call(place)
+        if node.raw.id in self._awaiting and not node.is_root:
+            self._function(node)
+        elif self._is_await(node) and self._is_tracked(node):
+            self._await(node)
+        elif node.type in ("catch_clause", "finally_clause"):
+            self._resume_in(node)
+        elif node.type == "return_statement" and node.function.is_root:
+            self._returned(next(node.parts(), None))
+        elif node.type == "throw_statement":
+            self._thrown(next(node.parts(), None))
+        elif node.type in _CALLS:
+            self._call(node)
 
-    def _line(self, place: Place) -> int:
-        return place.node.start_point[0] + 1
+    def _line(self, node: SyntaxNode) -> int:
+        return node.raw.start_point[0] + 1
 
-    def _function(self, function: Place) -> None:
+    def _function(self, function: SyntaxNode) -> None:
         body = function.field("body")
         assert body
         if body.type != "statement_block":
@@ -172,7 +192,7 @@ class _Tracker:
             return
         start = body.start + 1
         for statement in body.parts():  # Directives must stay first.
-            if statement.type != "expression_statement" or statement.nodes[0].type != "string":
+            if not statement.is_directive:
                 break
             start = statement.code_end
         end = body.code_end - 1
@@ -181,37 +201,39 @@ class _Tracker:
         else:
             self._insert(start, end, _ENTER, _EXIT)
 
-    def _await(self, place: Place) -> None:
-        is_loop = place.type == "for_in_statement"
-        operand = place.field("right") if is_loop else next(place.parts(), None)
+    def _await(self, node: SyntaxNode) -> None:
+        is_loop = node.type == "for_in_statement"
+        operand = node.field("right") if is_loop else next(node.parts(), None)
         if operand is None:
             return
         if is_loop:
-            self._resume_in(place)
+            self._resume_in(node)
         elif self._traces:
-            self._wrap(place, "__sealrun_call.back(")
-        self._wrap(operand, f"__sealrun_call.at({self._line(place)},")
+            self._wrap(node, "__sealrun_call.back(")
+        self._wrap(operand, f"__sealrun_call.at({self._line(node)},")
 
-    def _resume_in(self, place: Place) -> None:
+    def _resume_in(self, node: SyntaxNode) -> None:
         """A function also goes on, after a wait, in a `catch`, a `finally` and the body of `for await`."""
-        body = place.field("body")
-        is_tracked = self._traces and place.function.node.id in self._awaiting
+        body = node.field("body")
+        is_tracked = self._traces and node.function.raw.id in self._awaiting
         if is_tracked and body and body.type == "statement_block":
             self._insert(body.start + 1, body.start + 1, "__sealrun_call.inBlock();")
 
-    def _returned(self, value: Place | None) -> None:
+    def _returned(self, value: SyntaxNode | None) -> None:
         """The step waits for a promise that it returns, as if it had said `await`."""
         if value and value.type not in _NEVER_PROMISES:
             self._wrap(value, f"__sealrun_call.at({self._line(value)},")
 
-    def _thrown(self, value: Place | None) -> None:
+    def _thrown(self, value: SyntaxNode | None) -> None:
+        """Give a line to a thrown value that may have no stack trace of its own."""
         if value and value.type != "spread_element" and not self._text.startswith("new Error(", value.start):
             self._wrap(value, f"__sealrun_work.thrown({self._line(value)},")
 
-    def _call(self, call: Place) -> None:
-        if self._has_race and _is_kept(call, self._text) and call.node.id not in self._suspending:
+    def _call(self, call: SyntaxNode) -> None:
+        if self._has_race and _is_kept(call, self._text) and call.raw.id not in self._suspending:
             self._wrap(call, "__sealrun_work.own(__sealrun_work.mark(),")
-        callee, arguments = call.field("function"), call.field("arguments")
+        callee = call.field("function")
+        arguments = call.field("arguments")
         if callee is None or arguments is None or arguments.type != "arguments":
             return
         name = callee.field("property") or callee
@@ -219,7 +241,7 @@ class _Tracker:
         receiver = callee.field("object")
         if word == "reject":
             self._thrown(next(arguments.parts(), None))
-        elif self._text[name.start : name.end] == "setTimeout" and not _is_optional_chain(call, self._text):
+        elif name.text_in(self._text) == "setTimeout" and not _is_optional_chain(call, self._text):
             self._wrap(call, f"__sealrun_work.timer({self._line(call)},")
         elif word in _CHAINING and receiver and receiver.type != "super":
             # To hold the step, a chain's last link is enough.

@@ -1,4 +1,9 @@
-"""tree-sitter's view of the code, with offsets in code points."""
+"""tree-sitter's syntax tree of the code, with offsets in code points.
+
+The text is parsed as UTF-16, with a stand-in for each character that would take two units, so that an offset
+is half of tree-sitter's. The few constructs that the grammar misreads get stand-ins of the same length too.
+So read a node's text from the code, with `text_in`, and never from tree-sitter.
+"""
 
 import bisect
 import functools
@@ -7,7 +12,8 @@ from collections.abc import Iterator
 
 import tree_sitter_javascript
 import tree_sitter_typescript
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Language, Parser
+from tree_sitter import Node as RawNode
 
 COMMENTS = frozenset({"comment", "html_comment", "hash_bang_line"})
 FUNCTION_VALUES = frozenset({"arrow_function", "function_expression", "generator_function"})
@@ -32,100 +38,115 @@ def _parser(is_typed: bool) -> Parser:
     return Parser(Language(grammar))
 
 
-class Place:
-    """A node that remembers the way to it: tree-sitter finds a parent by searching from the root."""
+class SyntaxNode:
+    """A node that knows its parent and scopes. For tree-sitter's `raw` node, each is a search."""
 
-    __slots__ = ("_children", "block", "end", "function", "index", "node", "parent", "start", "type")
+    __slots__ = ("_children", "block", "end", "function", "index", "parent", "raw", "start", "type")
 
-    def __init__(self, node: Node, parent: "Place | None" = None, index: int = 0) -> None:
-        self.node, self.index, self.type = node, index, node.type
-        self.start, self.end = node.start_byte // 2, node.end_byte // 2
-        self.parent: Place = parent or self  # The root is its own.
+    def __init__(self, raw: RawNode, parent: "SyntaxNode | None" = None, index: int = 0) -> None:
+        self.raw = raw
+        self.index = index
+        self.type = raw.type
+        self.start = raw.start_byte // 2
+        self.end = raw.end_byte // 2
+        self.parent: SyntaxNode = parent or self  # The root is its own parent.
         # The nearest scopes around this node, for `var` and for `let`.
-        self.function: Place = self.parent
-        self.block: Place = self.parent
+        self.function: SyntaxNode = self.parent
+        self.block: SyntaxNode = self.parent
         if parent:
             self.function = parent if parent.type in _FUNCTIONS else parent.function
             self.block = parent if parent.type in _BLOCKS else parent.block
-        self._children: list[Node] | None = None
+        self._children: list[RawNode] | None = None
 
     @property
     def is_root(self) -> bool:
         return self.parent is self
 
     @property
-    def nodes(self) -> list[Node]:
+    def raw_children(self) -> list[RawNode]:
         if self._children is None:
-            self._children = self.node.children
+            self._children = self.raw.children
         return self._children
 
-    def child(self, index: int) -> "Place":
-        return Place(self.nodes[index], self, index)
+    def text_in(self, code: str) -> str:
+        return code[self.start : self.end]
 
-    def parts(self) -> Iterator["Place"]:
+    @property
+    def is_directive(self) -> bool:
+        """Whether it is a statement such as `"use strict"`, if it stands first in its body."""
+        return self.type == "expression_statement" and self.raw_children[0].type == "string"
+
+    def child(self, index: int) -> "SyntaxNode":
+        return SyntaxNode(self.raw_children[index], self, index)
+
+    def parts(self) -> Iterator["SyntaxNode"]:
         """The children that are neither punctuation, keywords nor comments."""
-        for index, node in enumerate(self.nodes):
-            if node.is_named and node.type not in COMMENTS:
+        for index, raw in enumerate(self.raw_children):
+            if raw.is_named and raw.type not in COMMENTS:
                 yield self.child(index)
 
-    def field(self, name: str) -> "Place | None":
-        node = self.node.child_by_field_name(name)
-        return self.child(self.nodes.index(node)) if node else None
+    def field(self, name: str) -> "SyntaxNode | None":
+        """The child in one of the grammar's named fields, such as a call's `arguments`."""
+        raw = self.raw.child_by_field_name(name)
+        return self.child(self.raw_children.index(raw)) if raw else None
 
     def fills(self, *fields: str) -> bool:
-        return any(self.parent.node.child_by_field_name(name) == self.node for name in fields)
+        """Whether this node is in one of these fields of its parent."""
+        return any(self.parent.raw.child_by_field_name(name) == self.raw for name in fields)
 
     @property
     def code_end(self) -> int:
         """The end of the last token: a node that may take a semicolon also takes the comments before it."""
-        place = self
+        node = self
         while indexes := [
             index
-            for index, node in enumerate(place.nodes)
-            if node.type not in COMMENTS and node.end_byte > node.start_byte
+            for index, raw in enumerate(node.raw_children)
+            if raw.type not in COMMENTS and raw.end_byte > raw.start_byte
         ]:
-            place = place.child(indexes[-1])
-        return place.end
+            node = node.child(indexes[-1])
+        return node.end
 
-    def token_before(self) -> "Place | None":
-        place, index = self.parent, self.index
+    def token_before(self) -> "SyntaxNode | None":
+        """The nearest token before this node that is no comment."""
+        node, index = self.parent, self.index
         while True:
             index -= 1
             if index >= 0:
-                node = place.nodes[index]
-                if node.type not in COMMENTS and node.end_byte > node.start_byte:
-                    place = place.child(index)
-                    if not (index := len(place.nodes)):
-                        return place
-            elif place.is_root:
+                raw = node.raw_children[index]
+                if raw.type not in COMMENTS and raw.end_byte > raw.start_byte:
+                    node = node.child(index)
+                    index = len(node.raw_children)
+                    if not index:
+                        return node
+            elif node.is_root:
                 return None
             else:
-                place, index = place.parent, place.index
+                node, index = node.parent, node.index
 
 
 class Tree:
     def __init__(self, text: str, is_typed: bool = False) -> None:
         text = _MISTAKEN_OPERATOR.sub(lambda found: found[1] or "void ", text)
         units = _ASSERT.sub("with  ", _AWKWARD.sub("_", text)).encode("utf-16-le")
-        self.root = self._last = Place(_parser(is_typed).parse(units, encoding="utf16le").root_node)
+        self.root = self._last = SyntaxNode(_parser(is_typed).parse(units, encoding="utf16le").root_node)
 
-    def at(self, offset: int) -> Place:
+    def at(self, offset: int) -> SyntaxNode:
         """The smallest node there. Asked in rising order, all answers together take one walk of the tree."""
-        place = self._last
-        while not (place.is_root or place.start <= offset < place.end):
-            place = place.parent
+        node = self._last
+        while not (node.is_root or node.start <= offset < node.end):
+            node = node.parent
         while True:
-            index = bisect.bisect_right(place.nodes, 2 * offset, key=lambda node: node.end_byte)
-            if index == len(place.nodes) or place.nodes[index].start_byte > 2 * offset:
-                self._last = place
-                return place
-            place = place.child(index)
+            index = bisect.bisect_right(node.raw_children, 2 * offset, key=lambda raw: raw.end_byte)
+            if index == len(node.raw_children) or node.raw_children[index].start_byte > 2 * offset:
+                self._last = node
+                return node
+            node = node.child(index)
 
 
-def literal_around(place: Place) -> Place | None:
+def literal_around(node: SyntaxNode) -> SyntaxNode | None:
     """The string, template or regular expression that this token is text of."""
-    is_text = place.type in ("string_fragment", "escape_sequence", "regex_pattern")
-    literal = place.parent if is_text else place
+    is_text = node.type in ("string_fragment", "escape_sequence", "regex_pattern")
+    literal = node.parent if is_text else node
     return (
         literal if literal.type in ("string", "template_string", "template_literal_type", "regex") else None
     )

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from py_mini_racer import MiniRacer
 
-from sealrun_compiler.javascript.drafts import CodeFault, Draft, Stretch, code_points, line_starts
+from sealrun_compiler.javascript.drafts import CodeError, Draft, Stretch, code_points
 from sealrun_compiler.javascript.engine import isolate
-from sealrun_compiler.javascript.tree import Place, Tree
+from sealrun_compiler.javascript.tree import SyntaxNode, Tree
+from sealrun_compiler.unit import line_starts
 
 _HERE = Path(__file__).parent
 _NAMESPACE = re.compile(r"\b(?:namespace|module)[ \t]+[\w$]")
@@ -26,13 +27,13 @@ def _sucrase() -> MiniRacer:
     return isolate()
 
 
-def _holds_value(place: Place) -> bool:
-    if place.type in _NAMESPACES:
-        body = place.field("body")
+def _holds_value(node: SyntaxNode) -> bool:
+    if node.type in _NAMESPACES:
+        body = node.field("body")
         return body is not None and any(map(_holds_value, body.parts()))
-    if place.type in ("export_statement", "expression_statement"):
-        return any(map(_holds_value, place.parts()))
-    return place.type not in _ONLY_TYPES
+    if node.type in ("export_statement", "expression_statement"):
+        return any(map(_holds_value, node.parts()))
+    return node.type not in _ONLY_TYPES
 
 
 def _refuse_namespaces(text: str) -> None:
@@ -40,10 +41,10 @@ def _refuse_namespaces(text: str) -> None:
     if not _NAMESPACE.search(text):
         return
     for statement in Tree(text, is_typed=True).root.parts():
-        for place in (statement, *statement.parts()):
-            if place.type in _NAMESPACES and statement.type not in _ONLY_TYPES and _holds_value(place):
+        for node in (statement, *statement.parts()):
+            if node.type in _NAMESPACES and statement.type not in _ONLY_TYPES and _holds_value(node):
                 message = "A namespace may hold only types. Use an object for its values."
-                raise CodeFault(message, place.start, "UNSUPPORTED_SYNTAX")
+                raise CodeError(message, node.start, "UNSUPPORTED_SYNTAX")
 
 
 def _offsets(text: str) -> Callable[[int, int], int]:
@@ -63,8 +64,12 @@ def _offsets(text: str) -> Callable[[int, int], int]:
 def enclose_nameless_function(draft: Draft) -> Draft:
     """A tool may be one function with no name, which is no statement to sucrase."""
     for statement in Tree(draft.text, is_typed=True).root.parts():
-        if statement.type == "expression_statement" and statement.nodes[0].type == "function_expression":
-            start, end = statement.start, statement.child(0).code_end
+        if (
+            statement.type == "expression_statement"
+            and statement.raw_children[0].type == "function_expression"
+        ):
+            start = statement.start
+            end = statement.child(0).code_end
             return draft.revised([(start, start, ";("), (end, end, ")")])
     return draft
 
@@ -75,9 +80,12 @@ def strip_types(draft: Draft) -> Draft:
     if result.get("tooDeep"):
         raise RecursionError
     if "message" in result:
-        raise CodeFault(result["message"], code_points(draft.text, result["offset"]))
+        raise CodeError(result["message"], code_points(draft.text, result["offset"]))
     code = result["code"]
-    new, old = _offsets(code), _offsets(draft.text)
+    new = _offsets(code)
+    old = _offsets(draft.text)
+    # An anchor is an offset in the new text with its offset in the old, for each line and moved token.
+    # Where two anchors are nearer or further apart than before, the text between them has changed.
     anchors = {new(line, 0): old(line, 0) for line in range(code.count("\n") + 1)}
     anchors |= {new(line, column): old(line, given) for line, column, given in result["shifts"]}
     stretches = []

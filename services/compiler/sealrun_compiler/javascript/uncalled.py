@@ -2,7 +2,7 @@
 
 import re
 
-from sealrun_compiler.javascript.tree import FUNCTION_VALUES, Place, Tree
+from sealrun_compiler.javascript.tree import FUNCTION_VALUES, SyntaxNode, Tree
 
 _MAYBE = re.compile(r"\b(?:main|handler|exports|default)\b")
 _ENTRY_NAMES = ("main", "handler")
@@ -28,37 +28,43 @@ def find_uncalled(text: str) -> tuple[str, int] | None:
     return None
 
 
-def _entry_point(statement: Place, text: str) -> str | None:
-    """The name of the entry point that this statement defines or exports; empty if it has none."""
+def _entry_point(statement: SyntaxNode, text: str) -> str | None:
+    """The name of the entry point that this statement defines or exports.
 
-    def text_of(place: Place | None) -> str:
-        return text[place.start : place.end] if place else ""
+    It is empty for one without a name, and None if the statement has no entry point.
+    """
 
-    place: Place | None = statement
+    def text_of(node: SyntaxNode | None) -> str:
+        return node.text_in(text) if node else ""
+
+    node: SyntaxNode | None = statement
     is_exported = False
     if statement.type == "export_statement":
-        is_exported = any(node.type == "default" for node in statement.nodes)
-        place = statement.field("declaration") or statement.field("value")
+        is_exported = any(raw.type == "default" for raw in statement.raw_children)
+        node = statement.field("declaration") or statement.field("value")
     elif statement.type == "expression_statement":
         assignment = statement.child(0)
         is_exported = assignment.type == "assignment_expression" and bool(
             _EXPORTED.fullmatch(text_of(assignment.field("left")))
         )
-        place = assignment.field("right") if is_exported else None
-    if place is None:
+        node = assignment.field("right") if is_exported else None
+    if node is None:
         return None
-    if place.type in FUNCTION_VALUES:
+    if node.type in FUNCTION_VALUES:
         target = text_of(statement.child(0).field("left"))
         return None if target and text.count(target) > 1 else ""
-    if place.type in _FUNCTION_DECLARATIONS:
-        name = text_of(place.field("name"))
+    if node.type in _FUNCTION_DECLARATIONS:
+        name = text_of(node.field("name"))
         return name if is_exported or name in _ENTRY_NAMES else None
-    if place.type == "identifier":
-        name = text_of(place)
+    if node.type == "identifier":
+        name = text_of(node)
         is_function = re.search(rf"function\s+{re.escape(name)}\b|{re.escape(name)}\s*=\s*(?:async|\()", text)
         return name if is_function else None
-    for declarator in place.parts() if place.type.endswith("_declaration") else ():
-        value, name = declarator.field("value"), text_of(declarator.field("name"))
+    if not node.type.endswith("_declaration"):
+        return None
+    for declarator in node.parts():
+        value = declarator.field("value")
+        name = text_of(declarator.field("name"))
         if value and value.type in FUNCTION_VALUES and name in _ENTRY_NAMES:
             return name
     return None
@@ -67,13 +73,13 @@ def _entry_point(statement: Place, text: str) -> str | None:
 def _is_used(name: str, tree: Tree, text: str) -> bool:
     """Whether the name is more than declared and exported."""
     for match in re.finditer(rf"(?<![\w$]){re.escape(name)}(?![\w$])", text):
-        place = tree.at(match.start())
-        is_called = text.startswith("(", match.end()) and place.parent.type == "member_expression"
-        if is_called or (place.type == "identifier" and not _is_declaration_or_export(place)):
+        node = tree.at(match.start())
+        is_called = text.startswith("(", match.end()) and node.parent.type == "member_expression"
+        if is_called or (node.type == "identifier" and not _is_declaration_or_export(node)):
             return True
     return False
 
 
-def _is_declaration_or_export(place: Place) -> bool:
-    owner = place.parent.type
-    return owner in ("export_statement", "export_specifier", "assignment_expression") or place.fills("name")
+def _is_declaration_or_export(node: SyntaxNode) -> bool:
+    owner = node.parent.type
+    return owner in ("export_statement", "export_specifier", "assignment_expression") or node.fills("name")

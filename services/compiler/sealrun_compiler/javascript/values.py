@@ -1,5 +1,9 @@
 """Puts a variable in the place of each placeholder and reference.
 
+A bare mark becomes the variable. In a string, `"a{{K}}b"` becomes `"a".concat(variable,"b")`, and in a
+template it becomes `${variable}`. A regular expression is built at run time, and a tagged template goes
+through a helper that fills in its strings.
+
 What replaces a literal starts with the same kind of token, so no line joins the one before it for
 want of a semicolon; and it names no global, which the code may have redeclared.
 """
@@ -9,9 +13,9 @@ import re
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun_compiler.javascript.drafts import Change, Draft
+from sealrun_compiler.javascript.locating import locate
 from sealrun_compiler.javascript.names import is_declared
-from sealrun_compiler.javascript.places import locate
-from sealrun_compiler.javascript.tree import Place, literal_around
+from sealrun_compiler.javascript.tree import SyntaxNode, literal_around
 from sealrun_compiler.marks import Mark, Placeholder, Reference
 from sealrun_compiler.unit import Unit
 
@@ -35,44 +39,48 @@ function PREFIXtag(strings, ...substitutions) {
 }"""
 
 
-def _is_key(place: Place) -> bool:
-    if place.parent.type in _MEMBERS:
-        return place.fills("name", "property")
-    return place.parent.type in ("pair", "pair_pattern") and place.fills("key")
+def _is_key(node: SyntaxNode) -> bool:
+    if node.parent.type in _MEMBERS:
+        return node.fills("name", "property")
+    return node.parent.type in ("pair", "pair_pattern") and node.fills("key")
 
 
-def _is_constructed(place: Place) -> bool:
+def _is_constructed(node: SyntaxNode) -> bool:
     """Whether this starts what follows a `new`, where the first call's arguments are the constructor's."""
-    while place.index == 0 and place.parent.type in _LINKS:
-        place = place.parent
-    return place.parent.type == "new_expression" and place.fills("constructor")
+    while node.index == 0 and node.parent.type in _LINKS:
+        node = node.parent
+    return node.parent.type == "new_expression" and node.fills("constructor")
 
 
-def _forbidden(place: Place) -> str | None:
-    """What stands here, if no value can."""
-    owner = place.parent
-    if owner.type in _MODULE_PARTS and place.fills("source"):
+def _forbidden(node: SyntaxNode) -> str | None:
+    """What this node stands as, in words for an error message, if no value can stand there."""
+    owner = node.parent
+    if owner.type in _MODULE_PARTS and node.fills("source"):
         return "an import path"
     if owner.type == "pair" and owner.parent.parent.type == "import_attribute":
         return "an import attribute"
-    if owner.type in _TYPES or place.type in ("type_identifier", "template_literal_type"):
+    if owner.type in _TYPES or node.type in ("type_identifier", "template_literal_type"):
         return "part of a type"
     if (
-        is_declared(place)
+        is_declared(node)
         or owner.type == "enum_body"
-        or (owner.type == "enum_assignment" and place.fills("name"))
+        or (owner.type == "enum_assignment" and node.fills("name"))
     ):
         return "a declared name"
-    if owner.type == "update_expression" or (owner.type in _ASSIGNMENTS and place.fills("left")):
+    if owner.type == "update_expression" or (owner.type in _ASSIGNMENTS and node.fills("left")):
         return "assigned to"
-    if place.type == "shorthand_property_identifier":
+    if node.type == "shorthand_property_identifier":
         return "a property with no key"
-    return "a label" if place.type == "statement_identifier" else None
+    return "a label" if node.type == "statement_identifier" else None
 
 
 class Binder:
+    """`bind` gives the changes. `restore_enums` and `helpers` finish the work after the later passes."""
+
     def __init__(self, unit: Unit, text: str, is_typed: bool) -> None:
-        self._unit, self._text, self._is_typed = unit, text, is_typed
+        self._unit = unit
+        self._text = text
+        self._is_typed = is_typed
         self._changes: list[Change] = []
         self._in_tags: set[str] = set()
         self._in_enums: dict[str, str] = {}  # The expression that each stand-in stands for.
@@ -81,14 +89,14 @@ class Binder:
     def bind(self) -> list[Change]:
         if not self._unit.marks:
             return []
-        literals: dict[int, tuple[Place, list[tuple[Mark, str]]]] = {}
-        for mark, place in locate(self._text, self._unit.marks, self._is_typed):
-            if not (literal := literal_around(place)):
-                self._bare(mark, place)
+        literals: dict[int, tuple[SyntaxNode, list[tuple[Mark, str]]]] = {}
+        for mark, node in locate(self._text, self._unit.marks, self._is_typed):
+            if not (literal := literal_around(node)):
+                self._bare(mark, node)
             elif name := self._in_literal(mark, literal):
                 literals.setdefault(literal.start, (literal, []))[1].append((mark, name))
         for literal, uses in literals.values():
-            if literal.nodes[-1].is_missing:
+            if literal.raw_children[-1].is_missing:
                 continue  # It is never closed, which V8 will report.
             if literal.type == "string" and literal.parent.type == "enum_assignment":
                 self._enum_value(literal, uses)
@@ -108,13 +116,13 @@ class Binder:
         return helper.replace("VALUES", ",".join(sorted(self._in_tags))) if self._in_tags else ""
 
     def restore_enums(self, text: str) -> list[Change]:
-        """For once the types are gone."""
+        """Put back the expressions that `_enum_value` hid from sucrase, now that the types are gone."""
         if not self._in_enums:
             return []
         stand_ins = re.finditer(rf'"{self._unit.prefix}enum[0-9]+_"', text)
         return [(*match.span(), self._in_enums[match[0]]) for match in stand_ins]
 
-    def _enum_value(self, literal: Place, uses: list[tuple[Mark, str]]) -> None:
+    def _enum_value(self, literal: SyntaxNode, uses: list[tuple[Mark, str]]) -> None:
         """A member that is no plain string gets a reverse mapping, so a string stands in for now."""
         first = len(self._changes)
         self._string(literal, uses)
@@ -132,22 +140,23 @@ class Binder:
         return name
 
     def _start(self, mark: Mark) -> int:
-        """Takes in a backslash that escapes the mark's first character."""
+        """Where a mark's replacement starts: it takes in a backslash that escapes the first character."""
         start = mark.start
         while start and self._text[start - 1] == "\\":
             start -= 1
         return mark.start - (mark.start - start) % 2
 
-    def _bare(self, mark: Mark, place: Place) -> None:
-        if what := _forbidden(place):
-            self._unit.misplaced(mark, what)
+    def _bare(self, mark: Mark, node: SyntaxNode) -> None:
+        """Replace a mark outside any literal. As a key or a property's name, it becomes a computed one."""
+        if what := _forbidden(node):
+            self._unit.report_misplaced(mark, what)
         elif isinstance(mark, Placeholder) and not self._unit.is_known(mark):
-            self._unit.unknown(mark, bare=True)
-        elif _is_key(place):
+            self._unit.report_unknown(mark, bare=True)
+        elif _is_key(node):
             name = self._variable(mark, pb.FORM_TEXT)
-            self._changes.append((mark.start, mark.end, f"{self._open_key(place)}{name}]"))
-        elif place.parent.type == "member_expression" and place.fills("property"):
-            if (dot := place.token_before()) and dot.type == ".":
+            self._changes.append((mark.start, mark.end, f"{self._open_key(node)}{name}]"))
+        elif node.parent.type == "member_expression" and node.fills("property"):
+            if (dot := node.token_before()) and dot.type == ".":
                 self._changes.append((dot.start, dot.end, ""))
             self._changes.append((mark.start, mark.end, f"[{self._variable(mark, pb.FORM_TEXT)}]"))
         else:
@@ -158,29 +167,30 @@ class Binder:
             )
 
     @staticmethod
-    def _open_key(key: Place) -> str:
+    def _open_key(key: SyntaxNode) -> str:
         # A bracket would index the value of a field on the line before.
         return ";[" if key.parent.parent.type == "class_body" and key.index == 0 else "["
 
-    def _in_literal(self, mark: Mark, literal: Place) -> str | None:
+    def _in_literal(self, mark: Mark, literal: SyntaxNode) -> str | None:
         """The variable for a mark in a literal's text, unless the mark stays as it is."""
         if isinstance(mark, Reference) and mark.is_text_in_strings:
             return None
         if literal.type == "regex" and self._start(mark) < mark.start:
             return None
         if isinstance(mark, Placeholder) and not self._unit.is_known(mark):
-            self._unit.unknown(mark, bare=False)
+            self._unit.report_unknown(mark, bare=False)
             is_plain_template = literal.type == "template_string" and not literal.fills("arguments")
             if is_plain_template and self._text[mark.start - 1] == "$":  # Or it would be a substitution.
                 self._changes.append((mark.start, mark.start, "\\"))
             return None
         if what := _forbidden(literal):
-            self._unit.misplaced(mark, what)
+            self._unit.report_misplaced(mark, what)
             return None
         return self._variable(mark, pb.FORM_TEXT)
 
-    def _string(self, literal: Place, uses: list[tuple[Mark, str]]) -> None:
-        quote, is_key = self._text[literal.start], _is_key(literal)
+    def _string(self, literal: SyntaxNode, uses: list[tuple[Mark, str]]) -> None:
+        quote = self._text[literal.start]
+        is_key = _is_key(literal)
         closing = ")"
         if is_key:
             self._changes.append((literal.start, literal.start, self._open_key(literal)))
@@ -193,8 +203,9 @@ class Binder:
             self._changes.append((self._start(mark), mark.end, f"{quote}{joint}{name},{quote}"))
         self._changes.append((literal.end - 1, literal.end, quote + closing))
 
-    def _regex(self, literal: Place, uses: list[tuple[Mark, str]]) -> None:
-        pattern, flags = literal.field("pattern"), literal.field("flags")
+    def _regex(self, literal: SyntaxNode, uses: list[tuple[Mark, str]]) -> None:
+        pattern = literal.field("pattern")
+        flags = literal.field("flags")
         assert pattern
         pieces, done = [], pattern.start
         for mark, name in uses:
@@ -207,7 +218,7 @@ class Binder:
             built = f"({built})"
         self._changes.append((literal.start, literal.end, built))
 
-    def _tagged(self, literal: Place, uses: list[tuple[Mark, str]]) -> None:
+    def _tagged(self, literal: SyntaxNode, uses: list[tuple[Mark, str]]) -> None:
         if _is_constructed(literal.parent):
             # The call that takes the template's place would give its arguments to `new`.
             self._changes.append((literal.parent.start, literal.parent.start, "("))

@@ -5,10 +5,9 @@ import collections
 import itertools
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from sealrun.type.v1 import code_pb2
-
-Finding = tuple[str, str, ast.stmt]  # A warning's reason, its message, and where it belongs.
 
 _RESULT = "__sim_result__"
 _MAX_FINDINGS = 10
@@ -18,6 +17,14 @@ _SCOPES = (*_FUNCTIONS, ast.ClassDef, ast.Lambda)
 _INSTALL = re.compile(r"\s*[!%]?\s*(?:python3? -m |uv )?(?:pip3?|conda) install\b")
 _SHELL_ESCAPE = re.compile(r"\s*(?:\w+\s*=\s*)?!(?!=)")
 _MAGIC = re.compile(r"\s*(%%?[A-Za-z]\w*)")
+
+
+class Finding(NamedTuple):
+    """A warning, and the statement that it is about."""
+
+    reason: str
+    message: str
+    statement: ast.stmt
 
 
 def syntax_advice(line: str, message: str, dialect: code_pb2.Dialect.ValueType) -> str:
@@ -77,6 +84,7 @@ def _returns_value(scope: ast.AST) -> bool:
 
 
 def _never_called(module: ast.Module, names: _Names) -> Iterator[Finding]:
+    """An entry point such as `main` that nothing calls, or code that only defines functions."""
     unused = [
         each
         for each in module.body
@@ -91,19 +99,20 @@ def _never_called(module: ast.Module, names: _Names) -> Iterator[Finding]:
     for each in suspects:
         call = f"{'await ' if isinstance(each, ast.AsyncFunctionDef) else ''}{each.name}(...)"
         message = f"Nothing calls {each.name}. A step runs from top to bottom, so end it with a call: {call}."
-        yield "NEVER_CALLED", message, each
+        yield Finding("NEVER_CALLED", message, each)
 
 
 def _lost_results(
     module: ast.Module, names: _Names, dialect: code_pb2.Dialect.ValueType
 ) -> Iterator[Finding]:
+    """A last call that isn't awaited, or a result that is given in another dialect's way."""
     functions = {each.name: each for each in module.body if isinstance(each, _FUNCTIONS)}
     last = _last_statement(module)
     called = None
     if isinstance(last, ast.Expr) and isinstance(last.value, ast.Call):
         called = functions.get(getattr(last.value.func, "id", ""))
     if last and isinstance(called, ast.AsyncFunctionDef) and not called.decorator_list:
-        yield (
+        yield Finding(
             "NEVER_AWAITED",
             f"{called.name} is async, so it runs only with `await {called.name}(...)`.",
             last,
@@ -113,16 +122,19 @@ def _lost_results(
     elif dialect == code_pb2.DIALECT_SCRIPT:
         if names.sets_result and not isinstance(module.body[-1], ast.Expr):
             message = f"{_RESULT} means nothing in a script, whose result is its last bare expression."
-            yield "UNUSED_RESULT", message, module.body[-1]
+            yield Finding("UNUSED_RESULT", message, module.body[-1])
     elif names.sets_result:
         yield from _results_set_locally(module)
     elif isinstance(last, ast.Expr) and not _returns_value(module):
         is_plain_value = isinstance(last.value, ast.Name | ast.Dict | ast.List | ast.Subscript | ast.BinOp)
         if is_plain_value or (called and _returns_value(called)):
-            yield "UNUSED_RESULT", "This value is dropped. To make it the step's result, `return` it.", last
+            yield Finding(
+                "UNUSED_RESULT", "This value is dropped. To make it the step's result, `return` it.", last
+            )
 
 
 def _last_statement(module: ast.Module) -> ast.stmt | None:
+    """It looks inside a final `if __name__ == "__main__":`."""
     last = module.body[-1] if module.body else None
     if isinstance(last, ast.If) and getattr(getattr(last.test, "left", None), "id", "") == "__name__":
         return last.body[-1]
@@ -140,4 +152,4 @@ def _results_set_locally(module: ast.Module) -> Iterator[Finding]:
         is_global = any(isinstance(node, ast.Global) and _RESULT in node.names for node in nodes)
         if any(map(sets_result, nodes)) and not is_global:
             message = f"{_RESULT} is a local variable of this function. Declare it with `global {_RESULT}`."
-            yield "UNUSED_RESULT", message, function
+            yield Finding("UNUSED_RESULT", message, function)

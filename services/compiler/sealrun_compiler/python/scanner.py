@@ -1,7 +1,10 @@
 """Finds out whether each mark is in code, in a string or in a comment.
 
-`tokenize` can't: code with marks isn't Python yet, and before 3.12 it doesn't look inside f-strings.
-Only this much is decided here. `ast` then judges every place, so a slip is an error, never a wrong value.
+`tokenize` can't do that: code with marks isn't Python yet, and before 3.12 it doesn't look inside f-strings.
+So this is a small tokenizer, in which `_expressions` and `_string` call each other for an f-string's fields.
+It also tells a reference from two comparisons: `<a.b>` is a reference only where an operand is expected.
+
+`ast` judges every mark afterwards, so a mistake here gives an error, never a wrong value.
 """
 
 import enum
@@ -26,7 +29,7 @@ _NO_OPERAND = re.compile(r"[ \t]*(?:[:,;)\]}]|(?:and|or|if|else|for)\b|(?P<line_
 _OPERATOR_WORDS = frozenset(keyword.kwlist) - {"True", "False", "None"}
 
 
-class Place(enum.Enum):
+class Context(enum.Enum):
     CODE = enum.auto()
     STRING = enum.auto()
     # `f"{{{x}}}"`: a field with a placeholder in it, or a variable between two literal braces.
@@ -42,31 +45,36 @@ class _Literal:
 
 class Scanner:
     def __init__(self, code: str, marks: Sequence[Mark]) -> None:
-        self._code, self._marks = code, {mark.start: mark for mark in marks}
+        self._code = code
+        self._marks = {mark.start: mark for mark in marks}
         self._at = 0
-        self.places: list[tuple[Mark, Place]] = []
+        self.contexts: list[tuple[Mark, Context]] = []
         self.names: set[str] = set()  # Those that the code uses outside marks.
 
     def scan(self) -> "Scanner":
         self._expressions(None)
         return self
 
-    def _take(self, mark: Mark, place: Place) -> None:
-        self.places.append((mark, place))
+    def _take(self, mark: Mark, context: Context) -> None:
+        self.contexts.append((mark, context))
         self._at = mark.end
 
     def _expressions(self, within: _Literal | None) -> None:
         """The whole code, or one field of an f-string."""
-        depth, after_operand, starts_line = 0, False, within is None
+        depth = 0
+        after_operand = False
+        starts_line = within is None
         while token := _TOKEN.match(self._code, self._at):
             mark = self._marks.get(self._at)
             if mark and (isinstance(mark, Placeholder) or not after_operand):
-                self._take(mark, Place.CODE)
+                self._take(mark, Context.CODE)
                 after_operand, starts_line = True, False
                 continue
-            self._at, text = token.end(), token[0]
+            self._at = token.end()
+            text = token[0]
             if text == "<<" and self._is_compared(token.start() + 1, depth):
-                self._at, text = token.start() + 1, "<"
+                self._at = token.start() + 1
+                text = "<"
             if token["blank"] or (text in "\r\n" and (depth or within)):
                 continue
             if token["quote"]:
@@ -98,7 +106,7 @@ class Scanner:
             at, char = found.start(), found[0]
             self._at = at + 1
             if (mark := self._marks.get(at)) and self._stands_in(literal, mark):
-                self._take(mark, Place.STRING)
+                self._take(mark, Context.STRING)
             elif code.startswith(literal.quote, at):
                 self._at = at if is_spec else at + len(literal.quote)
                 return
@@ -113,9 +121,10 @@ class Scanner:
                 self._brace(literal, is_spec=is_spec)
 
     def _brace(self, literal: _Literal, *, is_spec: bool) -> None:
+        """Read what follows a `{` in an f-string: a placeholder in braces, an escaped brace or a field."""
         mark = self._marks.get(self._at)
         if isinstance(mark, Placeholder) and self._code.startswith("}", mark.end):
-            self._take(mark, Place.BRACED)
+            self._take(mark, Context.BRACED)
             self._at += 1
         elif self._code.startswith("{", self._at) and not is_spec and not mark:
             self._at += 1
@@ -123,6 +132,7 @@ class Scanner:
             self._expressions(literal)
 
     def _stands_in(self, literal: _Literal, mark: Mark) -> bool:
+        """Whether a mark that starts inside this literal counts as one."""
         if isinstance(mark, Placeholder):
             return True
         # A key may be in the string's own quotes, but `"<a[" + key + "]>"` is two strings.

@@ -1,4 +1,10 @@
-"""What a syntax tree says about imports, secrets and the place of each mark."""
+"""Walks the syntax tree once, for the role of each mark, the imports, and whether all secrets are reachable.
+
+Most of it looks for templates. A value in a string that is later given to `str.format`, `%` or
+`string.Template` must not bring fields of its own, so its slot says which kind of template it is in. A
+template is followed through `+`, conditionals, `strip`, `dedent` and variables that are used for nothing
+else.
+"""
 
 import ast
 import collections
@@ -6,7 +12,8 @@ import re
 from collections.abc import Iterator
 
 from sealrun_compiler.marks import Mark, Placeholder
-from sealrun_compiler.python.draft import Draft
+from sealrun_compiler.python.parsable import ParsableCode
+from sealrun_compiler.python.slots import SlotKind
 
 _SECRETS = "environmentVariables"
 # Ways to a module's variables that never spell their names.
@@ -28,21 +35,21 @@ _NAMED_PLACES: dict[type[ast.AST], str] = {
 
 
 class Survey:
-    def __init__(self, module: ast.Module, draft: Draft) -> None:
+    def __init__(self, module: ast.Module, parsable: ParsableCode) -> None:
         self.imports: set[str] = set()
         self.reaches_all_secrets = False
         self.values: set[Mark] = set()  # Marks that are read as expressions.
         self.patterns: set[Mark] = set()  # Placeholders that a `case` compares with.
         self.attributes: set[Mark] = set()  # Placeholders that name an attribute.
         self.ambiguous: set[Placeholder] = set()  # Those that might be meant as escaped braces.
-        self.misplaced: dict[Mark, str] = {}
-        self.template_letters: dict[Mark, str] = {}  # The slot's letter, for a mark in a template.
+        self.misplaced: dict[Mark, str] = {}  # What each stands as, where no value can stand.
+        self.template_kinds: dict[Mark, SlotKind] = {}  # For the marks that are in a template.
         self.fields: set[Mark] = set()  # The `{{x}}` in `"{{{x}}}".format(x=1)`.
 
-        self._draft = draft
-        self._mentions: collections.Counter[str] = collections.Counter()
+        self._parsable = parsable
+        self._reads: collections.Counter[str] = collections.Counter()
         self._assigned: dict[str, list[ast.expr]] = collections.defaultdict(list)
-        self._formatted: collections.Counter[tuple[str, str]] = collections.Counter()
+        self._uses_as_template: collections.Counter[tuple[str, SlotKind]] = collections.Counter()
         self._joined: set[str] = set()  # Variables that hold only a part of a template.
         self._variables: set[str] = set()
         self._in_f_strings: list[Mark] = []
@@ -50,10 +57,10 @@ class Survey:
         for node in ast.walk(module):
             self._visit(node)
         # A variable holds a template only if it is used for nothing else.
-        for (name, letter), count in list(self._formatted.items()):
-            if count == self._mentions[name]:
+        for (name, kind), count in list(self._uses_as_template.items()):
+            if count == self._reads[name]:
                 for value in self._assigned[name]:
-                    self._template(value, letter, is_part=name in self._joined)
+                    self._template(value, kind, is_part=name in self._joined)
         self.ambiguous.update(
             mark
             for mark in self._in_f_strings
@@ -64,7 +71,7 @@ class Survey:
         match node:
             case ast.Name(id=name, ctx=ast.Load()):
                 self.values.update(self._marks(name))
-                self._mentions[name] += 1
+                self._reads[name] += 1
                 self.reaches_all_secrets |= name in _REFLECTING_NAMES
                 return
             case ast.Name(id=name) | ast.arg(arg=name):
@@ -89,9 +96,9 @@ class Survey:
                 self.reaches_all_secrets |= name in _REFLECTING_ATTRIBUTES
                 self.attributes.update(each for each in self._marks(name) if isinstance(each, Placeholder))
                 if name in ("format", "format_map"):
-                    self._template(value, "f")
+                    self._template(value, SlotKind.FORMAT_TEMPLATE)
             case ast.BinOp(left=left, op=ast.Mod()):
-                self._template(left, "p")
+                self._template(left, SlotKind.PERCENT_TEMPLATE)
             case (
                 ast.Assign(targets=[ast.Name(id=name)], value=value)
                 | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
@@ -109,9 +116,10 @@ class Survey:
         self._note_names(node)
 
     def _marks(self, text: str) -> Iterator[Mark]:
-        return (mark for mark, _ in self._draft.marks_in(text))
+        return (mark for mark, _ in self._parsable.marks_in(text))
 
     def _note_names(self, node: ast.AST) -> None:
+        """Note the marks in a name that isn't an expression, such as an import's or a keyword argument's."""
         if place := _NAMED_PLACES.get(type(node)):
             for _, name in ast.iter_fields(node):
                 if isinstance(name, str):
@@ -119,7 +127,7 @@ class Survey:
 
     def _import(self, path: str) -> None:
         name = path.partition(".")[0]
-        if name.isidentifier() and not self._draft.marks_in(name):
+        if name.isidentifier() and not self._parsable.marks_in(name):
             self.imports.add(name)
         self.reaches_all_secrets |= name in _REFLECTING_MODULES
 
@@ -132,12 +140,12 @@ class Survey:
             case "__import__" | "import_module", _:
                 self.reaches_all_secrets = True
             case "Template", [template] if self._is_string_template(call.func):
-                self._template(template, "d")
+                self._template(template, SlotKind.DOLLAR_TEMPLATE)
             case "strftime", [template] | [template, _] if isinstance(template, ast.Constant):
-                self._template(template, "p")
+                self._template(template, SlotKind.PERCENT_TEMPLATE)
             case method, [message, _, *_] if method in _LOG_METHODS:
                 if isinstance(call.func, ast.Attribute) and _LOGGER.fullmatch(_last_name(call.func.value)):
-                    self._template(message, "p")
+                    self._template(message, SlotKind.PERCENT_TEMPLATE)
 
     def _is_string_template(self, function: ast.expr) -> bool:
         """Other libraries have a `Template` too, in which `$` means nothing."""
@@ -145,7 +153,7 @@ class Survey:
             return _last_name(function.value) == "string"
         return self._has_string_template
 
-    def _template(self, template: ast.expr, letter: str, *, is_part: bool = False) -> None:
+    def _template(self, template: ast.expr, kind: SlotKind, *, is_part: bool = False) -> None:
         """Note the literals that make up a template, in which a value's `{`, `%` or `$` must mean nothing.
 
         A value that is the whole of it is the template, and keeps its fields.
@@ -155,10 +163,10 @@ class Survey:
             node, is_part = waiting.pop()
             match node:
                 case ast.Constant(value=str(text) | bytes(text)):
-                    if is_part or not self._draft.is_one_mark(text):
-                        self._template_text(text, letter)
+                    if is_part or not self._parsable.is_one_mark(text):
+                        self._template_text(text, kind)
                 case ast.Name(id=name):
-                    self._formatted[name, letter] += 1
+                    self._uses_as_template[name, kind] += 1
                     if is_part:
                         self._joined.add(name)
                 case ast.JoinedStr(values=values):
@@ -172,17 +180,23 @@ class Survey:
                 case ast.Call(func=function, args=[inner]) if _last_name(function) == "dedent":
                     waiting.append((inner, is_part))
 
-    def _template_text(self, text: str | bytes, letter: str) -> None:
-        for mark, at in self._draft.marks_in(text):
-            self.template_letters[mark] = letter
-            if letter == "f" and isinstance(mark, Placeholder) and f"{{{mark.name}}}" in str(text):
+    def _template_text(self, text: str | bytes, kind: SlotKind) -> None:
+        for mark, at in self._parsable.marks_in(text):
+            self.template_kinds[mark] = kind
+            if kind is not SlotKind.FORMAT_TEMPLATE or not isinstance(mark, Placeholder):
+                continue
+            if f"{{{mark.name}}}" in str(text):
                 self.ambiguous.add(mark)
+            # After an odd number of braces, the mark's own braces are an escaped one and a field's.
             start = at
-            while letter == "f" and text[start - 1 : start] == "{":
+            while text[start - 1 : start] == "{":
                 start -= 1
-            if (at - start) % 2 and isinstance(mark, Placeholder):
+            if (at - start) % 2:
                 self.fields.add(mark)
 
 
 def _last_name(node: ast.expr) -> str:
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+    """`c` for both `a.b.c` and `c`; empty for any other expression."""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""

@@ -1,4 +1,11 @@
-"""The Bash front end. Each mark becomes an expansion of a shell variable, quoted as its place needs."""
+"""The Bash front end. Each mark becomes an expansion of a shell variable, quoted as its place needs.
+
+`parser` reads the commands, `words` their words and `heredocs` their heredocs, all through one `cursor`. They
+build no tree: they note in `syntax.Findings` each use of a mark, and each edit that the text around it needs.
+Quoting alone isn't enough, because Bash evaluates the text of a variable in arithmetic, in subscripts and in
+some builtins. So the parser also tells `evaluation` and `builtins` where values flow, and those that reach
+such a place must be numbers or names. `hooks` adds the text by which the guest follows the script.
+"""
 
 import bisect
 
@@ -8,7 +15,7 @@ import tree_sitter_bash
 from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun_compiler.marks import Mark, Placeholder
 from sealrun_compiler.shell import hooks
-from sealrun_compiler.shell.evaluation import Evaluation
+from sealrun_compiler.shell.evaluation import EvaluationTracker
 from sealrun_compiler.shell.parser import Parser
 from sealrun_compiler.shell.syntax import HOLE, Findings, Read, Unparsable, Use
 from sealrun_compiler.unit import Unit
@@ -19,13 +26,16 @@ _ALWAYS_READ_CHARS = 128 * 1024  # Longer code with no mark or substitution gain
 
 
 def translate(unit: Unit) -> None:
-    unit.runtime, unit.reaches_all_secrets = pb.RUNTIME_SHELL, True
+    unit.runtime = pb.RUNTIME_SHELL
+    unit.reaches_all_secrets = True
     if not unit.marks and len(unit.code) > _ALWAYS_READ_CHARS and not _has_substitution(unit.code):
         return
     known = {mark.start: mark for mark in unit.marks if unit.is_known(mark)}
-    found, evaluation = Findings(), Evaluation()
-    unread = len(unit.code)
+    found = Findings()
+    evaluation = EvaluationTracker()
+    unread = len(unit.code)  # Where the parser gave up, if it did.
     try:
+        # A NUL in the code must not pass for a hole in a word's shape.
         Parser(unit.code.replace(HOLE, "\1"), known, unit.prefix, found, evaluation).script()
     except Unparsable as error:
         unread = error.offset
@@ -44,15 +54,15 @@ def translate(unit: Unit) -> None:
         unit.warn("VALUE_EVALUATED", message, source.offset)
     for use in found.uses:
         if use.misplaced:
-            unit.misplaced(use.mark, use.misplaced)
+            unit.report_misplaced(use.mark, use.misplaced)
         else:
             unit.replace(use.mark.start, use.mark.end, use.lead + _expansion(unit, use))
     for offset in evaluation.option_ends:
         unit.replace(offset, offset, "-- ")
     for offset, hook in hooks.unseen(unit.code, found.hooks):
         unit.replace(offset, offset, hook)
-    for edit in found.edits:
-        unit.replace(*edit)
+    for start, end, text in found.edits:
+        unit.replace(start, end, text)
     _report_unbound(unit, found, unread)
 
 
@@ -82,15 +92,17 @@ def _tree_sitter_rejects(code: str) -> bool:
 
 
 def _report_unbound(unit: Unit, found: Findings, unread: int) -> None:
-    comments, used = sorted(found.inert), {use.mark.start for use in found.uses}
+    """Report each placeholder outside comments that the parser didn't use."""
+    comments = sorted(found.comments)
+    used = {use.mark.start for use in found.uses}
     for mark in unit.marks:
         if not isinstance(mark, Placeholder) or mark.start in used:
             continue
         index = bisect.bisect_left(comments, (mark.start + 1,))
         if index and mark.start < comments[index - 1][1]:
             continue
-        unit.notice(mark)
+        unit.note_placeholder(mark)
         if not unit.is_known(mark):
-            unit.unknown(mark, bare=False)
+            unit.report_unknown(mark, bare=False)
         elif mark.start < unread:
             unit.error("SYNTAX_ERROR", f"The code around {unit.text(mark)} isn't valid Bash.", mark.start)

@@ -1,16 +1,20 @@
-"""Which of their arguments Bash's own commands evaluate, and which variables they set."""
+"""Which of their arguments Bash's own commands evaluate, and which variables they set.
+
+`_BUILTINS` has a function for each such command, which reports that to the `EvaluationTracker`. Any other
+command is taken for a call of a shell function.
+"""
 
 import re
 from collections.abc import Callable
 
-from sealrun_compiler.shell.evaluation import Evaluation, split_assignment
+from sealrun_compiler.shell.evaluation import EvaluationTracker, split_assignment
 from sealrun_compiler.shell.syntax import HOLE, Quoting, Use, Word
 
 _NUMERIC_TESTS = frozenset({"-eq", "-ne", "-lt", "-le", "-gt", "-ge"})
 _OPTIONS = re.compile(r"[-+][A-Za-z]")
 
 
-def conditional(evaluation: Evaluation, words: list[Word]) -> None:
+def conditional(evaluation: EvaluationTracker, words: list[Word]) -> None:
     """`[[ ... ]]`."""
     for index, word in enumerate(words[1:-1], 1):
         if word.shape in _NUMERIC_TESTS:
@@ -21,11 +25,13 @@ def conditional(evaluation: Evaluation, words: list[Word]) -> None:
     _test(evaluation, "[[", words)
 
 
-def command(evaluation: Evaluation, words: list[Word]) -> None:
+def command(evaluation: EvaluationTracker, words: list[Word]) -> None:
+    """Report a simple command, looking past `builtin` and `command` for its name."""
     first = 0
     while first + 1 < len(words) and words[first].shape in ("builtin", "command", "-p", "--"):
         first += 1
-    name, arguments = words[first].shape, words[first + 1 :]
+    name = words[first].shape
+    arguments = words[first + 1 :]
     evaluation.last_command = name
     if name in _BUILTINS and name != "printf":
         _keep_whole(arguments)
@@ -49,31 +55,36 @@ def _options(arguments: list[Word], with_values: str = "") -> tuple[dict[str, Wo
             options[letter if word.shape[0] == "-" else f"+{letter}"] = word
             if letter in with_values:
                 is_apart = at == len(word.shape) and index < len(arguments)
-                options[letter] = arguments[index] if is_apart else word.cut(at)
-                index += is_apart
+                if is_apart:
+                    options[letter] = arguments[index]
+                    index += 1
+                else:
+                    options[letter] = word.cut(at)
                 break
     rest = arguments[index:]
     return options, rest[1:] if rest and rest[0].shape == "--" else rest
 
 
-def _call(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
+def _call(evaluation: EvaluationTracker, name: str, arguments: list[Word]) -> None:
+    """Arguments become the function's positional parameters; those of `set` become the caller's own."""
     for word in arguments:
         if word.holes:
             evaluation.assign(evaluation.arguments(None if name == "set" else name), word)
 
 
-def _test(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
+def _test(evaluation: EvaluationTracker, name: str, arguments: list[Word]) -> None:
+    """The operand of `-v` is a variable's name, whose subscript Bash evaluates."""
     for index, word in enumerate(arguments[:-1]):
         if word.shape == "-v" and not (index and arguments[index - 1].shape in ("=", "==", "!=")):
             evaluation.variable(arguments[index + 1])
 
 
-def _let(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
+def _let(evaluation: EvaluationTracker, name: str, arguments: list[Word]) -> None:
     for word in arguments:
         evaluation.arithmetic(word)
 
 
-def _declare(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
+def _declare(evaluation: EvaluationTracker, name: str, arguments: list[Word]) -> None:
     options, words = _options(arguments)
     if "f" in options or "F" in options:
         return
@@ -94,16 +105,19 @@ def _declare(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
             evaluation.assignment(assignment, declares=declares, associative="A" in options)
 
 
-def _unset(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
+def _unset(evaluation: EvaluationTracker, name: str, arguments: list[Word]) -> None:
     options, words = _options(arguments)
-    for word in words if "f" not in options else ():
+    if "f" in options:
+        return
+    for word in words:
         evaluation.variable(word)
         evaluation.unsettled.add(word.shape)
 
 
-def _read(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
+def _read(evaluation: EvaluationTracker, name: str, arguments: list[Word]) -> None:
     options, words = _options(arguments, "adinNptu" if name == "read" else "dnOsuCc")
-    words += [options["a"]] if "a" in options else []
+    if "a" in options:
+        words.append(options["a"])
     variables = [evaluation.variable(word) for word in words]
     if name != "read" or "a" in options:
         for variable in variables:
@@ -111,7 +125,8 @@ def _read(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
     evaluation.readers += variables or ["REPLY" if name == "read" else "MAPFILE"]
 
 
-def _print_or_wait(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
+def _print_or_wait(evaluation: EvaluationTracker, name: str, arguments: list[Word]) -> None:
+    """`printf -v NAME` and `wait -p NAME` set a variable, so a value must not pass for that option."""
     letter = "v" if name == "printf" else "p"
     options, words = _options(arguments, letter)
     has_end = len(words) < len(arguments) and arguments[-len(words) - 1].shape == "--"
@@ -124,12 +139,12 @@ def _print_or_wait(evaluation: Evaluation, name: str, arguments: list[Word]) -> 
             evaluation.assign(variable, word)
 
 
-def _getopts(evaluation: Evaluation, name: str, arguments: list[Word]) -> None:
+def _getopts(evaluation: EvaluationTracker, name: str, arguments: list[Word]) -> None:
     for word in arguments[1:2]:
         evaluation.variable(word)
 
 
-_BUILTINS: dict[str, Callable[[Evaluation, str, list[Word]], None]] = {
+_BUILTINS: dict[str, Callable[[EvaluationTracker, str, list[Word]], None]] = {
     **dict.fromkeys(("declare", "typeset", "local", "export", "readonly"), _declare),
     **dict.fromkeys(("read", "mapfile", "readarray"), _read),
     **dict.fromkeys(("printf", "wait"), _print_or_wait),

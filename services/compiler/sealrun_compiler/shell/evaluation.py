@@ -1,14 +1,19 @@
-"""Follows bound values to the places where Bash evaluates text.
+"""Follows bound values to the places where Bash evaluates text: a small taint analysis.
 
-`$(( ))`, a subscript and their kin run any `a[$(command)]` in the text that they are given. A value that is
-bound there gets a form that the runner checks; one that gets there by way of a variable gets a warning.
+`$(( ))`, a subscript and their kin run any `a[$(command)]` in the text that they are given. A mark that
+stands in such a place gets the form of a number or a name, which the runner checks before the step runs. A
+value that gets there by way of a variable or a command's output gets a warning.
+
+The parser calls `EvaluationTracker` as it reads. Whether an assignment is evaluated depends on the variable's
+attributes, which may be declared later, so `finish` decides those. Attributes are the letters of `declare`:
+`i` integer, `a` array, `A` associative array and `n` reference to another variable.
 """
 
 import collections
 import contextlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun_compiler.shell.syntax import HOLE, Output, Read, Source, Use, Word
@@ -28,12 +33,20 @@ class Assignment:
 
 
 @dataclass(frozen=True, slots=True)
-class _Value:
+class _AssignedValue:
     name: str
     word: Word
     function: str
     is_declared: bool
     letters: frozenset[str] | None  # The name's attributes then, unless later code may run first.
+
+
+@dataclass(slots=True)
+class _Block:
+    """The associative arrays that one list of commands declares."""
+
+    settled: set[str] = field(default_factory=set)  # By statements that are certain to have run.
+    pending: set[str] = field(default_factory=set)  # By the statement that is being read.
 
 
 def split_assignment(word: Word) -> Assignment | None:
@@ -43,30 +56,32 @@ def split_assignment(word: Word) -> Assignment | None:
     return Assignment(word.cut(*match.span(1)), subscript, word.cut(match.end()), word.elements)
 
 
-class Evaluation:
+class EvaluationTracker:
     def __init__(self) -> None:
         # The letters of each name's attributes, by the function in which it is local ("" if global).
-        self._attributes: dict[str, dict[str, set[str]]] = collections.defaultdict(dict)
-        self._anywhere: dict[str, set[str]] = collections.defaultdict(set)
-        self._anywhere.update({name: {"i"} for name in _BUILT_IN_INTEGERS})
-        self._global: dict[str, set[str]] = collections.defaultdict(set)  # Leaves out those of locals.
-        self._global.update({name: {"i"} for name in _BUILT_IN_INTEGERS})
-        self._loops = 0
+        self._local_letters: dict[str, dict[str, set[str]]] = collections.defaultdict(dict)
+        # Every letter that each name is given, in any function.
+        self._letters_anywhere: dict[str, set[str]] = collections.defaultdict(set)
+        self._letters_anywhere.update({name: {"i"} for name in _BUILT_IN_INTEGERS})
+        # The same without the letters of local variables.
+        self._global_letters: dict[str, set[str]] = collections.defaultdict(set)
+        self._global_letters.update({name: {"i"} for name in _BUILT_IN_INTEGERS})
+        self._loop_depth = 0
         self.unsettled: set[str] = set()  # Names that may not always be associative arrays.
         self.readers: list[str] = []  # The variables that commands fill from their input.
         self.option_ends: list[int] = []  # Where a `--` must keep a value from passing for an option.
         self.last_command = ""
         self._function = ""
-        self._values: list[_Value] = []
+        self._values: list[_AssignedValue] = []
         self._evaluated: list[Read | Output] = []
-        self._keys: list[tuple[str, Word]] = []
+        self._associative_keys: list[tuple[str, Word]] = []
         # An associative array's key is only text. That is relied on only where its declaration is sure
         # to have run: in the rest of the block in which it is a statement of its own.
-        self._blocks: list[tuple[set[str], set[str]]] = []
+        self._blocks: list[_Block] = []
 
     @contextlib.contextmanager
     def block(self) -> Iterator[None]:
-        self._blocks.append((set(), set()))
+        self._blocks.append(_Block())
         try:
             yield
         finally:
@@ -74,7 +89,8 @@ class Evaluation:
 
     @contextlib.contextmanager
     def function(self, name: str) -> Iterator[None]:
-        outer, self._function = self._function, name
+        outer = self._function
+        self._function = name
         try:
             with self.block():
                 yield
@@ -83,45 +99,46 @@ class Evaluation:
 
     @contextlib.contextmanager
     def loop(self) -> Iterator[None]:
-        self._loops += 1
+        self._loop_depth += 1
         try:
             yield
         finally:
-            self._loops -= 1
+            self._loop_depth -= 1
 
     def begin_statement(self) -> None:
-        self._blocks[-1][1].clear()
+        self._blocks[-1].pending.clear()
 
     def end_statement(self, *, is_certain: bool) -> None:
-        settled, declared = self._blocks[-1]
+        block = self._blocks[-1]
         if is_certain:
-            settled |= declared
+            block.settled |= block.pending
 
     def declare(self, name: str, letters: str, *, is_local: bool) -> None:
         """Give a variable attributes, such as `i` for an integer and `a` for an array."""
         had = self._letters(name, self._function)
         if "A" in letters and (is_local or "A" in had or "a" not in had):  # Or else it may fail.
-            self._blocks[-1][1].add(name)
+            self._blocks[-1].pending.add(name)
         if is_local:
-            self._attributes[name].setdefault(self._function, set())
+            self._local_letters[name].setdefault(self._function, set())
         had = self._letters(name, self._function)
         had.update(letters)
-        self._anywhere[name].update(letters)
+        self._letters_anywhere[name].update(letters)
         if not is_local:
-            self._global[name].update(letters)
+            self._global_letters[name].update(letters)
 
     def _letters(self, name: str, function: str) -> set[str]:
         """A function's own variable has its own attributes. Any other may be a caller's."""
-        return self._attributes[name].get(function, self._anywhere[name])
+        return self._local_letters[name].get(function, self._letters_anywhere[name])
 
     @property
     def in_function(self) -> bool:
         return bool(self._function)
 
     def _is_associative(self, name: str) -> bool:
-        return any(name in settled for settled, _ in self._blocks)
+        return any(name in block.settled for block in self._blocks)
 
     def read(self, name: str, offset: int) -> Read:
+        """The source for an expansion of this variable or positional parameter."""
         is_argument = name in ("@", "*") or (name.isdigit() and name != "0")
         return Read(self.arguments() if is_argument else name, offset)
 
@@ -130,14 +147,18 @@ class Evaluation:
         return f"@{self._function if function is None else function}"
 
     def assign(self, name: str, value: Word, *, is_declared: bool = False) -> None:
+        """Note that a variable may get this value. `is_declared` says that `declare` or its like gave it."""
         # A function's body counts for its own locals only: other variables may have changed before a call.
-        known = self._attributes[name].get(self._function) if self._function else self._global[name]
-        letters = None if known is None or self._loops else frozenset(known)
-        self._values.append(_Value(name, value, self._function, is_declared, letters))
+        known = (
+            self._local_letters[name].get(self._function) if self._function else self._global_letters[name]
+        )
+        letters = None if known is None or self._loop_depth else frozenset(known)
+        self._values.append(_AssignedValue(name, value, self._function, is_declared, letters))
 
     def assignment(
         self, assignment: Assignment, *, declares: bool = False, associative: bool = False
     ) -> None:
+        """Note `name=value`, `name[key]=value` or `name=(...)`."""
         name = assignment.name.shape
         if assignment.subscript:
             self.subscript(name, assignment.subscript)
@@ -152,17 +173,21 @@ class Evaluation:
             self.assign(name, element.cut(keyed.end()) if keyed else element)
 
     def feed(self, first: int, given: Output) -> None:
-        """Give a command's input to the variables that it reads into."""
-        for name in self.readers[first:] if given.sources else ():
+        """Give a command's input to the variables that it reads into, which are `readers[first:]`."""
+        if not given.sources:
+            return
+        for name in self.readers[first:]:
             self.assign(name, Word(given.offset, holes=[[given]]))
 
     def arithmetic(self, word: Word) -> None:
+        """Note that Bash evaluates this word as arithmetic, and so each variable that it names too."""
         self._restrict(word.sources, pb.FORM_NUMBER)
         self._evaluated += (Read(name, word.start) for name in _OPERAND.findall(word.shape))
 
     def subscript(self, name: str, key: Word) -> None:
+        """A subscript is arithmetic, unless the array is known to be associative."""
         if self._is_associative(name):
-            self._keys.append((name, key))
+            self._associative_keys.append((name, key))
         else:
             self.arithmetic(key)
 
@@ -173,18 +198,21 @@ class Evaluation:
         if bracket and self._is_associative(name):  # Here Bash may expand the key a second time.
             key = word.cut(len(name))
             self._restrict(key.sources, pb.FORM_NAME)
-            self._keys.append((name, key))
+            self._associative_keys.append((name, key))
         elif bracket:
             self.arithmetic(word.cut(len(name)))
         return name
 
     def indirection(self, sources: list[Source]) -> None:
+        """Note that `${!name}` takes these for a variable's name."""
         self._restrict(sources, pb.FORM_NAME)
 
     def descriptor(self, word: Word) -> None:
+        """Note that this word must be a file descriptor, as after `2>&`."""
         self._restrict(word.sources, pb.FORM_NUMBER)
 
     def _restrict(self, sources: list[Source], form: pb.Form.ValueType) -> None:
+        """Require this form of the marks among the sources, and note the other sources as evaluated."""
         for source in sources:
             if not isinstance(source, Use):
                 self._evaluated.append(source)
@@ -193,7 +221,7 @@ class Evaluation:
 
     def finish(self) -> list[tuple[Read | Output, Use]]:
         """Settle the forms. Returns what is evaluated though it may hold a bound value, and that value."""
-        for name, key in self._keys:
+        for name, key in self._associative_keys:
             if name in self.unsettled:
                 self.arithmetic(key)
         # A reference's first value is the name that it refers to; later ones go to that variable.
@@ -201,7 +229,7 @@ class Evaluation:
         for value in self._values:
             letters = self._letters(value.name, value.function)
             if value.letters is not None:
-                later = letters if value.function else self._global[value.name]
+                later = letters if value.function else self._global_letters[value.name]
                 if "i" in later - value.letters:  # Then `+=` would evaluate what it holds.
                     self._evaluated.append(Read(value.name, value.word.start))
                 letters = (letters & {"n"}) | value.letters
@@ -213,7 +241,7 @@ class Evaluation:
                 # To `declare`, an array's value that turns out to be in parentheses is a list to expand.
                 self._restrict(value.word.sources, pb.FORM_NUMBER)
         origins = self._origins()
-        return [(each, origins[_node(each)]) for each in self._evaluated if _node(each) in origins]
+        return [(each, origins[_flow_node(each)]) for each in self._evaluated if _flow_node(each) in origins]
 
     def _origins(self) -> dict[object, Use]:
         """For each variable and output that can hold a bound value's text, one such value."""
@@ -229,10 +257,11 @@ class Evaluation:
                     if source.form == pb.FORM_TEXT:
                         origins[target] = source
                     continue
-                flows[_node(source)].append(target)
+                flows[_flow_node(source)].append(target)
                 if isinstance(source, Output) and source not in seen:
                     seen.add(source)
                     waiting.append((source, source.sources))
+        # A breadth-first search along the flows: `reached` grows while it is read.
         reached = list(origins)
         for node in reached:
             for target in flows[node]:
@@ -242,5 +271,6 @@ class Evaluation:
         return origins
 
 
-def _node(source: Read | Output) -> object:
+def _flow_node(source: Read | Output) -> object:
+    """All reads of one variable are one node in the graph of flows."""
     return source.name if isinstance(source, Read) else source

@@ -37,7 +37,9 @@ class Heredoc:
 
 
 def _ansi_bytes(escape: re.Match[bytes]) -> bytes:
-    letter, rest = escape[0][1:2], escape[0][2:]
+    """What one escape of `$'...'` stands for."""
+    letter = escape[0][1:2]
+    rest = escape[0][2:]
     if letter in b"01234567":
         return bytes([int(letter + rest, 8) & 0xFF])
     if not rest:
@@ -55,7 +57,7 @@ def _unquoted(part: re.Match[str]) -> str:
 
 
 def open_heredoc(reader: WordReader, *, strips_tabs: bool) -> Heredoc:
-    """Read the delimiter."""
+    """Read the delimiter after `<<`. The body follows on the next line, for `read_body`."""
     start = reader.at
     if not (written := reader.look(_DELIMITER)):
         raise Unparsable("This heredoc has no delimiter.", reader.offset)
@@ -112,6 +114,7 @@ def _find_end(reader: WordReader, heredoc: Heredoc, *, in_substitution: bool) ->
 
 
 def _literal_body(reader: WordReader, body: Word) -> None:
+    """Read a quoted body. If it has a mark it will be unquoted, so escape the text around the marks."""
     stretches, start = [], reader.at
     while reader.peek():
         if mark := reader.mark(in_string=True):
@@ -120,7 +123,9 @@ def _literal_body(reader: WordReader, body: Word) -> None:
             start = reader.at
         elif not reader.take(_NO_MARK):
             reader.at += 1
-    for first, last in [*stretches, (start, reader.at)] if stretches else ():
+    if not stretches:
+        return
+    for first, last in [*stretches, (start, reader.at)]:
         text = reader.text[first:last]
         if (escaped := text.translate(_ESCAPES)) != text:
             reader.edit(first, last, escaped)

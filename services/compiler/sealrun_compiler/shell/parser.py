@@ -1,5 +1,8 @@
 """Reads Bash's commands, by Bash's own grammar.
 
+It is a recursive descent: a script is a list of chains (`a && b`), a chain of pipelines, and a pipeline of
+commands. A method's `start` is where its construct began, which an error points to if it is never closed.
+
 tree-sitter's Bash grammar can't do this job: it misreads valid code (two heredocs on a line, nested
 backquotes), and a mark that is taken for the wrong kind of place could be evaluated.
 """
@@ -32,13 +35,14 @@ _CLOSERS = frozenset({"then", "elif", "else", "fi", "do", "done", "esac", "}"})
 _BRACE_RANGE = re.compile(rf"\{{[\w{HOLE}-]++(?:\.\.[\w{HOLE}-]++){{1,2}}\}}")
 
 
-def _without_bound_range(word: Word) -> Word:
+def _refuse_marks_in_range(word: Word) -> None:
     """Bash expands braces before variables, so a loop over `{1..{{N}}}` would run once, on that text."""
-    for match in () if word.is_quoted else _BRACE_RANGE.finditer(word.shape):
+    if word.is_quoted:
+        return
+    for match in _BRACE_RANGE.finditer(word.shape):
         for source in word.cut(*match.span()).sources:
             if isinstance(source, Use):
                 source.misplaced = "a brace range; use `seq`"
-    return word
 
 
 class Parser(WordReader):
@@ -55,51 +59,54 @@ class Parser(WordReader):
         token = self.look(_TOKEN)
         return Unparsable(f"Unexpected {f'`{token}`' if token else 'end of line'}.", self.offset)
 
-    def _blanks(self) -> None:
+    def _skip_blanks(self) -> None:
         self.take(_BLANKS)
         start = self.offset
         if self.take(_COMMENT):
-            self.found.inert.append((start, self.offset))
+            self.found.comments.append((start, self.offset))
 
-    def _lines(self) -> None:
-        self._blanks()
+    def _skip_lines(self) -> None:
+        """Skip blanks, comments and line ends, and read the heredocs that start after a line end."""
+        self._skip_blanks()
         while self.skip("\n"):
-            waiting, self._heredocs = self._heredocs, []
+            waiting = self._heredocs
+            self._heredocs = []
             for heredoc in waiting:
                 heredocs.read_body(self, heredoc, in_substitution=self._in_substitution)
-            self._blanks()
+            self._skip_blanks()
 
-    def _keyword(self, keyword: str) -> bool:
+    def _skip_keyword(self, keyword: str) -> bool:
         return self.look(_KEYWORD) == keyword and self.skip(keyword)
 
     def _expect(self, closer: str, start: int) -> None:
-        if not (self.skip(closer) if closer == ")" else self._keyword(closer)):
+        if not (self.skip(closer) if closer == ")" else self._skip_keyword(closer)):
             if self.peek():
                 raise self._unexpected()
             raise Unparsable(f"The code ends before the `{closer}` that this needs.", self.offsets[start])
 
     def _word(self, *, regex: bool = False) -> Word:
-        self._blanks()
+        self._skip_blanks()
         if word := self.word(regex=regex):
-            self._blanks()
+            self._skip_blanks()
             return word
         raise self._unexpected()
 
     def _commands(self, *, may_be_empty: bool = False) -> None:
         with self.evaluation.block():
-            self._lines()
+            self._skip_lines()
             while self.peek() and not self.sees((")", ";;", ";&")) and self.look(_KEYWORD) not in _CLOSERS:
                 may_be_empty = True
                 self._chain()
-                self._lines()
+                self._skip_lines()
         if self.peek() and not may_be_empty:
             raise self._unexpected()
 
     def _chain(self) -> None:
+        """Pipelines joined by `&&` and `||`. Only a single command in the foreground is certain to run."""
         self.evaluation.begin_statement()
         is_certain = self._pipeline()
         while self.skip("&&") or self.skip("||"):
-            self._lines()
+            self._skip_lines()
             self._pipeline()
             is_certain = False
         ends_here = self.peek() in "\n)" or self.sees((";;", ";&")) or self.look(_KEYWORD) in _CLOSERS
@@ -110,29 +117,32 @@ class Parser(WordReader):
         self.evaluation.end_statement(is_certain=is_certain)
 
     def _pipeline(self) -> bool:
-        """Whether it is a single command."""
+        """Read a pipeline, and return whether it is a single command."""
         while self.take(_PIPELINE_PREFIX):
-            self._blanks()
+            self._skip_blanks()
             if self.peek() in "\n;":
                 return False
         piped = self._stage([])
         is_single = True
         while not self.sees("||") and (self.skip("|&") or self.skip("|")):
-            self._lines()
-            piped, is_single = self._stage([Output(piped, self.offset)]), False
+            self._skip_lines()
+            piped = self._stage([Output(piped, self.offset)])
+            is_single = False
         return is_single
 
     def _stage(self, piped: list[Source]) -> list[Source]:
         """One command of a pipeline. Returns what it may pass on."""
-        first, readers = len(self.found.sources), len(self.evaluation.readers)
+        first = len(self.found.sources)
+        readers = len(self.evaluation.readers)
         inputs = self._command()
         self.evaluation.feed(readers, Output(piped + inputs, self.offset))
         return piped + self.found.sources[first:]
 
     def _command(self) -> list[Source]:
-        """Returns what its redirections may give it."""
+        """Read a simple or compound command, and return what its redirections may give it as input."""
         inputs: list[Source] = []
-        start, keyword = self.at, self.look(_KEYWORD)
+        start = self.at
+        keyword = self.look(_KEYWORD)
         if keyword in _CLOSERS:
             raise self._unexpected()
         self.at += len(keyword)
@@ -144,7 +154,7 @@ class Parser(WordReader):
         elif keyword in ("while", "until"):
             with self.evaluation.loop():
                 self._commands()
-                self._body(start)
+                self._loop_body(start)
         elif keyword in ("for", "select"):
             with self.evaluation.loop():
                 self._for(start)
@@ -155,7 +165,7 @@ class Parser(WordReader):
         elif keyword == "function":
             self._function(self._word())
         elif keyword == "coproc":
-            self._blanks()
+            self._skip_blanks()
             self.take(_COPROCESS_NAME)
             with self.evaluation.block():
                 self._command()
@@ -168,9 +178,9 @@ class Parser(WordReader):
         else:
             self.at = start
             self._simple_command(inputs)
-        self._blanks()
+        self._skip_blanks()
         while self._redirection(inputs):
-            self._blanks()
+            self._skip_blanks()
         return inputs
 
     def _if(self, start: int) -> None:
@@ -178,42 +188,45 @@ class Parser(WordReader):
             self._commands()
             self._expect("then", start)
             self._commands()
-            if not self._keyword("elif"):
+            if not self._skip_keyword("elif"):
                 break
-        if self._keyword("else"):
+        if self._skip_keyword("else"):
             self._commands()
         self._expect("fi", start)
 
-    def _body(self, start: int) -> None:
-        closer = "}" if self._keyword("{") else "done"
+    def _loop_body(self, start: int) -> None:
+        closer = "}" if self._skip_keyword("{") else "done"
         if closer == "done":
             self._expect("do", start)
         self._commands()
         self._expect(closer, start)
 
     def _for(self, start: int) -> None:
-        self._blanks()
+        self._skip_blanks()
         if self.skip("(("):
             self.evaluation.arithmetic(self.expression("))"))
-            self._blanks()
+            self._skip_blanks()
         else:
             name = self._declared(self._word())
-            self._lines()
-            if self._keyword("in"):
-                self._blanks()
+            self._skip_lines()
+            if self._skip_keyword("in"):
+                self._skip_blanks()
                 while self.peek() not in "\n;":
-                    self.evaluation.assign(name, _without_bound_range(self._word()))
-            else:
-                self.evaluation.assign(name, Word(start, [HOLE], [[self.evaluation.read("@", self.offset)]]))
+                    item = self._word()
+                    _refuse_marks_in_range(item)
+                    self.evaluation.assign(name, item)
+            else:  # Without `in`, the loop goes over the positional parameters.
+                arguments = self.evaluation.read("@", self.offset)
+                self.evaluation.assign(name, Word(start, parts=[HOLE], holes=[[arguments]]))
         self.skip(";")
-        self._lines()
-        self._body(start)
+        self._skip_lines()
+        self._loop_body(start)
 
     def _case(self, start: int) -> None:
         self._word()
-        self._lines()
+        self._skip_lines()
         self._expect("in", start)
-        self._lines()
+        self._skip_lines()
         while self.peek() and self.look(_KEYWORD) != "esac":
             self.skip("(")
             self._word()
@@ -223,30 +236,31 @@ class Parser(WordReader):
             self._commands(may_be_empty=True)
             if not self.take(_CLAUSE_END):
                 break
-            self._lines()
+            self._skip_lines()
         self._expect("esac", start)
 
     def _conditional(self, start: int) -> None:
         words: list[Word] = []
-        self._lines()
+        self._skip_lines()
         while self.peek() and self.look(_KEYWORD) != "]]":
             is_regex = bool(words) and words[-1].shape == "=~"
             if is_regex or self.bare_mark() or self.sees(("<(", ">(")) or not self.look(_TEST_OPERATOR):
                 words.append(self._word(regex=is_regex))
             else:
                 words.append(Word(self.offset, [self.take(_TEST_OPERATOR)]))
-            self._lines()
+            self._skip_lines()
         self._expect("]]", start)
         builtins.conditional(self.evaluation, words)
 
     def _function(self, name: Word) -> None:
         self.take(_EMPTY_PARENS)
-        self._lines()
+        self._skip_lines()
         with self.evaluation.function(self._declared(name)):
             self._command()
 
     @staticmethod
     def _declared(name: Word) -> str:
+        """The name that a word declares, in which no mark may stand."""
         for source in name.sources:
             if isinstance(source, Use):
                 source.misplaced = "a declared name"
@@ -256,7 +270,7 @@ class Parser(WordReader):
         start, name_end = self.at, 0
         words: list[Word] = []
         while True:
-            self._blanks()
+            self._skip_blanks()
             if self._redirection(inputs):
                 continue
             if not (word := self.word(assigning=not words)):
@@ -274,7 +288,7 @@ class Parser(WordReader):
             builtins.command(self.evaluation, words)
             if not any(word.shape == "eval" for word in words):
                 for word in words:
-                    _without_bound_range(word)
+                    _refuse_marks_in_range(word)
             if hooks.may_fail(words):
                 self.found.hooks.append((name_end, hooks.EXIT))
             elif command := hooks.err_trap_command(words):
@@ -283,6 +297,7 @@ class Parser(WordReader):
             raise self._unexpected()
 
     def _redirection(self, inputs: list[Source]) -> bool:
+        """Read a redirection if one is here, and add what it may supply to `inputs`."""
         first = len(self.found.sources)
         written = self.look(_REDIRECTION)
         operator = written.lstrip("0123456789")
@@ -301,7 +316,8 @@ class Parser(WordReader):
 
     def _duplication(self, written: str) -> None:
         """The target of `>&`. Bash expands a file's name there a second time, but not after `&>`."""
-        start, target = self.at - len(written), self._word()
+        start = self.at - len(written)
+        target = self._word()
         sources = target.sources if written in (">&", "1>&") else []
         if sources and target.shape.strip(f"0123456789-{HOLE}"):
             self.edit(start, start + len(written), " &>")
@@ -313,31 +329,35 @@ class Parser(WordReader):
             self.evaluation.descriptor(target)
 
     def _word_starts_with_reference(self, digits: int) -> bool:
+        """Whether the `<` after so many digits opens a reference, and not a redirection."""
         mark = self.mark(digits) if digits else self.bare_mark()
         return bool(mark) and not isinstance(mark, Placeholder)
 
     def array(self) -> list[Word]:
         start, elements = self.at - 1, []
-        self._lines()
+        self._skip_lines()
         while element := self.word(element=True):
             elements.append(element)
-            self._lines()
+            self._skip_lines()
         self._expect(")", start)
         return elements
 
     def substitution(self, word: Word) -> None:
-        start, first = self.at - 2, len(self.found.sources)
+        start = self.at - 2
+        first = len(self.found.sources)
         outer = self._heredocs, self._in_substitution
-        self._heredocs, self._in_substitution = [], True
+        self._heredocs = []
+        self._in_substitution = True
         try:
             self._commands(may_be_empty=True)
             self._expect(")", start)
         finally:
             self._heredocs, self._in_substitution = outer
-        self._output(word, first, start)
+        self._add_output_hole(word, first, start)
 
     def backquoted(self, word: Word, *, in_double_quotes: bool) -> None:
-        start, first = self.at, len(self.found.sources)
+        start = self.at
+        first = len(self.found.sources)
         if not self.take(_BACKQUOTED):
             raise self.unclosed("`", start)
         escape = r"""\\([\\`$"])|.""" if in_double_quotes else r"\\([\\`$])|."
@@ -349,10 +369,12 @@ class Parser(WordReader):
         )
         with contextlib.suppress(Unparsable):  # Bash only finds out if it runs them.
             inner.script()
-        self._output(word, first, start)
+        self._add_output_hole(word, first, start)
 
-    def _output(self, word: Word, first: int, start: int) -> None:
+    def _add_output_hole(self, word: Word, first: int, start: int) -> None:
+        """Make one hole of a substitution, whose sources are those from `first` on."""
         sources = self.found.sources[first:]
         del self.found.sources[first:]
+        # What `wc` prints is a number, whatever it was given.
         is_count = self.evaluation.last_command == "wc"
         word.add_hole([] if is_count else [Output(sources, self.offsets[start])])

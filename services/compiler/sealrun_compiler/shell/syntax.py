@@ -1,4 +1,9 @@
-"""What the parser finds. Offsets count in the whole code, even for what is inside backquotes."""
+"""The types in which the parser notes what it finds.
+
+A `Word` has a *shape*, which is its text without quotes, with a *hole* for each expansion. A hole's *sources*
+are what may fill it: a bound mark (`Use`), a variable (`Read`) or the output of commands (`Output`). So
+`"a$x{{K}}"` has the shape `a` HOLE HOLE. Offsets count in the whole code, even inside backquotes.
+"""
 
 import enum
 from dataclasses import dataclass, field
@@ -14,14 +19,15 @@ class Quoting(enum.Enum):
 
     BARE = "${%s}"
     ONE_WORD = '"${%s}"'
-    SINGLE = "'\"${%s}\"'"
-    ANSI = "'\"${%s}\"$'"
+    SINGLE = "'\"${%s}\"'"  # Inside '...', which is closed and opened again.
+    ANSI = "'\"${%s}\"$'"  # The same inside $'...'.
 
 
 class Unparsable(Exception):
     def __init__(self, message: str, offset: int) -> None:
         super().__init__(message)
-        self.message, self.offset = message, offset
+        self.message = message
+        self.offset = offset
 
 
 @dataclass(eq=False, slots=True)
@@ -32,7 +38,7 @@ class Use:
     quoting: Quoting
     form: pb.Form.ValueType = pb.FORM_TEXT
     misplaced: str = ""  # Its place, if no value can stand there.
-    may_split: bool = False
+    may_split: bool = False  # Whether it is unquoted, so that Bash splits its value into words.
     is_duplicated: bool = False  # Whether it is the whole target of `>&`: a descriptor, or a file's name.
     lead: str = ""  # What must be written before it.
 
@@ -80,16 +86,18 @@ class Word:
         self.holes.append(sources)
 
     def cut(self, start: int, end: int | None = None) -> "Word":
-        shape, first = self.shape[start:end], self.shape.count(HOLE, 0, start)
+        """A slice of the shape, with the holes that lie in it."""
+        shape = self.shape[start:end]
+        first = self.shape.count(HOLE, 0, start)
         return Word(self.start, [shape], self.holes[first : first + shape.count(HOLE)])
 
 
 @dataclass(slots=True)
 class Findings:
     uses: list[Use] = field(default_factory=list)
-    edits: list[tuple[int, int, str]] = field(default_factory=list)  # Of the text around the uses.
+    edits: list[tuple[int, int, str]] = field(default_factory=list)  # Replacements around the uses.
     hooks: list[tuple[int, str]] = field(default_factory=list)  # Each with its offset; see `hooks`.
-    inert: list[tuple[int, int]] = field(default_factory=list)  # Comments.
+    comments: list[tuple[int, int]] = field(default_factory=list)  # The start and end of each.
     sources: list[Source] = field(default_factory=list)  # Those of each word so far, in order.
     # Whether Bash may never read the rest, or read it by other rules: after `exit`, `exec` or `alias`.
     may_stop_early: bool = False

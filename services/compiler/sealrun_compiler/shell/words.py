@@ -1,4 +1,8 @@
-"""Reads Bash's words: quotes and expansions."""
+"""Reads Bash's words, with their quotes and expansions, and notes how each mark in them must be quoted.
+
+A bare placeholder is split into words, as the same text typed there would be. A bare reference stays one
+word. Commands inside a word, as in `$(...)`, are left to the abstract methods, which `parser` supplies.
+"""
 
 import abc
 import re
@@ -43,17 +47,30 @@ class WordReader(Cursor, abc.ABC):
         mark = self.mark()
         if not isinstance(mark, Reference):
             return mark
-        before, after = self.text[self.at - 1 : self.at], self.at + mark.end - mark.start
+        before = self.text[self.at - 1 : self.at]
+        after = self.at + mark.end - mark.start
         if mark.path and mark.path[-1] in _FILE_ENDINGS and (before.isspace() or before.isalnum()):
             return None if _ANY_TARGET.match(self.text, after) else mark
         return None if before.isspace() and _FILE_TARGET.match(self.text, after) else mark
 
     def word(self, *, assigning: bool = False, element: bool = False, regex: bool = False) -> Word | None:
-        word, start = Word(self.offset), self.at
-        opening = self.look(_SUBSCRIPTED) if assigning else "[" if element and self.sees("[") else ""
+        """Read a word, if one is here.
+
+        The flags say where it stands: where an assignment may (`a[i]=x`), in an array's list (`[i]=x`), or
+        after `=~`.
+        """
+        word = Word(self.offset)
+        start = self.at
+        opening = ""
+        if assigning:
+            opening = self.look(_SUBSCRIPTED)
+        elif element and self.sees("["):
+            opening = "["
         self.at += len(opening)
         word.parts.append(opening)
-        brackets, parens = len(opening[-1:]), 0
+        # Inside a subscript's brackets or a pattern's parentheses, blanks and operators don't end the word.
+        brackets = 1 if opening else 0
+        parens = 0
         while char := self.peek():
             if plain := self.take(_PLAIN):
                 word.parts.append(plain)
@@ -74,8 +91,10 @@ class WordReader(Cursor, abc.ABC):
                 self.at += 1
                 word.elements = self.array()
             elif char in "{}[]/" or brackets or parens or (regex and char == "|"):
-                brackets += bool(brackets) * ((char == "[") - (char == "]"))
-                parens -= bool(parens) and char == ")"
+                if brackets and char in "[]":
+                    brackets += 1 if char == "[" else -1
+                if parens and char == ")":
+                    parens -= 1
                 word.parts.append(self.take_one())
             else:
                 break
@@ -131,6 +150,7 @@ class WordReader(Cursor, abc.ABC):
         self.at += len(closer)
 
     def _expanded_in_string(self, word: Word, *, in_double_quotes: bool) -> bool:
+        """Read a mark, an escape or an expansion inside double quotes or a heredoc, if one is here."""
         if mark := self.mark(in_string=True):
             self.use(mark, Quoting.BARE, word)
         elif self.sees("\\"):
@@ -177,7 +197,10 @@ class WordReader(Cursor, abc.ABC):
 
     def expression(self, closer: str) -> Word:
         """The rest of some arithmetic, or of a subscript."""
-        word, start, depth, after_operand = Word(self.offset), self.at, 0, False
+        word = Word(self.offset)
+        start = self.at
+        depth = 0
+        after_operand = False
         opener = {"]": "[", "}": HOLE}.get(closer, "(")
         while depth or not self.skip(closer):
             mark, char = self.mark(), self.peek()
@@ -222,7 +245,7 @@ class WordReader(Cursor, abc.ABC):
             sources += default.sources
         elif self.skip(":"):
             self.evaluation.arithmetic(self.expression("}"))
-            self.at -= 1
+            self.at -= 1  # Leave the closing brace, as the other branches do.
         else:
             ends = "/}" if self.take(_PATTERN_OPERATOR).startswith("/") else "}"
             self._operand(start, ends, in_string=in_string)
@@ -232,7 +255,9 @@ class WordReader(Cursor, abc.ABC):
         return [] if parameter.startswith("#") else sources
 
     def _operand(self, start: int, ends: str, *, in_string: bool, quotes_count: bool = True) -> Word:
-        word, in_apostrophes = Word(self.offset), False
+        """Read the default, pattern or replacement in `${name:-...}` and its like, up to one of `ends`."""
+        word = Word(self.offset)
+        in_apostrophes = False
         while char := self.peek():
             if char in ends and not in_apostrophes:
                 return word

@@ -1,9 +1,13 @@
-"""Finds where each mark stands, by parsing the code with a stand-in of the same length for each."""
+"""Finds the syntax node of each mark, by parsing the code with a stand-in of the same length for each.
+
+The hard case is `<a.b>` outside a string: it is a reference in `x = <a.b>`, but the language's own syntax in
+`i <a.b> c` and `List<a.b>`. It is a value only where an expression can start, and if no operand follows it.
+"""
 
 import re
 from collections.abc import Collection, Sequence
 
-from sealrun_compiler.javascript.tree import COMMENTS, Place, Tree, literal_around
+from sealrun_compiler.javascript.tree import COMMENTS, SyntaxNode, Tree, literal_around
 from sealrun_compiler.marks import Mark, Reference
 
 _MOST_PARSES = 4
@@ -43,11 +47,13 @@ def _is_syntax(text: str, mark: Reference) -> bool:
 
 
 def _looks_like_syntax(text: str, mark: Reference) -> bool:
+    """A first guess from the text alone, before there is a tree."""
     word = _WORD_BEFORE.search(text[max(0, mark.start - 16) : mark.start])
     return (word is not None and word[1] not in _KEYWORDS) or _is_syntax(text, mark)
 
 
-def _expression_can_follow(token: Place) -> bool:
+def _expression_can_follow(token: SyntaxNode) -> bool:
+    """Whether an operand, and not an operator, is expected after this token."""
     owner = token.parent
     if token.type == ")":
         is_head = owner.type == "parenthesized_expression" and owner.parent.type in _HEADED
@@ -68,7 +74,7 @@ def _is_value(text: str, mark: Reference, tree: Tree) -> bool:
         return False
     first = tree.at(mark.start)
     token = (
-        first if first.start == mark.start and not first.nodes else tree.at(mark.start + 1)
+        first if first.start == mark.start and not first.raw_children else tree.at(mark.start + 1)
     ).token_before()
     if token is None or _expression_can_follow(token):
         return True
@@ -77,6 +83,7 @@ def _is_value(text: str, mark: Reference, tree: Tree) -> bool:
 
 
 def _with_stand_ins(text: str, marks: Sequence[Mark], syntax: Collection[int], is_typed: bool) -> str:
+    """A value becomes a name. `syntax` has the starts of the marks that keep their angle brackets."""
     parts: list[str] = []
     done = 0
     for mark in marks:
@@ -92,7 +99,7 @@ def _with_stand_ins(text: str, marks: Sequence[Mark], syntax: Collection[int], i
     return "".join([*parts, text[done:]])
 
 
-def locate(text: str, marks: Sequence[Mark], is_typed: bool) -> list[tuple[Mark, Place]]:
+def locate(text: str, marks: Sequence[Mark], is_typed: bool) -> list[tuple[Mark, SyntaxNode]]:
     """Each mark with its token, less those in comments and those that are the language's own syntax.
 
     Whether `<a.b>` is a value decides how the code parses, and the reverse. So guess, and parse
@@ -101,19 +108,19 @@ def locate(text: str, marks: Sequence[Mark], is_typed: bool) -> list[tuple[Mark,
     syntax = {mark.start for mark in marks if isinstance(mark, Reference) and _looks_like_syntax(text, mark)}
     for _ in range(_MOST_PARSES):
         tree = Tree(_with_stand_ins(text, marks, syntax, is_typed), is_typed)
-        found: list[tuple[Mark, Place]] = []
+        found: list[tuple[Mark, SyntaxNode]] = []
         wrong: set[int] = set()
         for mark in marks:
-            place = tree.at(mark.start + 1)
-            if place.type in COMMENTS:
+            node = tree.at(mark.start + 1)
+            if node.type in COMMENTS:
                 continue
-            if isinstance(mark, Reference) and not literal_around(place):
+            if isinstance(mark, Reference) and not literal_around(node):
                 is_value = _is_value(text, mark, tree)
                 if is_value == (mark.start in syntax):
                     wrong.add(mark.start)
                 if not is_value:
                     continue
-            found.append((mark, place))
+            found.append((mark, node))
         if not wrong:
             break
         syntax ^= wrong

@@ -1,4 +1,8 @@
-"""The code with a name of its own in place of each mark, which Python's parser can read."""
+"""The code with a numbered name, a *stand-in*, in place of each mark, so that Python's parser can read it.
+
+A stand-in is valid both as a variable and inside a string, and the syntax tree then shows where each mark is.
+Syntax errors are reported at their place in the code as written.
+"""
 
 import ast
 import bisect
@@ -15,13 +19,15 @@ _CHECKED_CHARS = 128 * 1024  # Compiling can take quadratic time. Past this, the
 _LINE_END = re.compile(r"[\r\n]")  # To Python, a lone CR ends a line too.
 
 
-class Draft:
+class ParsableCode:
     def __init__(self, unit: Unit, marks: Sequence[Mark], bare: set[Mark]) -> None:
-        self._unit, self._marks = unit, marks
+        self._unit = unit
+        self._marks = marks
         self._stand_in = re.compile(rf" ?{unit.prefix}m([0-9]+)_ ?")
-        self._spans: list[tuple[int, int]] = []
+        self._spans: list[tuple[int, int]] = []  # Where each stand-in is in `_text`.
         parts: list[str] = []
-        done = size = 0
+        done = 0  # How much of the code is in `parts`.
+        size = 0  # How long `parts` is.
         for index, mark in enumerate(marks):
             before, after = padding(unit.code, mark) if mark in bare else ("", "")
             name = f"{before}{unit.prefix}m{index}_{after}"
@@ -73,14 +79,15 @@ class Draft:
             pass  # A tree's depth is counted more strictly than text's, so the code may well run.
 
     def _offset(self, number: int, column: int, *, in_bytes: bool) -> tuple[int, str]:
-        """A place in the draft as an offset in the code as written, and the draft's line."""
+        """A place in the parsable code as an offset in the code as written, and the parsable code's line."""
         lines = _LINE_END.split(self._text)
         number = max(1, min(number, len(lines)))
         line = lines[number - 1]
         column = len(line.encode()[:column].decode(errors="ignore") if in_bytes else line[:column])
         offset = sum(map(len, lines[: number - 1])) + number - 1 + column
         if index := bisect.bisect_left(self._spans, (offset + 1,)):
-            mark, end = self._marks[index - 1], self._spans[index - 1][1]
+            mark = self._marks[index - 1]
+            end = self._spans[index - 1][1]
             offset = mark.start if offset < end else mark.end + offset - end
         return offset, line
 

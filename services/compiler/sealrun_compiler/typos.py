@@ -1,18 +1,20 @@
 """Names the text that was probably meant as a reference or a placeholder: `<apii.data>`, `{{order.id}}`.
 
 Only a language's front end can tell such text from a comment, a comparison or a type's arguments. So the
-code is translated a second time, on trial, as if each suspect were a mark. Those that get bound are slips.
+code is translated a second time, on trial, as if each suspect were a mark. Those that get bound are typos.
 Code with no suspect pays for none of this.
 """
 
 import contextlib
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from sealrun.type.v1 import code_pb2
 from sealrun_base.languages import block_key
 from sealrun_base.suggestions import nearest_name
+from sealrun_compiler.front_ends import FRONT_ENDS
 from sealrun_compiler.marks import Mark, Placeholder, Reference, find_look_alikes
 from sealrun_compiler.unit import Unit
 
@@ -32,7 +34,13 @@ _TEMPLATE_ENGINE = re.compile(
 _FIRST_NAME = re.compile(r"\w+")
 
 
-def report_slips(unit: Unit, translate: Callable[[Unit], None]) -> None:
+class _Description(NamedTuple):
+    reason: str
+    problem: str
+    hint: str  # What to do about it.
+
+
+def report_typos(unit: Unit) -> None:
     if unit.dialect == code_pb2.DIALECT_SCRIPT:
         return
     errors = unit.syntax_errors()
@@ -42,19 +50,21 @@ def report_slips(unit: Unit, translate: Callable[[Unit], None]) -> None:
     suspects = found if errors else [each for each in found if each in likely]
     if not suspects:
         return
-    trial = _trial(unit, suspects, translate)
-    slips = [each for each in suspects if each in trial.used]
-    if errors and slips and errors[0] not in trial.syntax_errors():
-        cause = min(slips, key=lambda each: max(each.start - errors[0], errors[0] - each.end))
+    trial = _trial(unit, suspects)
+    typos = [each for each in suspects if each in trial.used]
+    if errors and typos and errors[0] not in trial.syntax_errors():
+        # The first syntax error goes away on trial, so the typo nearest to it is its cause.
+        cause = min(typos, key=lambda each: max(each.start - errors[0], errors[0] - each.end))
         reason, problem, hint = _describe(unit, cause)
         unit.explain_syntax_error(reason, f"{problem}. {hint}", cause.start)
-        slips.remove(cause)
-    for slip in [each for each in slips if each in likely][:_MAX_REPORTED]:
-        reason, problem, hint = _describe(unit, slip)
-        unit.warn(reason, f"{problem}, so it stays as written. {hint}", slip.start)
+        typos.remove(cause)
+    for typo in [each for each in typos if each in likely][:_MAX_REPORTED]:
+        reason, problem, hint = _describe(unit, typo)
+        unit.warn(reason, f"{problem}, so it stays as written. {hint}", typo.start)
 
 
 def _look_alikes(unit: Unit) -> Iterator[Mark]:
+    """The text between the real marks that has the shape of one."""
     starts = [0, *(mark.end for mark in unit.marks)]
     ends = [*(mark.start for mark in unit.marks), len(unit.code)]
     for start, end in zip(starts, ends, strict=True):
@@ -72,46 +82,48 @@ def _is_likely(unit: Unit, suspect: Mark, *, has_templates: bool) -> bool:
         return head in unit.inputs or block_key(head) in unit.blocks or not has_templates
     if not unit.blocks:
         return False
-    text, last = unit.text(suspect), suspect.path[-1]
+    text = unit.text(suspect)
+    last = suspect.path[-1]
     is_something_else = (
         _HOST_OR_FILE.fullmatch(last)
         or last[:1].isupper()  # A class or a component: `<models.User>`.
         or suspect.block[0].isdigit()  # A version or an address: `<1.5>`.
         or unit.code[suspect.start - 1 : suspect.start].isalnum()
         or f"</{text[1:]}" in unit.code
-        # A link in a docstring: :ref:`the guide <options.available>`.
-        or (unit.language == code_pb2.LANGUAGE_PYTHON and unit.code.startswith("`", suspect.end))
+        or (FRONT_ENDS[unit.language].has_sphinx_links and unit.code.startswith("`", suspect.end))
     )
     if is_something_else:
         return nearest_name(block_key(suspect.block), unit.blocks, _VERY_SIMILAR) is not None
     return True
 
 
-def _trial(unit: Unit, suspects: list[Mark], translate: Callable[[Unit], None]) -> Unit:
+def _trial(unit: Unit, suspects: list[Mark]) -> Unit:
+    """Translate a copy of the unit in which the suspects are marks too."""
     # Every placeholder counts as known, because an unknown one would end the translation early.
     marks = sorted([*unit.marks, *suspects], key=lambda each: each.start)
     names = [each.name for each in marks if isinstance(each, Placeholder)]
     trial = Unit(unit.code, unit.language, unit.dialect, inputs=names)
     trial.marks = marks
     with contextlib.suppress(RecursionError):
-        translate(trial)
+        FRONT_ENDS[unit.language].translate(trial)
     return trial
 
 
-def _describe(unit: Unit, slip: Mark) -> tuple[str, str, str]:
-    """A reason, the problem, and what to do about it."""
-    text = unit.text(slip)[:200]
-    if isinstance(slip, Reference):
-        return "UNKNOWN_BLOCK", f"{text} names no block", _block_hint(unit, slip)
-    return "DOTTED_PLACEHOLDER", f"{text} is no placeholder, which is one name", _placeholder_hint(unit, slip)
+def _describe(unit: Unit, typo: Mark) -> _Description:
+    text = unit.text(typo)[:200]
+    if isinstance(typo, Reference):
+        return _Description("UNKNOWN_BLOCK", f"{text} names no block", _block_hint(unit, typo))
+    return _Description(
+        "DOTTED_PLACEHOLDER", f"{text} is no placeholder, which is one name", _placeholder_hint(unit, typo)
+    )
 
 
-def _block_hint(unit: Unit, slip: Reference) -> str:
-    if key := nearest_name(block_key(slip.block), unit.blocks):
-        path = unit.text(slip)[1 + len(slip.block) : -1]
+def _block_hint(unit: Unit, typo: Reference) -> str:
+    if key := nearest_name(block_key(typo.block), unit.blocks):
+        path = unit.text(typo)[1 + len(typo.block) : -1]
         return f"Did you mean <{unit.blocks[key]}{path}>?"
-    if slip.block in unit.inputs:
-        return f"{slip.block} is an input: {_how_to_read(unit, slip.block)}."
+    if typo.block in unit.inputs:
+        return f"{typo.block} is an input: {_how_to_read(unit, typo.block)}."
     if not unit.blocks:
         return "The step was given no blocks."
     names = sorted(unit.blocks.values())
@@ -119,12 +131,13 @@ def _block_hint(unit: Unit, slip: Reference) -> str:
     return f"The blocks are: {', '.join(names[:_LISTED_BLOCKS])}{more}."
 
 
-def _placeholder_hint(unit: Unit, slip: Placeholder) -> str:
-    head, last = _FIRST_NAME.findall(slip.name)[0], slip.name.rpartition(".")[2]
+def _placeholder_hint(unit: Unit, typo: Placeholder) -> str:
+    head = _FIRST_NAME.findall(typo.name)[0]
+    last = typo.name.rpartition(".")[2]
     if head in unit.inputs:
         return f"For a part of the input, {_how_to_read(unit, head)}."
     if key := nearest_name(block_key(head), unit.blocks):
-        return f"Did you mean <{unit.blocks[key]}{slip.name[len(head) :]}>?"
+        return f"Did you mean <{unit.blocks[key]}{typo.name[len(head) :]}>?"
     if last in unit.inputs or (head in ("env", "secrets", "params", "inputs") and last.isidentifier()):
         return f"Did you mean {{{{{last}}}}}?"
     if name := nearest_name(head, sorted(unit.inputs)):
@@ -133,6 +146,4 @@ def _placeholder_hint(unit: Unit, slip: Placeholder) -> str:
 
 
 def _how_to_read(unit: Unit, name: str) -> str:
-    if unit.language == code_pb2.LANGUAGE_SHELL:
-        return f"give '{{{{{name}}}}}' to jq"
-    return f'read params["{name}"]' if unit.language == code_pb2.LANGUAGE_PYTHON else f"read params.{name}"
+    return FRONT_ENDS[unit.language].how_to_read_input.replace("NAME", name)
