@@ -10,7 +10,7 @@ from sealrun_base.database import Connection, Database
 from sealrun_base.identity import Call
 from sealrun_base.paging import Page
 from sealrun_secrets import fields
-from sealrun_secrets.keys.tenant import no_such_tenant
+from sealrun_secrets.tenant_lock import no_such_tenant
 
 _PRUNE_BATCH = 5000
 
@@ -18,11 +18,15 @@ _PRUNE_BATCH = 5000
 async def record(
     connection: Connection, call: Call, action: str, subject: str, detail: str = "", tenant: str | None = None
 ) -> None:
-    """In the call's tenant, unless another is given; the empty one is the platform."""
+    """Record an event in the call's tenant, unless another is given. The empty one is the platform."""
     await connection.execute(
         "INSERT INTO audit_events (tenant, actor_token_id, action, subject, detail)"
         " VALUES ($1, $2, $3, $4, $5)",
-        *(call.tenant if tenant is None else tenant, call.principal.token_id, action, subject, detail),
+        call.tenant if tenant is None else tenant,
+        call.principal.token_id,
+        action,
+        subject,
+        detail,
     )
 
 
@@ -32,7 +36,8 @@ def _event(row: Record) -> access_pb2.AuditEvent:
 
 class AuditTrail:
     def __init__(self, database: Database, retention: float) -> None:
-        self._database, self._retention = database, retention
+        self._database = database
+        self._retention = retention
 
     async def record_for_peer(self, tenant: str, request: access_pb2.RecordAuditEventRequest) -> None:
         recorded = await self._database.fetchval(
@@ -73,5 +78,6 @@ class AuditTrail:
             removed = await self._database.execute(
                 "DELETE FROM audit_events WHERE (tenant, id) IN (SELECT tenant, id FROM audit_events"
                 " WHERE create_time < now() - make_interval(secs => $1) LIMIT $2 FOR UPDATE SKIP LOCKED)",
-                *(self._retention, _PRUNE_BATCH),
+                self._retention,
+                _PRUNE_BATCH,
             )

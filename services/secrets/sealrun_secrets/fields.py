@@ -58,7 +58,7 @@ def bounded_bytes(size: int, field: str, limit: int) -> None:
 
 
 def host_patterns(patterns: Sequence[str], field: str, limit: int) -> list[str]:
-    """In their canonical spelling, without repeats."""
+    """Check the patterns, and return them in their canonical spelling, without repeats."""
     at_most(patterns, field, limit)
     found = []
     for index, pattern in enumerate(patterns):

@@ -14,6 +14,9 @@ from sealrun_secrets.access.first_tokens import admit_first_tokens
 from sealrun_secrets.access.tenants import Tenants
 from sealrun_secrets.access.tokens import Tokens
 from sealrun_secrets.audit import AuditTrail
+from sealrun_secrets.binding.binder import Binder
+from sealrun_secrets.binding.policy import BindPolicy
+from sealrun_secrets.binding.similar import SimilarNames
 from sealrun_secrets.keys.root import RootKeys
 from sealrun_secrets.keys.rotation import Rotation
 from sealrun_secrets.keys.run_data import RunData
@@ -24,9 +27,9 @@ from sealrun_secrets.servicers.secrets import SecretsServicer
 from sealrun_secrets.settings import SecretsSettings
 from sealrun_secrets.stored.data_keys import DataKeys
 from sealrun_secrets.stored.held_secrets import HeldSecretStore
-from sealrun_secrets.vault.binding import Binder
 from sealrun_secrets.vault.connections import Connections
 from sealrun_secrets.vault.secrets import Secrets
+from sealrun_secrets.vault.source import VaultSource
 
 __all__ = ["SecretsService", "SecretsSettings", "open_secrets"]
 
@@ -48,9 +51,10 @@ async def open_secrets(settings: SecretsSettings, database_url: Secret) -> Async
     roots = RootKeys(settings.credential("root_key"))
     keys = TenantKeys(roots)
     async with open_database(database_url, "secrets", _MIGRATIONS, settings, plan_once=True) as database:
-        tenants, tokens = Tenants(database, keys), Tokens(database, settings)
+        tenants = Tenants(database, keys)
+        tokens = Tokens(database, settings)
         async with database.transaction() as connection:
-            # Replicas that start together take turns, with the files too.
+            # Replicas that start together take turns, also at writing the key and token files.
             await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended('sealrun secrets', 0))")
             await roots.adopt(connection)
             await tenants.insert(connection, DEFAULT_TENANT)
@@ -59,11 +63,17 @@ async def open_secrets(settings: SecretsSettings, database_url: Secret) -> Async
         trail = AuditTrail(database, settings.audit_retention)
         rotation = Rotation(database, roots, keys, settings)
         held = HeldSecretStore(database, keys, settings.max_held_secret_bytes)
+        binder = Binder(
+            policy=BindPolicy(database, settings.max_bind_bytes),
+            sources={VaultSource.NAME: VaultSource(keys)},
+            held=held,
+            similar=SimilarNames(database),
+        )
         servicers = [
             SecretsServicer(
                 Secrets(database, keys, held, settings),
                 Connections(database, keys, settings),
-                Binder(database, keys, held, settings.max_bind_bytes),
+                binder,
                 RunData(database, keys),
                 DataKeys(database, keys, held),
                 held,

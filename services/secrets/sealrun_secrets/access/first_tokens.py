@@ -27,10 +27,10 @@ async def _admit(connection: Connection, source: Credential, grant: Grant) -> Se
     token = source.read()
     if token is not None:
         if not _TOKEN.fullmatch(token.reveal()):
-            mend = (
+            remedy = (
                 "Delete it to get a new one." if source.is_ours else "Make one with `openssl rand -hex 32`."
             )
-            raise StartupError(f"{source.label} must hold one token of 32 to 512 ASCII characters. {mend}")
+            raise StartupError(f"{source.label} must hold one token of 32 to 512 ASCII characters. {remedy}")
         row = await connection.fetchrow(
             f"UPDATE tokens SET configured = true WHERE hash = $1 RETURNING tenant, scopes, {VALID} AS valid",
             token_hash(token),
@@ -45,18 +45,21 @@ async def _admit(connection: Connection, source: Credential, grant: Grant) -> Se
                 return token
             token = None
     if token is None:
-        source.write(token := new_token())
+        token = new_token()
+        source.write(token)
     row = await insert_token(connection, token, grant, configured=True)
     await connection.execute(
         "INSERT INTO audit_events (tenant, actor_token_id, action, subject, detail)"
         " VALUES ($1, '', 'token.create', $2, $3)",
-        *(grant.tenant or "", row["id"], grant.description),
+        grant.tenant or "",
+        row["id"],
+        grant.description,
     )
     return token
 
 
 async def admit_first_tokens(connection: Connection, settings: SecretsSettings) -> dict[str, Secret]:
-    """By their settings' names. A file of our own that is missing or was revoked gets a new token."""
+    """Return the tokens by their settings' names. A file of ours that is missing or revoked is made anew."""
     return {
         name: await _admit(connection, settings.credential(name), grant) for name, grant in _GRANTS.items()
     }

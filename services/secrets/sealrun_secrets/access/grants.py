@@ -78,7 +78,8 @@ def _expiry(request: CreateTokenRequest, own: datetime | None) -> datetime | Non
     if request.HasField("expire_time"):
         wanted = fields.future(request.expire_time, "expire_time")
     elif request.HasField("ttl"):
-        now, seconds = datetime.now(UTC), request.ttl.seconds + request.ttl.nanos / 1e9
+        now = datetime.now(UTC)
+        seconds = request.ttl.seconds + request.ttl.nanos / 1e9
         if not 0 < seconds < (fields.LATEST_TIME - now).total_seconds():
             raise invalid_field("ttl", f"must be positive, and end before the year {fields.LATEST_TIME.year}")
         wanted = now + timedelta(seconds=seconds)

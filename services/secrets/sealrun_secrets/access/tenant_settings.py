@@ -35,7 +35,7 @@ def normalize(settings: TenantSettings) -> None:
     for field, value in settings.ListFields():
         if isinstance(value, int) and value < 0:
             raise invalid_field(f"settings.{field.name}", "can't be negative")
-    if settings.backend not in ("", "local", *TITLES):  # Or only the tenant's next step would tell.
+    if settings.backend not in ("", "local", *TITLES):  # Otherwise the next step would fail.
         raise invalid_field("settings.backend", f"must be local, {', '.join(TITLES)} or empty")
     for name in ("allow_hosts", "deny_hosts"):
         if hosts := getattr(settings.network, name):

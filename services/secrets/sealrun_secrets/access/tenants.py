@@ -11,9 +11,10 @@ from sealrun_base.identity import DEFAULT_TENANT, SERVICE_SCOPES, TENANT_NAME, C
 from sealrun_base.paging import Page
 from sealrun_secrets import audit
 from sealrun_secrets.access import tenant_settings
-from sealrun_secrets.keys.tenant import TenantKeys, lock_tenant, no_such_tenant
+from sealrun_secrets.keys.tenant import TenantKeys
+from sealrun_secrets.tenant_lock import lock_tenant, no_such_tenant
 
-# Each before those that it refers to. Secrets take their versions along.
+# Each table comes before those that it refers to. Deleting a secret deletes its versions too.
 _OWNED_TABLES = (
     "tokens",
     "secrets",
@@ -23,7 +24,7 @@ _OWNED_TABLES = (
     "held_secrets",
     "tenant_keys",
 )
-# By its creation time too, as a purged tenant's name can go to a new one at any moment.
+# A tenant is matched by its creation time too, as a purged tenant's name can go to a new one at any moment.
 _SAME_TENANT = "name = $1 AND create_time = $2"
 
 
@@ -36,7 +37,7 @@ def _checked(name: str) -> str:
     return name
 
 
-def _meant(call: Call, name: str) -> str:
+def _target_tenant(call: Call, name: str) -> str:
     """The tenant that a request names, or else the call's. A tenant's token can name only its own."""
     if call.principal.tenant is None and name:
         return _checked(name)
@@ -53,13 +54,15 @@ def _tenant(row: Record) -> access_pb2.Tenant:
 
 class Tenants:
     def __init__(self, database: Database, keys: TenantKeys) -> None:
-        self._database, self._keys = database, keys
+        self._database = database
+        self._keys = keys
 
     async def insert(self, connection: Connection, name: str, settings: str = "{}") -> Record | None:
-        """None if the name is taken."""
+        """Add a tenant and its first key. Returns None if the name is taken."""
         row = await connection.fetchrow(
             "INSERT INTO tenants (name, settings) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING *",
-            *(name, settings),
+            name,
+            settings,
         )
         if row is not None:
             await self._keys.create(connection, name)
@@ -78,7 +81,7 @@ class Tenants:
         return _tenant(row)
 
     async def get(self, call: Call, name: str) -> access_pb2.Tenant:
-        name = _meant(call, name)
+        name = _target_tenant(call, name)
         row = await self._database.fetchrow("SELECT * FROM tenants WHERE name = $1", name)
         if row is None:
             raise no_such_tenant(name)
@@ -89,20 +92,23 @@ class Tenants:
         rows = await self._database.fetch(
             "SELECT * FROM tenants WHERE name > $1 AND (NOT $2 OR pending_purges IS NOT NULL)"
             " ORDER BY name LIMIT $3",
-            *(page.after, request.deleting, page.limit),
+            page.after,
+            request.deleting,
+            page.limit,
         )
         tenants, token = page.cut(rows, itemgetter("name"), _tenant)
         return access_pb2.ListTenantsResponse(tenants=tenants, next_page_token=token)
 
     async def update(self, call: Call, request: access_pb2.UpdateTenantRequest) -> access_pb2.Tenant:
-        name = _meant(call, request.tenant.name)
+        name = _target_tenant(call, request.tenant.name)
         async with self._database.transaction() as connection:
             row = await lock_tenant(connection, name)
             settings, changed = tenant_settings.apply_update(_tenant(row).settings, request, call.principal)
             if changed:
                 [row] = await connection.fetch(
                     "UPDATE tenants SET settings = $2, update_time = now() WHERE name = $1 RETURNING *",
-                    *(name, tenant_settings.to_json(settings)),
+                    name,
+                    tenant_settings.to_json(settings),
                 )
                 await audit.record(connection, call, "tenant.update", name, ", ".join(changed), tenant=name)
         return _tenant(row)
@@ -121,7 +127,8 @@ class Tenants:
                     await connection.execute(f"DELETE FROM {table} WHERE tenant = $1", name)
                 [row] = await connection.fetch(
                     "UPDATE tenants SET pending_purges = $2, update_time = now() WHERE name = $1 RETURNING *",
-                    *(name, sorted(SERVICE_SCOPES)),
+                    name,
+                    sorted(SERVICE_SCOPES),
                 )
                 await audit.record(connection, call, "tenant.delete", name, tenant="")
         return _tenant(row)
@@ -140,7 +147,8 @@ class Tenants:
                 left = await connection.fetchval(
                     "UPDATE tenants SET pending_purges = array_remove(pending_purges, $3)"
                     f" WHERE {_SAME_TENANT} RETURNING pending_purges",
-                    *(*identity, service),
+                    *identity,
+                    service,
                 )
                 if left == []:
                     await connection.execute("DELETE FROM tenants WHERE name = $1", name)
@@ -148,7 +156,7 @@ class Tenants:
 
 
 async def _purge_audit_trail(connection: Connection, identity: tuple[str, object]) -> None:
-    """In batches that each commit, so that a trail of any length goes, if over several calls."""
+    """Each batch commits by itself, so a trail too long for one call is finished by the next."""
     removed = None
     while removed != "DELETE 0":
         removed = await connection.execute(

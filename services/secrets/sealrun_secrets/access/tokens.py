@@ -15,8 +15,8 @@ from sealrun_base.paging import Page
 from sealrun_base.secret import Secret
 from sealrun_secrets import audit, fields
 from sealrun_secrets.access.grants import Grant, parse_grant
-from sealrun_secrets.keys.tenant import lock_tenant
 from sealrun_secrets.settings import SecretsSettings
+from sealrun_secrets.tenant_lock import lock_tenant
 
 VALID = "(revoke_time IS NULL AND coalesce(expire_time > now(), true))"
 
@@ -53,15 +53,23 @@ async def insert_token(
     [row] = await connection.fetch(
         "INSERT INTO tokens (id, hash, configured, tenant, scopes, description, secrets, tools, expire_time)"
         " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) RETURNING *",
-        *(f"tok_{secrets.token_hex(10)}", token_hash(token), configured, grant.tenant, grant.scopes),
-        *(grant.description, grant.secrets, grant.tools, grant.expire_time),
+        f"tok_{secrets.token_hex(10)}",
+        token_hash(token),
+        configured,
+        grant.tenant,
+        grant.scopes,
+        grant.description,
+        grant.secrets,
+        grant.tools,
+        grant.expire_time,
     )
     return row
 
 
 class Tokens:
     def __init__(self, database: Database, settings: SecretsSettings) -> None:
-        self._database, self._settings = database, settings
+        self._database = database
+        self._settings = settings
 
     async def authenticate(self, token: Secret) -> Principal:
         row = await self._database.fetchrow(
@@ -75,8 +83,13 @@ class Tokens:
             raise Unauthenticated("TOKEN_REVOKED", "The token was revoked.")
         if not row["valid"]:
             raise Unauthenticated("TOKEN_EXPIRED", "The token has expired.")
-        lists = (None if row[name] is None else frozenset(row[name]) for name in ("secrets", "tools"))
-        return Principal(row["id"], row["tenant"], frozenset(row["scopes"]), *lists)
+        return Principal(
+            token_id=row["id"],
+            tenant=row["tenant"],
+            scopes=frozenset(row["scopes"]),
+            secrets=None if row["secrets"] is None else frozenset(row["secrets"]),
+            tools=None if row["tools"] is None else frozenset(row["tools"]),
+        )
 
     async def create(
         self, call: Call, request: access_pb2.CreateTokenRequest
@@ -89,13 +102,15 @@ class Tokens:
             if maker is None:
                 raise Unauthenticated("TOKEN_REVOKED", "The token was revoked, or has expired.")
             grant = parse_grant(request, call, maker["expire_time"])
-            tenant, limit = grant.tenant or "", self._settings.max_tokens
+            tenant = grant.tenant or ""
+            limit = self._settings.max_tokens
             if tenant:
                 await lock_tenant(connection, tenant)
             count = f"SELECT count(*) FROM tokens WHERE {_owned_by(tenant)} AND {VALID}"
             if await connection.fetchval(count, tenant) >= limit:
                 raise ResourceExhausted("TOO_MANY_TOKENS", f"The limit is {limit:,} tokens. Revoke some.")
-            row = await insert_token(connection, token := new_token(), grant)
+            token = new_token()
+            row = await insert_token(connection, token, grant)
             await audit.record(connection, call, "token.create", row["id"], ", ".join(grant.scopes), tenant)
         return access_pb2.CreateTokenResponse(token=_token(row), secret=token.reveal())
 
@@ -104,7 +119,10 @@ class Tokens:
         rows = await self._database.fetch(
             f"SELECT * FROM tokens WHERE {_owned_by(call.tenant)} AND position > $2 AND ($3 OR {VALID})"
             " ORDER BY position LIMIT $4",
-            *(call.tenant, page.after_number() or 0, request.show_ended, page.limit),
+            call.tenant,
+            page.after_number() or 0,
+            request.show_ended,
+            page.limit,
         )
         tokens, token = page.cut(rows, itemgetter("position"), _token)
         return access_pb2.ListTokensResponse(tokens=tokens, next_page_token=token)
@@ -114,7 +132,8 @@ class Tokens:
         async with self._database.transaction() as connection:
             row = await connection.fetchrow(
                 f"SELECT * FROM tokens WHERE {_owned_by(call.tenant)} AND id = $2 FOR UPDATE",
-                *(call.tenant, token_id),
+                call.tenant,
+                token_id,
             )
             if row is None:
                 raise NotFound("TOKEN_NOT_FOUND", "There is no token with this id.")

@@ -11,7 +11,9 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 KEY_BYTES = 32
 _FORMAT = b"\x01"
-_ID_BYTES, _NONCE_BYTES, _TAG_BYTES = 16, 12, 16
+_ID_BYTES = 16
+_NONCE_BYTES = 12
+_TAG_BYTES = 16
 _HEADER_BYTES = len(_FORMAT) + _ID_BYTES
 OVERHEAD_BYTES = _HEADER_BYTES + _NONCE_BYTES + _TAG_BYTES
 
@@ -62,14 +64,16 @@ class Key:
         return hmac.digest(subkey, data, "sha256")
 
     def encrypt(self, plaintext: bytes, place: Place) -> bytes:
-        header, nonce = _FORMAT + self.id, os.urandom(_NONCE_BYTES)
+        header = _FORMAT + self.id
+        nonce = os.urandom(_NONCE_BYTES)
         return header + nonce + self._cipher.encrypt(nonce, plaintext, header + json.dumps(place).encode())
 
     def decrypt(self, ciphertext: bytes, place: Place) -> bytes:
         if key_id_of(ciphertext) != self.id:
             raise Undecryptable
         body = _HEADER_BYTES + _NONCE_BYTES
-        header, nonce = ciphertext[:_HEADER_BYTES], ciphertext[_HEADER_BYTES:body]
+        header = ciphertext[:_HEADER_BYTES]
+        nonce = ciphertext[_HEADER_BYTES:body]
         try:
             return self._cipher.decrypt(nonce, ciphertext[body:], header + json.dumps(place).encode())
         except InvalidTag:

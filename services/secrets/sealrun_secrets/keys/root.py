@@ -47,7 +47,8 @@ class RootKeys:
 
     def _add_one(self) -> None:
         """The earlier keys stay in the file: backups of the database need them."""
-        new, earlier = base64.b64encode(os.urandom(KEY_BYTES)).decode(), self._source.read()
+        new = base64.b64encode(os.urandom(KEY_BYTES)).decode()
+        earlier = self._source.read()
         self._source.write(Secret(f"{new}\n{earlier.reveal()}" if earlier else new))
 
     def get(self, key_id: str) -> Key:
@@ -73,7 +74,8 @@ class RootKeys:
     async def adopt(self, connection: Connection) -> None:
         """Make the first key of a new database, or prove that we hold those of an existing one."""
         rows = await connection.fetch("SELECT id FROM root_key UNION SELECT root_key_id FROM tenant_keys")
-        held, label = self._load(), self._source.label
+        held = self._load()
+        label = self._source.label
         if not rows:
             await connection.execute(
                 "INSERT INTO root_key (id) VALUES ($1)", held[0] if held else self.next_id()

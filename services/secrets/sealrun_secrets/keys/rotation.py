@@ -12,8 +12,9 @@ from sealrun_base.tasks import log_failure
 from sealrun_secrets import audit
 from sealrun_secrets.keys.envelope import Purpose
 from sealrun_secrets.keys.root import RootKeys
-from sealrun_secrets.keys.tenant import KEY_COLUMNS, Decryptor, TenantKeys, lock_tenant, no_such_tenant
+from sealrun_secrets.keys.tenant import KEY_COLUMNS, Decryptor, TenantKeys
 from sealrun_secrets.settings import SecretsSettings
+from sealrun_secrets.tenant_lock import lock_tenant, no_such_tenant
 
 _BATCH = 50
 _HELD_SECRETS_BATCH = 1  # One such row can be many megabytes.
@@ -31,7 +32,10 @@ class Rotation:
     def __init__(
         self, database: Database, roots: RootKeys, keys: TenantKeys, settings: SecretsSettings
     ) -> None:
-        self._database, self._roots, self._keys, self._settings = database, roots, keys, settings
+        self._database = database
+        self._roots = roots
+        self._keys = keys
+        self._settings = settings
         self._begun = asyncio.Event()
 
     async def tenant_status(self, tenant: str) -> TenantKeyStatus:
@@ -96,7 +100,7 @@ class Rotation:
         return await self.root_status()
 
     async def keep_up(self) -> None:
-        """Runs until cancelled."""
+        """Finish rotations in the background, at once when one begins here, until cancelled."""
         while True:
             self._begun.clear()
             for work in (self._rewrap_tenant_keys, self._reencrypt_values, self._destroy_retired_keys):
@@ -125,7 +129,9 @@ class Rotation:
             root = await self._roots.current(connection)
             await connection.execute(
                 "UPDATE tenant_keys SET root_key_id = $2, wrapped = $3 WHERE id = $1",
-                *(key_id, root.id.hex(), self._keys.rewrap(row["tenant"], row, root)),
+                key_id,
+                root.id.hex(),
+                self._keys.rewrap(row["tenant"], row, root),
             )
 
     async def _reencrypt_values(self) -> None:
@@ -143,17 +149,20 @@ class Rotation:
     async def _reencrypt_batch(
         self, connection: Connection, tenant: str, purpose: Purpose, after: tuple[str, int]
     ) -> tuple[str, int] | None:
-        """Returns where to go on, if anywhere."""
+        """Returns the name and version after which the next batch begins, or None after the last."""
         await lock_tenant(connection, tenant)
-        key, table = await self._keys.current(connection, tenant), _TABLES[purpose]
+        key = await self._keys.current(connection, tenant)
+        table = _TABLES[purpose]
         batch = _HELD_SECRETS_BATCH if purpose is Purpose.HELD_SECRETS else _BATCH
         rows = await connection.fetch(
             f"SELECT name, version, ciphertext, {KEY_COLUMNS} FROM {table} t"
             " JOIN tenant_keys k ON k.id = t.key_id AND k.retire_time IS NOT NULL"
             f" WHERE t.tenant = $1 AND (name, version) > ($2, $3) ORDER BY name, version LIMIT {batch}",
-            *(tenant, *after),
+            tenant,
+            *after,
         )
-        decrypt, moved = Decryptor(self._keys, tenant), []
+        decrypt = Decryptor(self._keys, tenant)
+        moved = []
         for row in rows:
             where = tenant, row["name"], row["version"]
             try:

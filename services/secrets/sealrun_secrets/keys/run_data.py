@@ -19,7 +19,8 @@ def _place(tenant: str, context: str) -> Place:
 
 class RunData:
     def __init__(self, database: Database, keys: TenantKeys) -> None:
-        self._database, self._keys = database, keys
+        self._database = database
+        self._keys = keys
 
     async def encrypt(self, tenant: str, context: str, plaintext: bytes) -> bytes:
         place = _place(tenant, context)
@@ -33,7 +34,8 @@ class RunData:
         try:
             row = await self._database.fetchrow(
                 f"SELECT {KEY_COLUMNS} FROM tenant_keys k WHERE tenant = $1 AND id = $2",
-                *(tenant, uuid.UUID(bytes=key_id_of(ciphertext))),
+                tenant,
+                uuid.UUID(bytes=key_id_of(ciphertext)),
             )
             if row is None:
                 raise FailedPrecondition("KEY_DESTROYED", "The tenant no longer has the key to this data.")

@@ -6,26 +6,13 @@ import uuid
 from asyncpg import Record
 
 from sealrun_base.database import Connection
-from sealrun_base.errors import DataLoss, NotFound
+from sealrun_base.errors import DataLoss
 from sealrun_secrets.keys.envelope import KEY_BYTES, Key, Place, Purpose, Undecryptable
 from sealrun_secrets.keys.root import RootKeys
+from sealrun_secrets.tenant_lock import no_such_tenant
 
 # What `unwrap` reads, for a query in which `tenant_keys` is `k`.
 KEY_COLUMNS = "k.id AS key_id, k.root_key_id, k.wrapped"
-
-
-def no_such_tenant(name: str) -> NotFound:
-    return NotFound("TENANT_NOT_FOUND", f"There is no tenant `{name}`.")
-
-
-async def lock_tenant(connection: Connection, tenant: str) -> Record:
-    """Every change starts here. A tenant's changes take turns, so counts hold and nothing deadlocks."""
-    row = await connection.fetchrow(
-        "SELECT * FROM tenants WHERE name = $1 AND pending_purges IS NULL FOR NO KEY UPDATE", tenant
-    )
-    if row is None:
-        raise no_such_tenant(tenant)
-    return row
 
 
 def _place(tenant: str, key_id: uuid.UUID) -> Place:
@@ -37,10 +24,14 @@ class TenantKeys:
         self._roots = roots
 
     async def create(self, connection: Connection, tenant: str) -> None:
-        root, key_id = await self._roots.current(connection), uuid.uuid4()
+        root = await self._roots.current(connection)
+        key_id = uuid.uuid4()
         await connection.execute(
             "INSERT INTO tenant_keys (id, tenant, root_key_id, wrapped) VALUES ($1, $2, $3, $4)",
-            *(key_id, tenant, root.id.hex(), root.encrypt(os.urandom(KEY_BYTES), _place(tenant, key_id))),
+            key_id,
+            tenant,
+            root.id.hex(),
+            root.encrypt(os.urandom(KEY_BYTES), _place(tenant, key_id)),
         )
 
     def _material(self, tenant: str, row: Record) -> bytes:
@@ -68,7 +59,8 @@ class Decryptor:
     """Decrypts one tenant's rows during one call, unwrapping each key once."""
 
     def __init__(self, keys: TenantKeys, tenant: str) -> None:
-        self._keys, self._tenant = keys, tenant
+        self._keys = keys
+        self._tenant = tenant
         self._unwrapped: dict[uuid.UUID, Key] = {}
 
     def __call__(self, purpose: Purpose, row: Record) -> bytes:

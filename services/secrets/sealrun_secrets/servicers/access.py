@@ -15,7 +15,9 @@ class AccessServicer(Servicer):
     descriptor = access_pb2.DESCRIPTOR.services_by_name["AccessService"]
 
     def __init__(self, tenants: Tenants, tokens: Tokens, trail: AuditTrail) -> None:
-        self._tenants, self._tokens, self._trail = tenants, tokens, trail
+        self._tenants = tenants
+        self._tokens = tokens
+        self._trail = trail
 
     @requires(needs_tenant=False)
     async def GetIdentity(self, request: access_pb2.GetIdentityRequest, call: Call) -> access_pb2.Identity:

@@ -5,10 +5,10 @@ from google.protobuf.empty_pb2 import Empty
 from sealrun.secrets.v1 import connection_pb2, secrets_pb2, stored_data_pb2
 from sealrun_base.identity import Call, Scope
 from sealrun_base.rpc.servicer import Servicer, requires
+from sealrun_secrets.binding.binder import Binder
 from sealrun_secrets.keys.run_data import RunData
 from sealrun_secrets.stored.data_keys import DataKeys
 from sealrun_secrets.stored.held_secrets import HeldSecretStore
-from sealrun_secrets.vault.binding import Binder
 from sealrun_secrets.vault.connections import Connections
 from sealrun_secrets.vault.secrets import Secrets
 
@@ -25,9 +25,12 @@ class SecretsServicer(Servicer):
         data_keys: DataKeys,
         held: HeldSecretStore,
     ) -> None:
-        self._secrets, self._connections = secrets, connections
-        self._binder, self._run_data = binder, run_data
-        self._data_keys, self._held = data_keys, held
+        self._secrets = secrets
+        self._connections = connections
+        self._binder = binder
+        self._run_data = run_data
+        self._data_keys = data_keys
+        self._held = held
 
     @requires(Scope.WRITE_SECRETS)
     async def PutSecret(self, request: secrets_pb2.PutSecretRequest, call: Call) -> secrets_pb2.Secret:

@@ -17,7 +17,9 @@ from sealrun_secrets.stored.names import data_key_names
 
 class DataKeys:
     def __init__(self, database: Database, keys: TenantKeys, held: HeldSecretStore) -> None:
-        self._database, self._keys, self._held = database, keys, held
+        self._database = database
+        self._keys = keys
+        self._held = held
 
     async def create(self, tenant: str, request: CreateDataKeyRequest) -> DataKey:
         name = fields.text(request.name, "name", fields.MAX_ID, required=True)
@@ -34,7 +36,11 @@ class DataKeys:
             is_new = await connection.fetchval(
                 "INSERT INTO data_keys (tenant, name, key_id, ciphertext, held) VALUES ($1, $2, $3, $4, $5)"
                 " ON CONFLICT DO NOTHING RETURNING true",
-                *(tenant, name, uuid.UUID(bytes=key.id), wrapped, held),
+                tenant,
+                name,
+                uuid.UUID(bytes=key.id),
+                wrapped,
+                held,
             )
             if is_new:
                 return DataKey(name=name, material=material, holds_secrets=held is not None)
@@ -50,9 +56,11 @@ class DataKeys:
         rows = await connection.fetch(
             f"SELECT name, version, ciphertext, held, {KEY_COLUMNS} FROM data_keys d"
             " JOIN tenant_keys k ON k.id = d.key_id WHERE d.tenant = $1 AND name = ANY($2)",
-            *(tenant, names),
+            tenant,
+            names,
         )
-        decrypt, keys = Decryptor(self._keys, tenant), []
+        decrypt = Decryptor(self._keys, tenant)
+        keys = []
         for row in rows:
             try:
                 material = decrypt(Purpose.DATA_KEY, row)

@@ -14,17 +14,17 @@ from sealrun_base.errors import DataLoss, FailedPrecondition, ResourceExhausted,
 from sealrun_base.settings import MIB
 from sealrun_base.tasks import log_failure
 from sealrun_secrets import fields
+from sealrun_secrets.connection_contents import Contents
 from sealrun_secrets.keys.envelope import Key, Purpose
 from sealrun_secrets.keys.tenant import KEY_COLUMNS, Decryptor, TenantKeys
 from sealrun_secrets.stored.names import data_key_names
-from sealrun_secrets.vault.contents import Contents
 
-_MAX_BYTES = 15 * MIB  # Fits a request.
+_MAX_BYTES = 15 * MIB  # This fits in one request.
 _MAX_TTL = timedelta(days=7)
-_UNKNOWN_ORIGIN = ""  # In place of a run's id.
+_UNKNOWN_ORIGIN = ""  # This stands in place of a run's id.
 _UNKNOWN_ORIGIN_BYTES = 4 * MIB
 _UNKNOWN_ORIGIN_TTL = timedelta(hours=1)  # So that an upgrade doesn't decrypt every secret for every value.
-_DELETED = "deleted/"  # In place of a run's id, with the secret's name and a slash.
+_DELETED = "deleted/"  # With the secret's name and a slash, this stands in place of a run's id.
 _DELETED_TTL = timedelta(days=2)  # As long as a run's own secrets are remembered.
 _VERSIONS = f"""
     SELECT name, v.version, ciphertext, false AS is_connection, cardinality(allowed_hosts) > 0 AS sealed,
@@ -75,7 +75,8 @@ def _all_values(decrypt: Decryptor, rows: list[Record]) -> Iterator[pb.HeldSecre
                 name = f"connections/{row['name']}"
                 values = sorted(Contents.parse(decrypt(Purpose.CONNECTION, row), "{}").values.values())
             else:
-                name, values = row["name"], [decrypt(Purpose.SECRET, row).decode()]
+                name = row["name"]
+                values = [decrypt(Purpose.SECRET, row).decode()]
         except DataLoss as error:  # One damaged secret must not keep the tenant's data unencrypted.
             log_failure("Copying a secret", error)
             continue
@@ -95,7 +96,10 @@ async def _record_recall(
     await connection.execute(
         "INSERT INTO audit_events (tenant, actor_token_id, action, subject, masked_secrets)"
         " VALUES ($1, $2, 'bind.recall', $3, $4)",
-        *(tenant, token_id, run_id, sorted({each.name for each in held.secrets})),
+        tenant,
+        token_id,
+        run_id,
+        sorted({each.name for each in held.secrets}),
     )
 
 
@@ -124,7 +128,9 @@ class _Union:
 
 class HeldSecretStore:
     def __init__(self, database: Database, keys: TenantKeys, max_tenant_bytes: int) -> None:
-        self._database, self._keys, self._max_tenant_bytes = database, keys, max_tenant_bytes
+        self._database = database
+        self._keys = keys
+        self._max_tenant_bytes = max_tenant_bytes
 
     async def remember(self, tenant: str, request: pb.RememberSecretsRequest) -> None:
         run_id = fields.text(request.run_id, "run_id", fields.MAX_ID, required=True)
@@ -145,11 +151,17 @@ class HeldSecretStore:
             await connection.execute(
                 "INSERT INTO held_secrets (tenant, name, key_id, ciphertext) VALUES ($1, $2, $3, $4)"
                 " ON CONFLICT DO NOTHING",
-                *(tenant, name, uuid.UUID(bytes=key.id), ciphertext),
+                tenant,
+                name,
+                uuid.UUID(bytes=key.id),
+                ciphertext,
             )
         await connection.execute(
             "INSERT INTO run_secrets VALUES ($1, $2, $3, now() + $4::interval) ON CONFLICT DO NOTHING",
-            *(tenant, run_id, name, ttl),
+            tenant,
+            run_id,
+            name,
+            ttl,
         )
         return name
 
@@ -177,7 +189,8 @@ class HeldSecretStore:
         """A plain result may still be on its way to a step that names this secret in `mask_secrets`."""
         rows = await connection.fetch(_VERSIONS, tenant, name)
         if secrets := list(_all_values(Decryptor(self._keys, tenant), rows)):
-            held, holder = pb.HeldSecrets(secrets=secrets), f"{_DELETED}{name}/{uuid.uuid4().hex}"
+            held = pb.HeldSecrets(secrets=secrets)
+            holder = f"{_DELETED}{name}/{uuid.uuid4().hex}"
             with contextlib.suppress(ResourceExhausted):  # A lack of room must never prevent a deletion.
                 await self._keep(connection, tenant, holder, held, _DELETED_TTL)
 
@@ -201,7 +214,8 @@ class HeldSecretStore:
             rows = await connection.fetch(
                 "SELECT name FROM held_secrets WHERE tenant = $1 AND name IN"
                 " (SELECT held FROM data_keys WHERE tenant = $1 AND name = ANY($2)) FOR KEY SHARE",
-                *(tenant, data_key_names(request.names)),
+                tenant,
+                data_key_names(request.names),
             )
             names = {row["name"] for row in rows}
             if request.unknown_origin and (name := await self.of_unknown_origin(connection, tenant)):
@@ -210,7 +224,8 @@ class HeldSecretStore:
                 [row] = await connection.fetch(
                     f"SELECT name, version, ciphertext, {KEY_COLUMNS} FROM held_secrets h"
                     " JOIN tenant_keys k ON k.id = h.key_id WHERE h.tenant = $1 AND name = $2",
-                    *(tenant, name),
+                    tenant,
+                    name,
                 )
                 await asyncio.to_thread(union.add, row)
             if names:

@@ -13,10 +13,11 @@ from sealrun_base.identity import Call, Scope
 from sealrun_base.paging import Page
 from sealrun_secrets import audit, fields
 from sealrun_secrets.access.limits import CONNECTION_PREFIX, allowed_names, require_connection
+from sealrun_secrets.connection_contents import Contents, after_put, after_update, check
 from sealrun_secrets.keys.envelope import Purpose
-from sealrun_secrets.keys.tenant import KEY_COLUMNS, Decryptor, TenantKeys, lock_tenant
+from sealrun_secrets.keys.tenant import KEY_COLUMNS, Decryptor, TenantKeys
 from sealrun_secrets.settings import SecretsSettings
-from sealrun_secrets.vault.contents import Contents, after_put, after_update, check
+from sealrun_secrets.tenant_lock import lock_tenant
 
 _OPTIONS = ("description", "token_key", "token_scheme", "private", "sandbox_disabled", "governed")
 _SHOWN = ("name", "value_keys", "settings", *_OPTIONS, "create_time", "update_time")
@@ -57,7 +58,9 @@ def _with_options(call: Call, saved: Record | None, request: Change) -> pb.Conne
 
 class Connections:
     def __init__(self, database: Database, keys: TenantKeys, settings: SecretsSettings) -> None:
-        self._database, self._keys, self._settings = database, keys, settings
+        self._database = database
+        self._keys = keys
+        self._settings = settings
 
     def _contents(self, tenant: str, saved: Record | None, request: Change) -> Contents:
         def opened(row: Record) -> Contents:
@@ -82,12 +85,11 @@ class Connections:
             saved = await connection.fetchrow(
                 f"SELECT c.*, {KEY_COLUMNS} FROM connections c JOIN tenant_keys k ON k.id = c.key_id"
                 " WHERE c.tenant = $1 AND name = $2",
-                *(call.tenant, name),
+                call.tenant,
+                name,
             )
-            options, contents = (
-                _with_options(call, saved, request),
-                self._contents(call.tenant, saved, request),
-            )
+            options = _with_options(call, saved, request)
+            contents = self._contents(call.tenant, saved, request)
             check(contents, options, self._settings)
             if saved is None:
                 await self._require_room(connection, call.tenant)
@@ -96,8 +98,11 @@ class Connections:
             values = json.dumps(contents.values, ensure_ascii=False).encode()
             [row] = await connection.fetch(
                 _SAVE,
-                *(*where, uuid.UUID(bytes=key.id), key.encrypt(values, (Purpose.CONNECTION, *where))),
-                *(sorted(contents.values), json.dumps(contents.settings)),
+                *where,
+                uuid.UUID(bytes=key.id),
+                key.encrypt(values, (Purpose.CONNECTION, *where)),
+                sorted(contents.values),
+                json.dumps(contents.settings),
                 *(getattr(options, option) for option in _OPTIONS),
             )
             action = "connection.put" if isinstance(request, pb.PutConnectionRequest) else "connection.update"
@@ -117,7 +122,8 @@ class Connections:
     async def get(self, call: Call, name: str) -> pb.Connection:
         row = await self._database.fetchrow(
             f"SELECT {', '.join(_SHOWN)} FROM connections WHERE tenant = $1 AND name = $2",
-            *(call.tenant, _permitted(call, name)),
+            call.tenant,
+            _permitted(call, name),
         )
         if row is None:
             raise no_such_connection(name)
@@ -128,7 +134,11 @@ class Connections:
         rows = await self._database.fetch(
             f"SELECT {', '.join(_SHOWN)} FROM connections WHERE tenant = $1 AND name > $2"
             " AND ($3::text[] IS NULL OR $4 || name = ANY($3)) ORDER BY name LIMIT $5",
-            *(call.tenant, page.after, allowed_names(call.principal), CONNECTION_PREFIX, page.limit),
+            call.tenant,
+            page.after,
+            allowed_names(call.principal),
+            CONNECTION_PREFIX,
+            page.limit,
         )
         connections, token = page.cut(rows, itemgetter("name"), _connection)
         return pb.ListConnectionsResponse(connections=connections, next_page_token=token)

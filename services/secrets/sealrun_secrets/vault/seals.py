@@ -24,7 +24,7 @@ class Seal:
     in_url: bool = False
 
     def changed(self, hosts: Sequence[str] | None, in_url: bool | None) -> "Seal":
-        """None keeps that part."""
+        """The seal after a change. An argument that is None leaves its part as it is."""
         hosts = self.hosts if hosts is None else fields.host_patterns(hosts, "allowed_hosts", _MAX_HOSTS)
         if in_url and not hosts:
             raise invalid_field("allow_in_url", "is only for a sealed secret; give `allowed_hosts` too")

@@ -23,9 +23,10 @@ from sealrun_base.paging import Page
 from sealrun_secrets import audit, fields
 from sealrun_secrets.access.limits import allowed_names, require_secret
 from sealrun_secrets.keys.envelope import Purpose
-from sealrun_secrets.keys.tenant import KEY_COLUMNS, Decryptor, TenantKeys, lock_tenant
+from sealrun_secrets.keys.tenant import KEY_COLUMNS, Decryptor, TenantKeys
 from sealrun_secrets.settings import SecretsSettings
 from sealrun_secrets.stored.held_secrets import HeldSecretStore
+from sealrun_secrets.tenant_lock import lock_tenant
 from sealrun_secrets.vault.seals import Seal
 
 _SELECT = """
@@ -48,7 +49,7 @@ def _seal_of(secret: pb.Secret) -> Seal:
 
 
 async def _find(connection: Connection, tenant: str, name: str) -> pb.Secret:
-    """At version 0 if there is none."""
+    """A secret that doesn't exist is returned with version 0."""
     row = await connection.fetchrow(f"{_SELECT} AND name = $2", tenant, name)
     return _secret(row) if row else pb.Secret(name=name)
 
@@ -64,8 +65,12 @@ async def _save(connection: Connection, tenant: str, secret: pb.Secret, seal: Se
         """INSERT INTO secrets (tenant, name, version, description, allowed_hosts, allow_in_url)
         VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (tenant, name) DO UPDATE
         SET (version, description, allowed_hosts, allow_in_url, update_time) = ($3, $4, $5, $6, now())""",
-        *(tenant, secret.name, secret.version),
-        *(fields.text(secret.description, "description", fields.MAX_DESCRIPTION), seal.hosts, seal.in_url),
+        tenant,
+        secret.name,
+        secret.version,
+        fields.text(secret.description, "description", fields.MAX_DESCRIPTION),
+        seal.hosts,
+        seal.in_url,
     )
 
 
@@ -73,7 +78,10 @@ class Secrets:
     def __init__(
         self, database: Database, keys: TenantKeys, held: HeldSecretStore, settings: SecretsSettings
     ) -> None:
-        self._database, self._keys, self._held, self._settings = database, keys, held, settings
+        self._database = database
+        self._keys = keys
+        self._held = held
+        self._settings = settings
 
     @contextlib.asynccontextmanager
     async def _changing(self, call: Call, name: str) -> AsyncIterator[tuple[Connection, pb.Secret]]:
@@ -100,12 +108,16 @@ class Secrets:
         await connection.execute(
             "INSERT INTO secret_versions (tenant, name, version, key_id, ciphertext, creator_token_id,"
             " expire_time) VALUES ($1, $2, $3, $4, $5, $6, $7)",
-            *(*where, uuid.UUID(bytes=key.id), key.encrypt(value, (Purpose.SECRET, *where))),
-            *(call.principal.token_id, expire_time),
+            *where,
+            uuid.UUID(bytes=key.id),
+            key.encrypt(value, (Purpose.SECRET, *where)),
+            call.principal.token_id,
+            expire_time,
         )
         await connection.execute(
             "DELETE FROM secret_versions WHERE tenant = $1 AND name = $2 AND version <= $3::int - $4::bigint",
-            *(*where, kept),
+            *where,
+            kept,
         )
 
     async def _require_room(self, connection: Connection, tenant: str) -> None:
@@ -162,7 +174,9 @@ class Secrets:
                 await connection.execute(
                     "UPDATE secret_versions SET expire_time = $4"
                     " WHERE (tenant, name, version) = ($1, $2, $3)",
-                    *(call.tenant, secret.name, secret.version),
+                    call.tenant,
+                    secret.name,
+                    secret.version,
                     fields.moment(wanted.expire_time, "secret.expire_time") if expires else None,
                 )
             await audit.record(connection, call, "secret.update", secret.name, f"{', '.join(paths)}; {seal}")
@@ -175,7 +189,9 @@ class Secrets:
                 "SELECT name, version, ciphertext, expire_time, expire_time <= now() AS expired,"
                 f" {KEY_COLUMNS} FROM secret_versions v JOIN tenant_keys k ON k.id = v.key_id"
                 " WHERE (v.tenant, name, version) = ($1, $2, $3)",
-                *(call.tenant, name, version),
+                call.tenant,
+                name,
+                version,
             )
             if row is None:
                 raise NotFound("VERSION_NOT_FOUND", f"No version {version} of the secret `{name}` is kept.")
@@ -203,7 +219,10 @@ class Secrets:
         page = Page(request, "secrets")
         rows = await self._database.fetch(
             f"{_SELECT} AND name > $2 AND ($3::text[] IS NULL OR name = ANY($3)) ORDER BY name LIMIT $4",
-            *(call.tenant, page.after, allowed_names(call.principal), page.limit),
+            call.tenant,
+            page.after,
+            allowed_names(call.principal),
+            page.limit,
         )
         secrets, token = page.cut(rows, itemgetter("name"), _secret)
         return pb.ListSecretsResponse(secrets=secrets, next_page_token=token)
@@ -211,11 +230,15 @@ class Secrets:
     async def list_versions(
         self, call: Call, request: pb.ListSecretVersionsRequest
     ) -> pb.ListSecretVersionsResponse:
-        page, secret = Page(request, "versions"), await self.get(call, request.name)
+        page = Page(request, "versions")
+        secret = await self.get(call, request.name)
         rows = await self._database.fetch(
             "SELECT version, create_time, expire_time, creator_token_id FROM secret_versions"
             " WHERE tenant = $1 AND name = $2 AND version < $3::bigint ORDER BY version DESC LIMIT $4",
-            *(call.tenant, secret.name, page.after_number() or secret.version + 1, page.limit),
+            call.tenant,
+            secret.name,
+            page.after_number() or secret.version + 1,
+            page.limit,
         )
         versions, token = page.cut(rows, itemgetter("version"), lambda row: pb.SecretVersion(**dict(row)))
         return pb.ListSecretVersionsResponse(versions=versions, next_page_token=token)

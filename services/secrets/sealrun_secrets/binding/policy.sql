@@ -1,6 +1,5 @@
--- A bind in one statement, and so on one snapshot: check, read and record.
--- It gives a row for each secret and connection, or else one row with a refusal.
-WITH request AS NOT MATERIALIZED (
+-- The policy: which entries of the catalog a run gets (`items`), or why it gets none (`refused`).
+request AS NOT MATERIALIZED (
     SELECT $1::text AS tenant, $2::text AS run_id, $3::text AS token_id, $4::text[] AS names,
         $5::boolean AS whole_scope, $6::text[] AS scope, $7::text[] AS mask_names,
         $8::text[] AS connections, $9::boolean AS check_only, $10::bigint AS max_bytes
@@ -19,7 +18,7 @@ WITH request AS NOT MATERIALIZED (
         SELECT unnest(names), 'names' FROM request
         UNION ALL SELECT unnest(mask_names), 'masks' FROM request
         UNION ALL SELECT unnest(scope), 'scope' FROM request
-        UNION ALL SELECT s.name, 'all' FROM request r JOIN secrets s USING (tenant)
+        UNION ALL SELECT s.name, 'all' FROM request r JOIN secret_names s USING (tenant)
         WHERE r.whole_scope AND r.scope IS NULL
     ) listed (name, list)
     GROUP BY name
@@ -28,27 +27,27 @@ WITH request AS NOT MATERIALIZED (
         (r.whole_scope OR w.named) AND (r.scope IS NULL OR w.scoped) AS reached
     FROM request r, caller c, wanted w, LATERAL (
         -- OFFSET keeps this a look-up by key, whatever the planner believes about the tenant's size.
-        SELECT name, version, allowed_hosts, allow_in_url, key_id, ciphertext, expire_time
-        FROM secrets JOIN secret_versions USING (tenant, name, version)
+        SELECT name, version, allowed_hosts, allow_in_url, source, key_id, ciphertext, expire_time
+        FROM secret_entries
         WHERE tenant = r.tenant AND name = w.name OFFSET 0
     ) s
     WHERE (r.whole_scope OR w.named OR w.masked) AND coalesce(w.name = ANY(c.allowed), true)
 ), items AS (
-    SELECT CASE WHEN reached AND NOT expired THEN 'secret' ELSE 'masked' END AS kind,
-        name, version, key_id, ciphertext, allowed_hosts, allow_in_url,
+    SELECT CASE WHEN reached AND NOT expired THEN 'secret' ELSE 'masked' END AS role,
+        name, version, source, key_id, ciphertext, allowed_hosts, allow_in_url,
         NULL::text AS settings, NULL::text AS token_key, NULL::text AS token_scheme,
         CASE WHEN reached AND expired AND named THEN 'SECRET_EXPIRED' END AS refusal
     FROM candidates WHERE masked OR reached AND (named OR NOT expired)
     UNION ALL
     -- A plain result names its secrets, but not their versions, and it may be older than a rotation.
-    SELECT 'earlier', c.name, v.version, v.key_id, v.ciphertext, c.allowed_hosts, c.allow_in_url,
+    SELECT 'earlier', c.name, v.version, v.source, v.key_id, v.ciphertext, c.allowed_hosts, c.allow_in_url,
         NULL, NULL, NULL, NULL
     FROM request r, candidates c, LATERAL (
-        SELECT version, key_id, ciphertext FROM secret_versions
+        SELECT version, source, key_id, ciphertext FROM version_entries
         WHERE tenant = r.tenant AND name = c.name AND version < c.version OFFSET 0
     ) v WHERE c.masked
     UNION ALL
-    SELECT 'connection', w.name, n.version, n.key_id, n.ciphertext, NULL, NULL,
+    SELECT 'connection', w.name, n.version, n.source, n.key_id, n.ciphertext, NULL, NULL,
         n.settings::text, n.token_key, n.token_scheme,
         CASE
             WHEN 'connections/' || w.name <> ALL(c.allowed) THEN 'CONNECTION_NOT_ALLOWED'
@@ -59,7 +58,7 @@ WITH request AS NOT MATERIALIZED (
             WHEN c.governed THEN 'TENANT_GOVERNED'
         END
     FROM request r CROSS JOIN caller c CROSS JOIN unnest(r.connections) AS w (name)
-    LEFT JOIN LATERAL (SELECT * FROM connections WHERE tenant = r.tenant AND name = w.name OFFSET 0) n ON true
+    LEFT JOIN LATERAL (SELECT * FROM connection_entries WHERE tenant = r.tenant AND name = w.name OFFSET 0) n ON true
 ), refused AS (
     SELECT refusal, name FROM items WHERE refusal IS NOT NULL
     UNION ALL
@@ -70,19 +69,4 @@ WITH request AS NOT MATERIALIZED (
         THEN 'CALLER_TOKEN_INVALID' ELSE 'TENANT_NOT_FOUND' END, r.tenant
     FROM request r WHERE NOT EXISTS (SELECT FROM caller)
     LIMIT 1
-), recorded AS (
-    INSERT INTO audit_events (tenant, actor_token_id, action, subject, detail, secrets, masked_secrets, connections)
-    SELECT r.tenant, r.token_id, 'bind', r.run_id, '', bound.* FROM request r, (
-        SELECT jsonb_object_agg(name, version) FILTER (WHERE kind = 'secret'),
-            array_agg(name) FILTER (WHERE kind = 'masked'), array_agg(name) FILTER (WHERE kind = 'connection')
-        FROM items HAVING count(*) > 0
-    ) bound WHERE NOT r.check_only AND NOT EXISTS (SELECT FROM refused)
-    UNION ALL
-    SELECT r.tenant, r.token_id, 'bind.refuse', r.run_id, trim(refusal || ' ' || name), NULL, NULL, NULL
-    FROM request r, refused WHERE NOT r.check_only AND refusal <> 'TENANT_NOT_FOUND'
 )
-SELECT i.*, k.root_key_id, k.wrapped
-FROM items i, LATERAL (SELECT root_key_id, wrapped FROM tenant_keys WHERE id = i.key_id OFFSET 0) k
-WHERE NOT EXISTS (SELECT FROM refused)
-UNION ALL
-SELECT NULL, name, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, refusal, NULL, NULL FROM refused

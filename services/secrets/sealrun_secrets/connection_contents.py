@@ -21,7 +21,7 @@ class Contents:
     settings: Mapping[str, str]
 
     @classmethod
-    def parse(cls, values: bytes, settings: str) -> "Contents":
+    def parse(cls, values: str | bytes, settings: str) -> "Contents":
         return cls(json.loads(values), json.loads(settings))
 
     def authorization(self, token_key: str, scheme: str) -> str:
@@ -30,7 +30,7 @@ class Contents:
 
 
 def _check_keys(request: PutConnectionRequest | UpdateConnectionRequest) -> None:
-    """First of all, so that the other checks can quote a key."""
+    """This check comes first, so that the others can safely quote a key."""
     for name, entries in (("values", request.values), ("settings", request.settings)):
         fields.at_most(entries, name, _MAX_KEYS)
         if not all(map(_KEY.fullmatch, entries)):
@@ -77,7 +77,8 @@ def check(contents: Contents, connection: Connection, limits: SecretsSettings) -
     total = 0
     for name, entries in (("values", contents.values), ("settings", contents.settings)):
         for key, value in sorted(entries.items()):
-            path, letters = f"{name}[{key}]", re.sub(r"[^a-z0-9]", "", key.lower())
+            path = f"{name}[{key}]"
+            letters = re.sub(r"[^a-z0-9]", "", key.lower())
             if letters in taken:
                 raise invalid_field(path, f"could get the same variable as {taken[letters]}")
             taken[letters] = path
