@@ -59,7 +59,8 @@ def default_of(field: FieldInfo) -> str:
 
 
 def page() -> str:
-    lines, listed = [INTRODUCTION], set()
+    lines = [INTRODUCTION]
+    listed = set()
     for title, paths in SECTIONS.items():
         lines += [f"## {title}\n", "| Variable | Default | Sets |", "|---|---|---|"]
         for name, field in (each for path in paths for each in settings_class(path).model_fields.items()):

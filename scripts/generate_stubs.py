@@ -6,7 +6,8 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-PROTOS, SDK = ROOT / "protos", ROOT / "clients" / "python"
+PROTOS = ROOT / "protos"
+SDK = ROOT / "clients" / "python"
 
 
 def generate() -> dict[Path, bytes]:

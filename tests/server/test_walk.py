@@ -79,6 +79,11 @@ def entries(owned):
         "Bind": Entry("runner", DENIED, {"run_id": "r", "caller_token_id": owned.token, "names": [MARK]}),
         "Encrypt": Entry("runner", OWN, {"context": "c", "plaintext": b"text"}),
         "Decrypt": Entry("runner", "FAILED_PRECONDITION", {"context": "c", "ciphertext": owned.ciphertext}),
+        "GetDataKeys": Entry("runner", OWN, {"names": [MARK]}),
+        "CreateDataKey": Entry("runner", OWN, {"name": "another"}),
+        "RememberSecrets": Entry("runner", OWN, {"run_id": MARK, "ttl": {"seconds": 60}}),
+        "RecallSecrets": Entry("runner", OWN, {"run_id": "r", "caller_token_id": "t", "names": [MARK]}),
+        "DeleteDataKeys": Entry("runner", OWN, {"names": [MARK]}),
         "RotateTenantKey": Entry("admin", OWN),
         "GetTenantKeyStatus": Entry("admin", OWN),
         "RotateRootKey": Entry("admin", DENIED),
@@ -146,6 +151,9 @@ def furnish(owner, runner):
     owner.call("PutSecret", name=MARK, value=f"{MARK}-7731")
     owner.call("PutConnection", name=MARK, values={"key": f"{MARK}-5512"})
     owner.call("PutTool", schema_json=SCHEMA, code=f"return '{MARK}'")
+    held = {"secrets": [{"name": MARK, "value": f"{MARK}-7731"}]}
+    runner.call("RememberSecrets", run_id=MARK, held=held, ttl={"seconds": 3600})
+    runner.call("CreateDataKey", name=MARK, run_id=MARK)
     file = owner.upload(MARK.encode(), MARK)
     return SimpleNamespace(
         tenant=owner.tenant,
@@ -217,6 +225,10 @@ def test_every_rpc_refuses_no_token_the_wrong_scope_and_another_tenant(lone_serv
 
     for method in reads:
         expect("afterwards", method, attempt(owner, method, table[method]), before[method])
+    for method in ("GetDataKeys", "RecallSecrets"):
+        expect(
+            "kept for its owner", method, MARK in attempt(services["runner"], method, table[method])[2], True
+        )
     for method, entry in table.items():  # What was hidden was really there.
         if entry.stranger == HIDDEN:
             code = attempt(holders[entry.scopes.split()[0]], method, entry)[0]

@@ -13,7 +13,9 @@ RELEASE_SECONDS = 30
 _LARGE_BYTES = MIB
 _RESTED_BYTES_A_SECOND = 2 * GIB
 # The options of glibc's `mallopt`. Other C libraries lack the function or ignore them.
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
 _LARGEST_REUSED_BYTES = 32 * MIB
 _KEPT_FREE_BYTES = 128 * MIB
 
@@ -29,7 +31,8 @@ async def rest_between_copies(size: int) -> None:
 def reuse_freed_memory() -> None:
     """A copy into pages that the kernel must first supply takes several times as long."""
     if mallopt := getattr(_libc, "mallopt", None):
-        mallopt(_M_ARENA_MAX, 2)  # Or each thread that ever held a large value's chunks keeps their memory.
+        # With an arena of its own, each thread that ever held a large value would keep that memory.
+        mallopt(_M_ARENA_MAX, 2)
         mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES)
         mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE_BYTES)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sealrun_base.errors import StartupError
+from sealrun_base.files import sync_folder
 from sealrun_base.secret import Secret
 from sealrun_base.settings import KIB, Settings
 
@@ -77,8 +78,4 @@ def _replace(path: Path, data: bytes) -> None:
         os.replace(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    sync_folder(path.parent)

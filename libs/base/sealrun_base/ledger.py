@@ -36,7 +36,9 @@ class Ledger:
     """A row of figures for each worker, which only that worker writes. `Ledger()` is a lone process's."""
 
     def __init__(self, workers: int = 1, index: int = 0, descriptor: int | None = None) -> None:
-        self.workers, self.index, self.descriptor = workers, index, descriptor
+        self.workers = workers
+        self.index = index
+        self.descriptor = descriptor
         memory = mmap.mmap(-1 if descriptor is None else descriptor, workers * _GAUGES * _FIGURE_BYTES)
         self._figures = memoryview(memory).cast("q")
 

@@ -9,7 +9,7 @@ Reply = TypeVar("Reply", bound=Message)
 
 
 class Peer(Protocol):
-    """One gRPC service, called under our own identity. Failures are raised as `ServiceError`."""
+    """Another sealrun service, called under our own identity. Failures are raised as `ServiceError`."""
 
     async def call(
         self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float

@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 from typing import BinaryIO
 
+from sealrun_base.files import sync_folder
+
 _LOCKING_SECONDS = 60  # An empty file may be so new that its writer has yet to lock it.
 
 
@@ -38,21 +40,13 @@ class StagedFile:
             self._staged.replace(self._path)
         if durable:
             for folder in self._path.parents[:3]:  # The folders that lead to it may be new too.
-                _sync_folder(folder)
+                sync_folder(folder)
 
     def discard(self) -> None:
         if self._file is not None:
             self._staged.unlink(missing_ok=True)
             with contextlib.suppress(OSError):  # Closing retries the write that a full disk refused.
                 self._file.close()
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def remove_abandoned_files(folder: Path) -> None:

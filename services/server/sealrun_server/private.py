@@ -13,20 +13,13 @@ from pathlib import Path
 from typing import IO
 
 from sealrun_base.errors import StartupError
+from sealrun_base.files import try_lock
 
-ADDRESS_FILE = "private-address"  # Its address and process id.
-_USERS = "private-users.lock"  # Shared by the commands; whoever has it alone may stop the server.
+ADDRESS_FILE = "private-address"  # It holds the server's address and process id.
+_USERS = "private-users.lock"  # Commands share it, and whoever holds it alone may stop the server.
 _STARTING = "private-starting.lock"
-_ALIVE = "private-alive.lock"  # The server's, for as long as it lives.
+_ALIVE = "private-alive.lock"  # The server holds it for as long as it lives.
 _POLL_SECONDS = 0.01
-
-
-def _try_lock(file: IO[str]) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _start(data_dir: Path, alive: IO[str]) -> None:
@@ -78,7 +71,7 @@ def private_server(data_dir: Path) -> Iterator[str]:
         fcntl.flock(users, fcntl.LOCK_SH)
         with (data_dir / _STARTING).open("w") as starting, (data_dir / _ALIVE).open("w") as alive:
             fcntl.flock(starting, fcntl.LOCK_EX)
-            while not (is_ours := _try_lock(alive)) and not (data_dir / ADDRESS_FILE).exists():
+            while not (is_ours := try_lock(alive)) and not (data_dir / ADDRESS_FILE).exists():
                 time.sleep(_POLL_SECONDS)  # An earlier one is on its way out.
             if is_ours:
                 _start(data_dir, alive)
@@ -87,7 +80,7 @@ def private_server(data_dir: Path) -> Iterator[str]:
             yield address
         finally:
             with (data_dir / _ALIVE).open("w") as alive:
-                if _try_lock(users) and not _try_lock(alive):
+                if try_lock(users) and not try_lock(alive):
                     os.kill(int(pid), signal.SIGTERM)
                     fcntl.flock(alive, fcntl.LOCK_EX)
 
@@ -95,7 +88,7 @@ def private_server(data_dir: Path) -> Iterator[str]:
 async def until_unused(data_dir: Path, stop: Callable[[], None]) -> None:
     """In the server: stop it if its commands were killed before they could."""
     with (data_dir / _USERS).open("w") as users:
-        while not _try_lock(users):
+        while not try_lock(users):
             await asyncio.sleep(0.5)
         stop()
         await asyncio.Future()  # Keeps new commands out until its address is withdrawn.

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import json
 import logging
 import os
@@ -18,12 +17,13 @@ from sealrun_base.database.failures import watching_disk
 from sealrun_base.database.installation import Account, choose_account, find_programs, run_as
 from sealrun_base.database.settings import DatabaseSettings
 from sealrun_base.errors import StartupError
+from sealrun_base.files import sync_folder, try_lock
 from sealrun_base.secret import Secret
 from sealrun_base.settings import MIB
 from sealrun_base.tasks import in_background, log_failure
 
 _ROLE = "sealrun"
-_KEEPER = Path(__file__).with_name("keeper.py")
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
 # Short enough for a socket's address, and plain enough for PostgreSQL's lists and for a URL.
 _SOCKET_FOLDER = re.compile(r"[\w/.-]{1,85}", re.ASCII)
 _POLL_SECONDS = 0.005
@@ -49,31 +49,16 @@ _OPTIONS = {
 }
 
 
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-class _Server:
+class _EmbeddedServer:
     def __init__(self, data_dir: Path, settings: DatabaseSettings, stack: contextlib.AsyncExitStack) -> None:
-        self._settings, self._stack = settings, stack
+        self._settings = settings
+        self._stack = stack
         self._home = data_dir.resolve() / "postgres"
         self._cluster = self._home / "cluster"
         self._account: Account | None = None
         self._inherited: list[int] = []
         self._running_lock: int | None = None
-        self._keeper: asyncio.subprocess.Process | None = None
+        self._supervisor: asyncio.subprocess.Process | None = None
 
     def _open(self, name: str, flags: int) -> int:
         descriptor = os.open(self._home / name, flags, 0o600)
@@ -83,7 +68,7 @@ class _Server:
     async def _claim(self) -> None:
         self._home.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._home.mkdir(exist_ok=True)
-        if not _try_lock(self._open("server.lock", os.O_RDWR | os.O_CREAT)):
+        if not try_lock(self._open("server.lock", os.O_RDWR | os.O_CREAT)):
             raise StartupError(
                 f"Another sealrun server is using {self._home.parent}. Stop it, or give this one"
                 " its own --data-dir."
@@ -98,10 +83,10 @@ class _Server:
 
     async def _await_last_postgres(self) -> None:
         # Every PostgreSQL process inherits this lock. Once we have it anew, those of a killed server or
-        # keeper have ended, which a process id in a file can't tell.
+        # supervisor have ended, which a process id in a file can't tell.
         self._close_running_lock()
         self._running_lock = os.open(self._home / "postgres.lock", os.O_RDWR | os.O_CREAT, 0o600)
-        while not _try_lock(self._running_lock):
+        while not try_lock(self._running_lock):
             await asyncio.sleep(_POLL_SECONDS)
         (self._cluster / "postmaster.pid").unlink(missing_ok=True)
 
@@ -116,12 +101,12 @@ class _Server:
     def _prepare(self) -> None:
         self._account = choose_account(self._settings.postgres_user, self._cluster)
         self._home.chmod(0o711 if self._account else 0o700)
-        self._seen_home = self._home
+        self._home_for_postgres = self._home
         if self._account and sys.platform == "linux":
             # The account may be unable to enter the folders above ours, such as /root. An inherited
             # descriptor leads past them, and needs no right to mount.
             self._inherited.append(self._open(".", os.O_RDONLY))
-            self._seen_home = Path(f"/proc/self/fd/{self._inherited[-1]}")
+            self._home_for_postgres = Path(f"/proc/self/fd/{self._inherited[-1]}")
 
         log = self._home / "postgres.log"
         self._log = self._open(log.name, os.O_RDWR | os.O_CREAT | os.O_APPEND)
@@ -129,7 +114,7 @@ class _Server:
             os.ftruncate(self._log, 0)
         self._log_start = log.stat().st_size
 
-        # Not $TMPDIR, which can be as long or as closed as the data folder.
+        # $TMPDIR is avoided, since its path can be as long, or as closed to others, as the data folder's.
         self._scratch = Path(tempfile.mkdtemp(prefix="sealrun-db-", dir="/tmp" if _has_tmp() else None))
         self._stack.callback(shutil.rmtree, self._scratch, ignore_errors=True)
         self._scratch.chmod(0o711)
@@ -139,9 +124,10 @@ class _Server:
             major = int((self._cluster / "PG_VERSION").read_text())
         self._programs = find_programs(self._settings.postgres_bin_dir, major, self._account, self._scratch)
 
-        self._sockets, self._seen_sockets = self._home / "socket", self._seen_home / "socket"
+        self._sockets = self._home / "socket"
+        self._sockets_for_postgres = self._home_for_postgres / "socket"
         if not _SOCKET_FOLDER.fullmatch(str(self._sockets)):
-            self._sockets = self._seen_sockets = self._scratch / "socket"
+            self._sockets = self._sockets_for_postgres = self._scratch / "socket"
         for leftover in (self._sockets, self._home / "cluster.new"):
             shutil.rmtree(leftover, ignore_errors=True)
         self._hand_over(self._sockets)
@@ -157,8 +143,12 @@ class _Server:
             | run_as(self._account),
             "remove": [str(folder) for folder in remove],
         }
-        self._keeper = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-I", "-S", str(_KEEPER), json.dumps(plan)),
+        self._supervisor = await asyncio.create_subprocess_exec(
+            sys.executable,
+            "-I",
+            "-S",
+            str(_SUPERVISOR),
+            json.dumps(plan),
             stdin=asyncio.subprocess.PIPE,
             stdout=self._log,
             stderr=self._log,
@@ -167,12 +157,12 @@ class _Server:
             env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
             start_new_session=True,  # Ctrl-C is for the server, which needs its database to drain.
         )
-        return self._keeper
+        return self._supervisor
 
-    async def _stop_keeper(self) -> None:
-        if self._keeper is not None and self._keeper.stdin is not None:
-            self._keeper.stdin.close()
-            await self._keeper.wait()
+    async def _stop_supervisor(self) -> None:
+        if self._supervisor is not None and self._supervisor.stdin is not None:
+            self._supervisor.stdin.close()
+            await self._supervisor.wait()
 
     def _failed(self, what: str) -> StartupError:
         written = os.pread(self._log, MIB, self._log_start).decode(errors="replace")
@@ -180,7 +170,7 @@ class _Server:
         return StartupError(f"The embedded database in {self._home} {what}. Its log ends:\n{last}")
 
     async def _create_cluster(self) -> None:
-        """Made under another name, so that a cluster is either whole or absent."""
+        """It is made under another name, so that a cluster is either whole or absent."""
         new = self._home / "cluster.new"
         self._hand_over(new)
         options = (
@@ -190,13 +180,13 @@ class _Server:
             "--locale=C",
             "--no-instructions",
         )
-        initdb = await self._spawn("initdb", f"--pgdata={self._seen_home / new.name}", *options)
+        initdb = await self._spawn("initdb", f"--pgdata={self._home_for_postgres / new.name}", *options)
         await initdb.wait()
-        await self._stop_keeper()
+        await self._stop_supervisor()
         if initdb.returncode != 0:
             raise self._failed("couldn't be created")
         new.rename(self._cluster)
-        await asyncio.to_thread(_sync, self._home)
+        await asyncio.to_thread(sync_folder, self._home)
 
     def _is_ready(self) -> bool:
         try:
@@ -212,7 +202,7 @@ class _Server:
             await asyncio.shield(preparing)
         finally:
             await asyncio.wait([preparing])  # The thread must end before the stack unwinds.
-        self._stack.push_async_callback(self._stop_keeper)
+        self._stack.push_async_callback(self._stop_supervisor)
         if not self._cluster.exists():
             await self._create_cluster()
         await self._start_postgres()
@@ -222,26 +212,27 @@ class _Server:
         )
 
     async def _start_postgres(self) -> None:
-        options = _OPTIONS | {"unix_socket_directories": str(self._seen_sockets)}
-        keeper = await self._spawn(
+        options = _OPTIONS | {"unix_socket_directories": str(self._sockets_for_postgres)}
+        supervisor = await self._spawn(
             "postgres",
-            *("-D", str(self._seen_home / self._cluster.name)),
+            "-D",
+            str(self._home_for_postgres / self._cluster.name),
             *(f"--{name}={value}" for name, value in options.items()),
             remove=[self._scratch],
         )
         while not self._is_ready():
-            if keeper.returncode is not None:
+            if supervisor.returncode is not None:
                 raise self._failed("didn't start")
             await asyncio.sleep(_POLL_SECONDS)
-        assert keeper.stdin is not None
-        keeper.stdin.write(b"+")
+        assert supervisor.stdin is not None
+        supervisor.stdin.write(b"+")  # From now on, it restarts PostgreSQL if that dies.
 
     async def supervise(self) -> None:
-        """The keeper restarts PostgreSQL, and this restarts the keeper, whose death ends PostgreSQL too."""
+        """The supervisor restarts PostgreSQL. This restarts the supervisor, whose death ends both."""
         while True:
-            assert self._keeper is not None
-            await self._keeper.wait()
-            await self._stop_keeper()
+            assert self._supervisor is not None
+            await self._supervisor.wait()
+            await self._stop_supervisor()
             _log.error("The embedded database's supervisor has ended. Both are started again.")
             try:
                 await self._await_last_postgres()
@@ -252,7 +243,7 @@ class _Server:
             await asyncio.sleep(_RESTART_SECONDS)
 
     def _renew_socket_folder(self) -> None:
-        """A keeper removes the scratch folder, and a killed PostgreSQL leaves its socket's lock."""
+        """A supervisor removes the scratch folder, and a killed PostgreSQL leaves its socket's lock."""
         if not self._scratch.exists():
             self._scratch.mkdir()
             self._scratch.chmod(0o711)
@@ -273,7 +264,7 @@ async def embedded_postgres(
     """Run a private PostgreSQL on a Unix socket, and yield its URL."""
     settings = settings or DatabaseSettings()
     async with contextlib.AsyncExitStack() as stack:
-        server = _Server(data_dir, settings, stack)
+        server = _EmbeddedServer(data_dir, settings, stack)
         try:
             async with asyncio.timeout(settings.database_start_seconds):
                 url = await server.start()

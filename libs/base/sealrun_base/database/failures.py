@@ -14,7 +14,7 @@ from sealrun_base.settings import MIB
 _DISK_FULL = "53100"
 # SQLSTATE prefixes: connection, insufficient resources, operator intervention, I/O, and a primary
 # that has become a standby.
-_PASSING = ("08", "53", "57", "58", "25006")
+_TRANSIENT_STATES = ("08", "53", "57", "58", "25006")
 _LOG_SEGMENT_BYTES = 16 * MIB
 _embedded_folders: list[Path] = []
 
@@ -51,7 +51,7 @@ def translate(error: Exception) -> ServiceError | None:
         state = error.sqlstate or ""
         if state == _DISK_FULL:
             return _disk_full()
-        return unavailable() if state.startswith(_PASSING) else None
+        return unavailable() if state.startswith(_TRANSIENT_STATES) else None
     if isinstance(error, asyncpg.InterfaceError):
         # The driver has no class for the use of a connection that was lost a moment ago.
         lost = not isinstance(error, ValueError) and any(w in str(error) for w in ("closed", "released back"))

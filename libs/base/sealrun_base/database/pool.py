@@ -15,13 +15,14 @@ from sealrun_base.database.failures import translate, unavailable, why_not_conne
 from sealrun_base.database.migrations import migrate, read_migrations
 from sealrun_base.database.settings import DatabaseSettings
 from sealrun_base.errors import StartupError
+from sealrun_base.retry import Outage, RetryPolicy
 from sealrun_base.secret import Secret
 
 Connection: TypeAlias = "PoolConnectionProxy[asyncpg.Record]"
 
 _SCHEMA_NAME = re.compile(r"[a-z][a-z0-9_]{0,62}")
 _CLOSE_SECONDS = 2
-_RESTART_SECONDS, _RECONNECT_SECONDS = 3, 0.2
+_RECONNECT = RetryPolicy(patience=3, longest_pause=0.2)
 # A plan made while a table was small would otherwise go on scanning it after it has grown.
 _PLAN_ONCE = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off"}
 DRIVER_ERRORS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
@@ -35,18 +36,21 @@ class Database:
     """
 
     def __init__(self, pool: "asyncpg.Pool[asyncpg.Record]", connect_seconds: float) -> None:
-        self._pool, self._connect_seconds = pool, connect_seconds
+        self._pool = pool
+        self._connect_seconds = connect_seconds
 
     async def _connection(self) -> Connection:
         """Nothing has been sent yet, so it is safe to wait out a quick restart."""
-        deadline = time.monotonic() + min(_RESTART_SECONDS, self._connect_seconds)
+        deadline = time.monotonic() + min(_RECONNECT.patience, self._connect_seconds)
+        outage = None
         while True:
             try:
                 return await self._pool.acquire(timeout=self._connect_seconds)
             except DRIVER_ERRORS as error:
-                if time.monotonic() > deadline:
-                    raise translate(error) or unavailable() from None
-            await asyncio.sleep(_RECONNECT_SECONDS)
+                failure = translate(error) or unavailable()
+            # This is outside the handler, so that the driver's error, which may quote the URL, is dropped.
+            outage = outage or Outage(_RECONNECT, deadline)
+            await outage.wait_or_raise(failure)
 
     @contextlib.asynccontextmanager
     async def acquire(self) -> AsyncIterator[Connection]:

@@ -53,7 +53,9 @@ def is_connected(channel: grpc.aio.Channel) -> bool:
 
 class RemotePeer:
     def __init__(self, channel: grpc.aio.Channel, service: ServiceDescriptor, token: Secret) -> None:
-        self._channel, self._service, self._token = channel, service, token
+        self._channel = channel
+        self._service = service
+        self._token = token
 
     def _metadata(self, tenant: str, span: telemetry.Span) -> tuple[tuple[str, str], ...]:
         named = [(TENANT_KEY, tenant)] if tenant else []
@@ -103,7 +105,8 @@ class LocalPeer:
     """A servicer in this process, under the same rules but without a round trip's millisecond."""
 
     def __init__(self, servicer: Servicer, principal: Principal) -> None:
-        self._servicer, self._principal = servicer, principal
+        self._servicer = servicer
+        self._principal = principal
 
     async def call(
         self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float

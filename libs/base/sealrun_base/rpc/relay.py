@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor
@@ -18,12 +18,12 @@ from sealrun_base.errors import Unavailable
 from sealrun_base.identity import Authenticator, Call
 from sealrun_base.ledger import Gauge, Ledger
 from sealrun_base.rpc.relay_wire import Frame, Header, decode_error, encode_error, frame, read_frame
-from sealrun_base.rpc.servicer import Servicer
+from sealrun_base.rpc.servicer import Rule, Servicer
 from sealrun_base.rpc.status import as_service_error
 from sealrun_base.secret import Secret
 from sealrun_base.settings import KIB
 
-_KEPT_CALLS = 4
+_KEPT_CALLS = 4  # A worker with fewer calls than this relays none.
 _UNEVEN = 1.25  # Workers whose loads are closer than this relay nothing to each other.
 # A larger request stays where it is, as it would otherwise be held twice and counted once.
 _MAX_RELAYED_BYTES = 256 * KIB
@@ -36,6 +36,12 @@ def choose_worker(own: int, calls: Sequence[int], accepting: Sequence[int]) -> i
         return own
     least_busy = min((index for index, is_open in enumerate(accepting) if is_open), key=calls.__getitem__)
     return least_busy if calls[least_busy] * _UNEVEN < calls[own] else own
+
+
+class _Method(NamedTuple):
+    descriptor: MethodDescriptor
+    handle: Callable[..., Any]
+    rule: Rule
 
 
 class Relay:
@@ -52,10 +58,12 @@ class Relay:
 
         `sockets` has a path for each worker, in a folder that only the server's user can enter.
         """
-        self._ledger, self._sockets = ledger, sockets
-        self._authenticate, self._can_move = authenticate, can_move
+        self._ledger = ledger
+        self._sockets = sockets
+        self._authenticate = authenticate
+        self._can_move = can_move
         self.methods = {
-            method.full_name: (method, *servicer.handler(method.name))
+            method.full_name: _Method(method, *servicer.handler(method.name))
             for servicer in servicers
             for method in servicer.descriptor.methods
             if method.full_name in methods
@@ -77,7 +85,8 @@ class Relay:
 
     def _route(self, request: Any, call: Call, must_stay: bool) -> tuple[int, socket.socket | None]:
         """The worker for a request, and a connection to it unless it is this one."""
-        own, chosen = self._ledger.index, self._choose(request, call, must_stay)
+        own = self._ledger.index
+        chosen = self._choose(request, call, must_stay)
         if chosen == own:
             return own, None
         connection = socket.socket(socket.AF_UNIX)
@@ -104,8 +113,7 @@ class Relay:
         worker, connection = self._route(request, call, must_stay)
         with self._served_by(worker):
             if connection is None:
-                _, handle, _ = self.methods[method.full_name]
-                return await handle(request, call)
+                return await self.methods[method.full_name].handle(request, call)
             (reply,) = [each async for each in _relayed(connection, method, request, call)]
             return reply
 
@@ -113,7 +121,7 @@ class Relay:
         self, method: MethodDescriptor, request: Any, call: Call, must_stay: bool
     ) -> AsyncGenerator[Any, None]:
         worker, connection = self._route(request, call, must_stay)
-        _, handle, _ = self.methods[method.full_name]
+        handle = self.methods[method.full_name].handle
         with self._served_by(worker):
             replies = _relayed(connection, method, request, call) if connection else handle(request, call)
             async with contextlib.aclosing(replies):

@@ -133,7 +133,8 @@ class RpcServer:
             ]
         )
         self._relay = relay
-        self._is_open = self._is_well = False
+        self._is_open = False
+        self._is_healthy = False
         self._names = [servicer.descriptor.full_name for servicer in servicers]
         for servicer in servicers:
             handlers = {
@@ -169,12 +170,12 @@ class RpcServer:
         await self._health.set("", states.NOT_SERVING if broken else states.SERVING)
         for name in self._names:
             await self._health.set(name, states.NOT_SERVING if name in broken else states.SERVING)
-        self._is_well = not broken
+        self._is_healthy = not broken
         self._tell_workers()
 
     def _tell_workers(self) -> None:
         if self._relay is not None:
-            self._relay.accept(self._is_open and self._is_well)
+            self._relay.accept(self._is_open and self._is_healthy)
 
     async def start(self) -> None:
         await self._server.start()

@@ -67,10 +67,12 @@ def from_rpc_error(error: grpc.aio.AioRpcError, peer: str) -> ServiceError:
         message = f"The {peer} service didn't answer: {error.code().name}."
         return (Unavailable if kind is ServiceError else kind)("PEER_UNAVAILABLE", message)
     status = status_pb2.Status.FromString(packed)
-    info, bad = error_details_pb2.ErrorInfo(), error_details_pb2.BadRequest()
+    info = error_details_pb2.ErrorInfo()
+    bad = error_details_pb2.BadRequest()
     retry = error_details_pb2.RetryInfo()
     for detail in status.details:
-        any(detail.Unpack(target) for target in (info, bad, retry))
+        for target in (info, bad, retry):
+            detail.Unpack(target)  # This does nothing if the detail is of another type.
     return kind(
         info.reason,
         status.message,

@@ -8,7 +8,18 @@ from datetime import UTC, datetime
 
 from sealrun_base.telemetry.recorder import traceparent
 
-_PACKAGES = ("", "_cli", "_common", "_compiler", "_runner", "_builder", "_secrets")
+_PACKAGES = (
+    "sealrun",
+    "sealrun_base",
+    "sealrun_net",
+    "sealrun_sandbox",
+    "sealrun_compiler",
+    "sealrun_runner",
+    "sealrun_builder",
+    "sealrun_secrets",
+    "sealrun_server",
+    "sealrun_cli",
+)
 
 
 def _without_values(record: logging.LogRecord) -> bool:
@@ -18,7 +29,8 @@ def _without_values(record: logging.LogRecord) -> bool:
         if record.name == "asyncio":  # It goes on to show the task or the callback, with its arguments.
             summary = summary.partition("(")[0]
         frames = "".join(traceback.format_tb(error.__traceback__))
-        record.msg, record.args = f"{summary}: {type(error).__qualname__}\n{frames}", None
+        record.msg = f"{summary}: {type(error).__qualname__}\n{frames}"
+        record.args = None
         record.exc_info = record.exc_text = None
     return True
 
@@ -52,4 +64,4 @@ def configure_logging(service: str, level: str, as_json: bool) -> None:
     logging.captureWarnings(True)
     logging.raiseExceptions = False  # Its report of a line that it couldn't write shows the arguments.
     for name in _PACKAGES:
-        logging.getLogger(f"sealrun{name}").setLevel(level.upper())
+        logging.getLogger(name).setLevel(level.upper())

@@ -16,9 +16,11 @@ def open_telemetry(
     settings: TelemetrySettings, service: str, host: str, log_level: str
 ) -> Iterator[int | None]:
     """Yields the port of the metrics listener, if there is one."""
-    as_json, port = settings.log_format == "json", settings.metrics_port
+    as_json = settings.log_format == "json"
+    port = settings.metrics_port
     configure_logging(service, log_level, as_json)
-    traces, metrics = otlp_protocol("TRACES"), otlp_protocol("METRICS")
+    traces = otlp_protocol("TRACES")
+    metrics = otlp_protocol("METRICS")
     if sdk_disabled() or not (traces or metrics or as_json or port is not None):
         yield None
         return

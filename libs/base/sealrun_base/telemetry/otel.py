@@ -37,8 +37,10 @@ def _unsampled() -> trace.Span:
 
 class _Span(Span):
     def __init__(self, span: trace.Span, current: bool) -> None:
-        self._span, self._current = span, current
-        self.code, self.reason = "OK", ""
+        self._span = span
+        self._current = current
+        self.code = "OK"
+        self.reason = ""
 
     def __enter__(self) -> Self:
         if self._current:
@@ -65,7 +67,8 @@ class _Span(Span):
         if isinstance(error, GeneratorExit):  # Its reader has all that it wanted.
             return
         if isinstance(error, ServiceError):
-            self.code, self.reason = error.code, error.reason
+            self.code = error.code
+            self.reason = error.reason
         else:
             self.code = self.reason = "INTERNAL" if isinstance(error, Exception) else "CANCELLED"
         self._span.set_attribute("error.type", self.reason)
@@ -82,7 +85,9 @@ class _Span(Span):
 class _RpcSpan(_Span):
     def __init__(self, span: trace.Span, current: bool, method: str, served_by: Recorder | None) -> None:
         super().__init__(span, current)
-        self._method, self._served_by, self._began = method, served_by, time.monotonic()
+        self._method = method
+        self._served_by = served_by
+        self._began = time.monotonic()
 
     def _finish(self) -> None:
         if self._span.is_recording():
@@ -90,7 +95,8 @@ class _RpcSpan(_Span):
         self._span.end()
         if self._served_by is None:
             return
-        seconds, labels = time.monotonic() - self._began, {"method": self._method, "code": self.code}
+        seconds = time.monotonic() - self._began
+        labels = {"method": self._method, "code": self.code}
         self._served_by.record(RPC_DURATION, seconds, labels)
         if self.reason:
             self._served_by.record(RPC_ERRORS, 1, labels | {"reason": self.reason})
@@ -103,7 +109,9 @@ class OtelRecorder(Recorder):
     is_on = True
 
     def __init__(self, tracer: trace.Tracer | None, meter: Meter | None) -> None:
-        self._tracer, self._meter, self.is_measuring = tracer, meter, meter is not None
+        self._tracer = tracer
+        self._meter = meter
+        self.is_measuring = meter is not None
         self._instruments: dict[str, Callable[[float, dict[str, str]], None]] = {}
 
     def span(self, name: str, parent: str | None) -> Span:
@@ -115,7 +123,8 @@ class OtelRecorder(Recorder):
     def rpc_span(self, method: str, side: Side, metadata: Mapping[str, Any] | None, current: bool) -> Span:
         span: trace.Span
         if self._tracer is None:
-            span, current = trace.INVALID_SPAN, False
+            span = trace.INVALID_SPAN
+            current = False
         elif side != "server" and not trace.get_current_span().get_span_context().is_valid:
             span = _unsampled()  # Upkeep that polls would otherwise begin a trace every few seconds.
         else:

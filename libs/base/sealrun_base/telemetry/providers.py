@@ -28,7 +28,8 @@ def _exporters(protocol: str, module: str) -> Any:
 
 class Providers:
     def __init__(self, service: str, stack: contextlib.ExitStack) -> None:
-        self._stack, self._version = stack, importlib.metadata.version("sealrun")
+        self._stack = stack
+        self._version = importlib.metadata.version("sealrun")
         ours = {
             "service.name": service,
             "service.version": self._version,

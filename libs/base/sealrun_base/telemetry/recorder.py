@@ -66,7 +66,8 @@ _recorder = Recorder()
 @contextlib.contextmanager
 def installed(recorder: Recorder) -> Iterator[None]:
     global _recorder
-    before, _recorder = _recorder, recorder
+    before = _recorder
+    _recorder = recorder
     try:
         yield
     finally:

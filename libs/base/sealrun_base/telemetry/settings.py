@@ -41,7 +41,7 @@ def otlp_protocol(signal: Signal) -> Literal["grpc", "http"] | None:
     """How a signal is exported, if it is. The variables are often a whole cluster's, so none stops us."""
     named = {each.strip() for each in _variable(f"OTEL_{signal}_EXPORTER").split(",")} - {""}
     if named - {"otlp", "none"}:
-        advice = " For Prometheus, set SEALRUN_METRICS_PORT." * ("prometheus" in named)
+        advice = " For Prometheus, set SEALRUN_METRICS_PORT." if "prometheus" in named else ""
         _log.warning("OTEL_%s_EXPORTER: only `otlp` and `none` are supported.%s", signal, advice)
     if sdk_disabled() or not ("otlp" in named if named else _otlp(signal, "ENDPOINT")):
         return None

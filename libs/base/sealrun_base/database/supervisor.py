@@ -1,4 +1,4 @@
-"""Runs one PostgreSQL program for as long as our standard input stays open.
+"""The PostgreSQL supervisor. It runs one program for as long as its own standard input stays open.
 
 The kernel closes that pipe however the server ends, so the database never outlives it. This file
 runs as a script, with only the standard library.
@@ -20,13 +20,13 @@ _STOP_SECONDS = 10
 _RESTART_SECONDS = 1
 
 
-def _die_with_keeper() -> None:
+def _die_with_supervisor() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGQUIT), 0, 0, 0)
 
 
 def _stop(child: "subprocess.Popen[bytes]") -> None:
-    # PostgreSQL's fast shutdown, then its immediate one.
+    # These ask for PostgreSQL's fast shutdown, then for its immediate one, and then kill it.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGKILL):
         child.send_signal(number)
         try:
@@ -36,7 +36,7 @@ def _stop(child: "subprocess.Popen[bytes]") -> None:
         return
 
 
-def keep(plan: dict[str, Any]) -> int:
+def supervise(plan: dict[str, Any]) -> int:
     """A byte on standard input says that the program came up, and is to be restarted if it dies."""
     wakeups, wake = os.pipe()
     os.set_blocking(wake, False)
@@ -47,7 +47,7 @@ def keep(plan: dict[str, Any]) -> int:
     restart = False
     while True:
         child = subprocess.Popen(
-            plan["argv"], stdin=subprocess.DEVNULL, preexec_fn=_die_with_keeper, **plan["options"]
+            plan["argv"], stdin=subprocess.DEVNULL, preexec_fn=_die_with_supervisor, **plan["options"]
         )
         while child.poll() is None or select.select([0], [], [], 0)[0]:
             ready = select.select([0, wakeups], [], [])[0][0]
@@ -64,7 +64,7 @@ def keep(plan: dict[str, Any]) -> int:
 if __name__ == "__main__":
     given = json.loads(sys.argv[1])
     try:
-        sys.exit(keep(given))
+        sys.exit(supervise(given))
     finally:
         for folder in given["remove"]:
             shutil.rmtree(folder, ignore_errors=True)
