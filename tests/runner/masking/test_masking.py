@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from sealrun_base.secret import Secret
 from sealrun_runner.masking.masker import MaskedValue, Masker, MaskingStream
-from sealrun_runner.masking.results import mask_json
+from tests.runner.masking.json_masking import masked_json
 from tests.support.texts import AWKWARD, cut, json_values
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
@@ -119,11 +119,11 @@ def test_json_is_masked_as_its_value_would_be(value, ascii_only, size):
 
     found = set()
     chunks = cut(json.dumps(value, ensure_ascii=ascii_only).encode(), size)
-    assert json.loads(b"".join(mask_json(chunks, secrets, found))) == expected(value)
+    assert json.loads(masked_json(chunks, secrets, found)) == expected(value)
     assert bool(found) == (expected(value) != value)
 
 
 def test_numbers_keep_their_text():
     text = b'[1482133770, 48213377, 1.10, 123456789012345678901234567890, "\\ud800 48213377"]'
-    masked = b"".join(mask_json([text], masker(P="48213377"), set()))
+    masked = masked_json([text], masker(P="48213377"), set())
     assert masked == text.replace(b' 48213377"', b' {{P}}"')

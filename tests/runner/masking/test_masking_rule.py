@@ -21,7 +21,8 @@ from rich.panel import Panel
 
 from sealrun_base.secret import Secret
 from sealrun_runner.masking.masker import MaskedValue, Masker, MaskingStream
-from sealrun_runner.masking.results import mask_json, mask_json_in_turns
+from sealrun_runner.masking.results import mask_json_in_turns
+from tests.runner.masking.json_masking import masked_json
 
 TOKEN = "tok_A1b2C3d4E5f6G7h8I9j0K1l2M3n4O5p6Q7r8S9t0U1v2W3x4Y5z6a7B8c9D0e1F2g3H4i5J6k7L8m9N0"
 
@@ -249,7 +250,7 @@ def test_secrets_that_share_a_run_keep_their_own_names():
     values = {"A": TOKEN[:40] + "-first", "B": TOKEN[:40] + "-other", "C": TOKEN[:20], "SAME": TOKEN[:20]}
     for name, names in {"A": {"A", "C", "SAME"}, "B": {"B", "C", "SAME"}, "C": {"C", "SAME"}}.items():
         found = set()
-        masked = b"".join(mask_json([json.dumps(values[name]).encode()], masker(**values), found))
+        masked = masked_json([json.dumps(values[name]).encode()], masker(**values), found)
         assert (json.loads(masked), found) == (f"{{{{{name}}}}}", names)
 
 

@@ -10,9 +10,12 @@ from typing import TypeVar
 
 from sealrun_base.settings import KIB
 
-_PIECE_SECONDS = 0.0005
-_SMALLEST, _FIRST, _LARGEST = KIB, 4 * KIB, 64 * KIB
-_COSTLY = 16 * KIB  # Data that needs smaller pieces than this also leaves the loop idle between them.
+_PIECE_SECONDS = 0.0005  # The CPU time that one piece should take.
+_SMALLEST_BYTES = KIB
+_FIRST_BYTES = 4 * KIB
+_LARGEST_BYTES = 64 * KIB
+# Data that needs smaller pieces than this also leaves the loop idle between them.
+_COSTLY_BYTES = 16 * KIB
 _REST_SECONDS = 0.001
 _HANDOVER_SECONDS = 0.0001
 
@@ -21,17 +24,18 @@ Item = TypeVar("Item")
 
 
 class Pace:
-    """For one stream of work."""
+    """Learns how large a piece may be for one stream of work, and pauses between pieces."""
 
     def __init__(self) -> None:
-        self._size = _FIRST
-        self._busy = 0.0  # Since the last pause.
+        self._size = _FIRST_BYTES
+        self._busy = 0.0  # Seconds of work since the last pause.
 
     def _needs_pause(self, size: int, seconds: float) -> bool:
+        """Fit the size of the next piece to the time that this one took, and say whether to pause now."""
         if seconds > _PIECE_SECONDS * 1.5:
-            self._size = max(_SMALLEST, int(size * _PIECE_SECONDS / seconds))
+            self._size = max(_SMALLEST_BYTES, int(size * _PIECE_SECONDS / seconds))
         elif size == self._size and seconds < _PIECE_SECONDS:
-            self._size = min(_LARGEST, size * 3 // 2)
+            self._size = min(_LARGEST_BYTES, size * 3 // 2)
         self._busy += seconds
         if self._busy < _PIECE_SECONDS / 2:
             return False
@@ -48,7 +52,7 @@ class Pace:
             seconds = time.thread_time() - began
             yield made
             if self._needs_pause(len(piece), seconds):
-                is_costly = len(piece) < _COSTLY and seconds > _PIECE_SECONDS / 2
+                is_costly = len(piece) < _COSTLY_BYTES and seconds > _PIECE_SECONDS / 2
                 await asyncio.sleep(_REST_SECONDS if is_costly else 0)
 
     async def map_items(self, work: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
@@ -64,7 +68,7 @@ class Pace:
         return results
 
     def pieces(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """In a thread, which gives the interpreter's lock to the event loop between pieces."""
+        """In a thread: the chunks in pieces, with pauses in which the event loop can run."""
         for chunk in chunks:
             start = 0
             while piece := chunk[start : start + self._size]:

@@ -56,7 +56,7 @@ class Spool:
         if self._file is None and self.size + len(data) <= CHUNK_BYTES:
             self._memory += data
         else:
-            self._write_all(self.file(), data)
+            self._write_to_file(self.file(), data)
         self.size += len(data)
 
     def write_all(self, chunks: Iterable[bytes]) -> None:
@@ -68,7 +68,7 @@ class Spool:
             self.write(chunk)
 
     @staticmethod
-    def _write_all(file: BinaryIO, data: bytes | bytearray) -> None:
+    def _write_to_file(file: BinaryIO, data: bytes | bytearray) -> None:
         with full_disk_explained():
             file.write(data)
             file.flush()
@@ -77,7 +77,7 @@ class Spool:
         """The content as a file, such as for another process."""
         if self._file is None:
             self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-            self._write_all(self._file, self._memory)
+            self._write_to_file(self._file, self._memory)
             self._memory = bytearray()
         return self._file
 
@@ -102,7 +102,9 @@ class Spool:
         if self._file is not None:
             with contextlib.suppress(OSError):  # Closing retries the write that a full disk refused.
                 self._file.close()
-        self.size, self._memory, self._file = 0, bytearray(), None
+        self.size = 0
+        self._memory = bytearray()
+        self._file = None
 
 
 class Spools:
@@ -113,7 +115,8 @@ class Spools:
         self._made: list[Spool] = []
 
     def new(self, data: bytes = b"") -> Spool:
-        self._made.append(spool := Spool(self._folder))
+        spool = Spool(self._folder)
+        self._made.append(spool)
         spool.write(data)
         return spool
 

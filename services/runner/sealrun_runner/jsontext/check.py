@@ -1,4 +1,8 @@
-"""Checks that text is JSON, without building its value."""
+"""Checks that text is JSON, and not too deeply nested, without building its value.
+
+msgspec checks the syntax, by skipping over the value. The depth is counted on the brackets alone, once all
+else has been deleted. msgspec can't read a stream, so `JsonChecker` recasts each chunk as a small document.
+"""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +16,7 @@ _SKIPPER = msgspec.json.Decoder(msgspec.Raw)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _STRING = re.compile(rb'"[^"]*"')
-_RUNS = re.compile(rb"([\[{]*)([\]}]*)")
+_BRACKET_RUNS = re.compile(rb"([\[{]*)([\]}]*)")
 _DENSE = 32  # With a pair in this many brackets, a pass over them all costs less than a turn for each pair.
 _WHOLE_BYTES = 256 * 1024
 _MAX_TOKEN_BYTES = 16 * 1024 * 1024  # The longest number or run of white space in streamed text.
@@ -28,24 +32,25 @@ class TooDeep(BadJson):
 
 
 def _depth(brackets: bytes) -> int:
-    """Of balanced square brackets, in time that doesn't depend on how deep they go."""
+    """The depth of balanced square brackets, in time that doesn't depend on how deep they go."""
     peeled = 0
     # While there are many innermost pairs, it is quickest to take off a whole level at a time.
     while brackets.count(b"[]") * _DENSE > len(brackets):
-        brackets, peeled = brackets.replace(b"[]", b""), peeled + 1
+        brackets = brackets.replace(b"[]", b"")
+        peeled = peeled + 1
     depth = deepest = 0
-    for opening, closing in _RUNS.findall(brackets):
+    for opening, closing in _BRACKET_RUNS.findall(brackets):
         deepest = max(deepest, depth + len(opening))
         depth += len(opening) - len(closing)
     return peeled + deepest
 
 
 def _still_open(brackets: bytes) -> bytes:
-    """Those that aren't closed. Whether the kinds agree is left for the parser to check."""
+    """The brackets that aren't closed. Whether the kinds agree is left for the parser to check."""
     while (brackets.count(b"[]") + brackets.count(b"{}")) * _DENSE > len(brackets):
         brackets = brackets.replace(b"[]", b"").replace(b"{}", b"")
     stack = bytearray()
-    for opening, closing in _RUNS.findall(brackets):
+    for opening, closing in _BRACKET_RUNS.findall(brackets):
         stack += opening
         del stack[max(0, len(stack) - len(closing)) :]
     return bytes(stack)
@@ -92,8 +97,10 @@ def _check_whole(text: bytes, max_depth: int) -> None:
 class JsonChecker:
     """Checks text of any size in flat memory.
 
-    Each chunk's strings are checked and emptied. What is left is cut at a comma and checked as a
-    document of its own, inside the brackets that are open there.
+    Each chunk's strings are checked and emptied. What is left, the *skeleton*, is cut at its last comma and
+    checked as a document of its own: the brackets that were open before it are opened again, with a dummy
+    member, and those that are open after it are closed. So in `[1,[2,` the chunk `3],4,5` is checked as
+    `[[0,3],4,0]`, and `,5` waits for the next chunk.
     """
 
     def __init__(self, max_depth: int) -> None:
@@ -104,6 +111,7 @@ class JsonChecker:
         self._open = b""  # The brackets that are open where `_skeleton` starts.
 
     def feed(self, chunk: bytes, *, last: bool = False) -> None:
+        # JSON never holds these bytes, and they must not pass for protected escapes.
         if BACKSLASH in chunk or QUOTE in chunk:
             raise BadJson("is not JSON: invalid character")
         parts = self._chunker.feed(chunk, last=last).split(b'"')
@@ -111,7 +119,8 @@ class JsonChecker:
         contents = parts[strings]
         self._check(b'"%b"' % b" ".join(contents).replace(BACKSLASH, b" ").replace(QUOTE, b" "))
         parts[strings] = [b""] * len(contents)
-        self._in_string ^= len(parts) % 2 == 0
+        if len(parts) % 2 == 0:  # The chunk has an odd number of quotes.
+            self._in_string = not self._in_string
         searched = len(self._skeleton)
         self._skeleton += b'"'.join(parts)
         if last:
@@ -123,6 +132,7 @@ class JsonChecker:
             raise BadJson("has a number or a run of white space that is too long")
 
     def _opening(self) -> bytes:
+        """Text that opens the containers which are open, and ends in a dummy member."""
         return self._open.replace(b"{", b'{"":') + b"0" if self._open else b""
 
     def _check_part(self, part: bytes) -> None:

@@ -1,6 +1,7 @@
 """Finds the line on which a JSON value ends, in output that comes in pieces. It doesn't check the JSON.
 
-It runs on the event loop, so it loops over no line or token in Python.
+It deletes the strings, and keeps a running sum of the brackets until that is zero. A character that JSON
+can't have outside a string ends the search. It runs on the event loop, so it loops over nothing in Python.
 """
 
 import enum
@@ -11,7 +12,7 @@ import re
 _BETWEEN = rb" \t\r\n,:0-9.eE+\-truefalsn"  # What JSON may have outside its strings, besides brackets.
 _FOREIGN = re.compile(rb"[^%b\[\]{}]" % _BETWEEN)
 _STRING = re.compile(rb'"[^"\n]*+"')
-_STEPS = [(byte in b"[{") - (byte in b"]}") for byte in range(256)]
+_DEPTH_CHANGES = [(byte in b"[{") - (byte in b"]}") for byte in range(256)]
 _ALL_BUT_BRACKETS_AND_LINE_ENDS = bytes(set(range(256)) - set(b"[]{}\n"))
 
 
@@ -27,7 +28,7 @@ def without_escapes(text: bytes) -> bytes:
 
 
 class Verdict(enum.Enum):
-    OPEN = enum.auto()
+    OPEN = enum.auto()  # The value may go on in later output.
     CLOSED = enum.auto()
     NO_CONTAINER = enum.auto()  # The text isn't an array or object of JSON.
 
@@ -49,12 +50,14 @@ class Extent:
         if foreign:
             outside, rest = outside[: foreign.start()], outside[foreign.start() :]
             if rest.startswith(b'"') and b"\n" not in rest:
-                self._carried, foreign = b'"\\' if rest.endswith(b"\\") else b'"', None
-        marks = outside.translate(None, _ALL_BUT_BRACKETS_AND_LINE_ENDS)
-        steps = list(map(_STEPS.__getitem__, marks))
+                # It is a string that goes on in the next piece, and so not foreign after all.
+                self._carried = b'"\\' if rest.endswith(b"\\") else b'"'
+                foreign = None
+        brackets = outside.translate(None, _ALL_BUT_BRACKETS_AND_LINE_ENDS)
+        changes = list(map(_DEPTH_CHANGES.__getitem__, brackets))
         try:
-            closer = operator.indexOf(itertools.accumulate(steps), -self._depth)
+            closer = operator.indexOf(itertools.accumulate(changes), -self._depth)
         except ValueError:
-            self._depth += sum(steps)
+            self._depth += sum(changes)
             return Verdict.NO_CONTAINER if foreign else Verdict.OPEN, 0
-        return Verdict.CLOSED, marks.count(b"\n", 0, closer)
+        return Verdict.CLOSED, brackets.count(b"\n", 0, closer)

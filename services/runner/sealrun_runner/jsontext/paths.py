@@ -1,4 +1,8 @@
-"""Finds the part of valid JSON text that a reference names, and spells it as a step needs it."""
+"""Finds the part of valid JSON text that a reference names, and spells it as a step needs it.
+
+Only the containers on the path are taken apart, one level at a time, into views of their members' text. A
+path that leads nowhere gives the object `NULL` itself, which tells it from a null that is really there.
+"""
 
 import itertools
 import re
@@ -23,7 +27,7 @@ _FIRST = re.compile(rb"\s*(.)")
 
 
 def first_character(text: Text) -> bytes:
-    """Which tells the value's type."""
+    """The first character that isn't white space, which tells the value's type."""
     match = _FIRST.match(memoryview(text))
     return bytes(match[1]) if match else b""
 
@@ -50,6 +54,7 @@ def index_in(items: Sequence[object], segment: str) -> int | None:
 
 
 def member(container: dict[str, Any] | list[Any], segment: str) -> Any:
+    """The member that a segment of a path names, an array's `length`, or else `NULL`."""
     if isinstance(container, dict):
         return container.get(segment, NULL)
     if segment == "length":
@@ -70,6 +75,7 @@ class Selector:
     """Remembers what it has taken apart, so that many references into one value parse it once."""
 
     def __init__(self) -> None:
+        # Both are keyed by the text's id, since hashing a large text would cost a pass over it.
         self._parsed: dict[int, tuple[Text, dict[str, Any] | list[Any] | None]] = {}
         self._costly: dict[int, tuple[bytes, bool]] = {}
 
@@ -82,6 +88,7 @@ class Selector:
         return self._costly[id(text)][1]
 
     def step(self, text: Text, segment: str) -> Text:
+        """Follow one segment of a path. A string has a `length` too."""
         if id(text) not in self._parsed:
             self._parsed[id(text)] = (text, members(text))  # Holding the text keeps its id its own.
         container = self._parsed[id(text)][1]

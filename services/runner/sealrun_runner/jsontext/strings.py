@@ -1,15 +1,22 @@
-"""Tells the strings of JSON text from what is between them, a chunk at a time."""
+"""Tells the strings of JSON text from what is between them, a chunk at a time.
+
+Only two escapes can hide where a string ends: those of a backslash and of a quote. `protect` swaps them for
+control characters, and `restore` swaps them back. Splitting *protected* text at its quotes then gives the
+contents of its strings as every second piece.
+"""
 
 import json
 import re
 
 # Control characters, which valid JSON never holds, stand in for the escapes that hide a string's end.
-BACKSLASH, QUOTE = b"\x01", b"\x02"
+BACKSLASH = b"\x01"
+QUOTE = b"\x02"
 
 # A surrogate pair or a character that the end of a chunk may have cut in two.
 _UNFINISHED = re.compile(
     rb"(?:\\u[dD][89abAB][0-9a-fA-F]{2})?(?:\\(?:u[0-9a-fA-F]{0,3})?)?\Z|[\xc0-\xff][\x80-\xbf]{0,2}\Z"
 )
+# Group 1 is what must stay: an escaped backslash, or a whole pair. Any other match is half a pair.
 _SURROGATES = re.compile(
     rb"(\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})|\\u[dD][89a-fA-F][0-9a-fA-F]{2}"
 )

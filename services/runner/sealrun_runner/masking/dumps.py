@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 _OFFSET = rb"\n0[0-9a-f]{5,7}"
+# An offset, the bytes in xxd's groups (group 1) or one by one (group 2), and any column of text.
 _ROW = re.compile(
     _OFFSET + rb"(?:: ((?:[0-9a-fA-F]{2}){1,16}+(?: (?:[0-9a-fA-F]{2}){1,16}+){0,63}+)"
     rb"| {1,2}([0-9a-f]{2}(?: {1,2}[0-9a-f]{2}(?![^ \r\n])){0,63}+))(?![^ \r\n])[^\r\n]{0,300}"
@@ -27,6 +28,7 @@ class Dump:
         if self._rows and not last and self._rows[-1].end() == len(self._lines):
             self._rows.pop()  # It has no line end yet, so it may be cut short.
         contents = [bytes.fromhex((row[1] or row[2]).decode()) for row in self._rows]
+        # Where each row's bytes end in `content`.
         self._ends = list(accumulate(map(len, contents)))
         self.content = b"".join(contents)
 
@@ -37,7 +39,7 @@ class Dump:
             yield row.start(1 if row[1] else 2) - 1, row.end() - 1
 
     def settled(self, settled_content: int) -> int:
-        """How much of the output is beyond doubt, if so much of the content is."""
+        """How much of the output a stream may send, given that it may send so much of `content`."""
         length = len(self._lines) - 1
         row = _UNFINISHED_ROW.search(self._lines, max(0, length - _LONGEST_ROW))
         settled = row.start() if row else length

@@ -1,4 +1,9 @@
-"""The byte strings to look for, in normal form, for one secret or one part of it."""
+"""The byte strings to look for, in normal form, for one secret or one part of it.
+
+`normal` undoes escapes in the output, but an encoding of the whole value can't be recognized and undone like
+that. So the value is encoded here instead: in base64, in hex, as decimal bytes, in another case, and as
+Python's `reprlib` abbreviates it.
+"""
 
 import base64
 import re
@@ -8,14 +13,14 @@ from typing import NamedTuple
 from sealrun_runner.masking.normal import FILLER, Decoded, squeeze
 from sealrun_runner.masking.parts import MIN_LENGTH, RUN_LENGTH
 
-_MIN_SQUEEZED = 4
-_MIN_RUN = 10
+_MIN_SQUEEZED = 4  # A form that squeezing leaves shorter than this would match ordinary text.
+_MIN_RUN = 10  # The least that a run may be, however much of it is squeezed out.
 # An index costs far more than its text, so in the encodings of a large value only longer runs are looked for.
 _LARGE_BYTES = 4096
 _LARGE_RUN = 128
 _DECIMAL_RUN = 56  # About RUN_LENGTH bytes, with their commas.
 _MIN_RESPELLED = 12  # A shorter value might spell an ordinary word in another case.
-_REPRLIB_WHOLE = 28
+_REPRLIB_WHOLE = 28  # The longest string that `reprlib` shows whole.
 _UUID = re.compile(rb"(\h{8})-?(\h{4})-?(\h{4})-?(\h{4})-?(\h{12})".replace(rb"\h", rb"[0-9a-fA-F]"))
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _BLANKS = re.compile(rb"[ \t\r\n]+")
@@ -44,6 +49,7 @@ def _squeezed_run(data: bytes) -> int:
 
 
 def _plain(data: bytes, in_runs: bool) -> Iterator[Form]:
+    """The value itself, squeezed, and also decoded in case it looks as if it held escapes."""
     spellings = {data, data.replace(b" ", b"+")}  # A web form writes a space as a plus sign.
     for spelling in spellings | {Decoded(each).text for each in spellings}:
         text = squeeze(spelling)
@@ -56,13 +62,18 @@ def _plain(data: bytes, in_runs: bool) -> Iterator[Form]:
 
 
 def _base64(data: bytes) -> Iterator[tuple[bytes, tuple[bytes, ...]]]:
-    """At each of the three alignments, the characters that no neighbour shares, and the usual endings."""
+    """The value in base64, with its usual endings, at each of the three alignments.
+
+    Inside a longer text the value may start at any byte of a group of three. The characters at its two ends
+    then depend on its neighbours too, so they are left out.
+    """
     for lead, first in enumerate((0, 2, 3)):
         aligned = bytes(lead) + data
         end = len(aligned) * 4 // 3
         encoded = base64.b64encode(aligned)
         after_echo = base64.b64encode(aligned + b"\n")[end:]
-        text, endings = encoded[first:end], (after_echo, encoded[end:], encoded[end:].rstrip(b"="))
+        text = encoded[first:end]
+        endings = (after_echo, encoded[end:], encoded[end:].rstrip(b"="))
         yield text, endings
         if (url_safe := text.translate(_URL_SAFE)) != text:
             yield url_safe, endings
@@ -92,9 +103,10 @@ def forms_of(value: str, *, in_runs: bool) -> Iterator[Form]:
     elif len(data) > _LARGE_BYTES:
         base64_run = hex_run = _LARGE_RUN
     else:
-        base64_run, hex_run = RUN_LENGTH * 4 // 3 - 1, RUN_LENGTH * 2
+        base64_run = RUN_LENGTH * 4 // 3 - 1
+        hex_run = RUN_LENGTH * 2
     for text, endings in _base64(data):
-        yield Form(text, min(len(text), base64_run), 0, endings)
+        yield Form(text, min(len(text), base64_run), endings=endings)
     digits = data.hex().encode()
     for text in (digits, digits.upper()):
         yield Form(text, min(len(text), hex_run))

@@ -1,7 +1,9 @@
 """Finds many forms at once, whole or in long runs, in time that is linear in the text.
 
-An automaton looks for anchors: short pieces, taken from each form so densely that every run holds one. Where
-it finds one, a table says whether a whole run is there, and the match is then stretched in both directions.
+An Aho-Corasick automaton looks for *anchors*: short pieces, taken from each form so densely that every run
+holds one. Where it finds one (a *hit*), `_Candidates` says whether a whole form or run is there, and the
+match is then stretched in both directions. For a stream, `unfinished_form` and `unfinished_run` say how much
+of a text's end could still become a match.
 """
 
 import bisect
@@ -17,7 +19,7 @@ from sealrun_runner.masking.forms import Form
 MAX_HELD_BYTES = 8192  # The longest beginning of a form that a stream waits to see the end of.
 
 _HEAD_BYTES = 12  # A form up to this length is its own anchor.
-_TAIL_BYTES = 24
+_TAIL_BYTES = 24  # The longest anchor of a form that matches only whole.
 _MAX_HITS_TRIED = 32  # Of the first, and of the last, for where an unfinished form began.
 _LONGEST_RUN_HELD = 32
 # Building an automaton holds the interpreter's lock, so very many anchors are shared out among several.
@@ -25,8 +27,9 @@ _ANCHORS_PER_AUTOMATON = 8000
 # The quickest automaton to run is the slowest to build, so only a run with much output gets one.
 _SCANNED_BEFORE_DFA = 2_000_000
 
+# These are plain tuples because the automaton gives them so, by the million.
 Hit = tuple[int, int, int]  # An anchor's number, its start and its end.
-Place = tuple[Form, int]  # A form, and an offset in it.
+FormOffset = tuple[Form, int]  # A form, and an offset in it.
 
 
 class Match(NamedTuple):
@@ -44,6 +47,7 @@ def _common_length(one: bytes, at: int, other: bytes, other_at: int, *, backward
         left = one[at + offset : at + offset + size]
         right = other[other_at + offset : other_at + offset + size]
         if left != right:
+            # Read as numbers with the nearest byte highest, they first differ at the top bit of their XOR.
             difference = (
                 int.from_bytes(left, "little") ^ int.from_bytes(right, "little")
                 if backwards
@@ -57,12 +61,12 @@ def _common_length(one: bytes, at: int, other: bytes, other_at: int, *, backward
 class _Candidates:
     """The forms that one anchor is in."""
 
-    def __init__(self, size: int, places: list[Place]) -> None:
+    def __init__(self, size: int, places: list[FormOffset]) -> None:
         self.wholes = [(form, offset) for form, offset in places if form.run == len(form.text)]
         self.wholes.sort(key=lambda place: -len(place[0].text))
         # Each run that holds the anchor, by how far before it the run starts, and by the run's length.
         # However many forms share a run, it costs one look-up.
-        self._runs: dict[tuple[int, int], dict[bytes, Place]] = {}
+        self._runs: dict[tuple[int, int], dict[bytes, FormOffset]] = {}
         for form, offset in places:
             if form.run < len(form.text):
                 for start in range(
@@ -72,6 +76,7 @@ class _Candidates:
                     runs.setdefault(form.text[start : start + form.run], (form, offset))
 
     def matches(self, text: bytes, at: int) -> Iterator[Match]:
+        """The matches that hold the anchor, which was found at `at`."""
         for form, offset in self.wholes:
             if at >= offset and text.startswith(form.text, at - offset):
                 yield Match(at - offset, at - offset + len(form.text), form)
@@ -104,7 +109,7 @@ class Index:
             known = self._forms.setdefault(form.text, form)
             if form.run < known.run or form.is_awaited > known.is_awaited:
                 self._forms[form.text] = form
-        self._places: dict[bytes, list[Place]] = {}
+        self._places: dict[bytes, list[FormOffset]] = {}
         self._heads: set[bytes] = set()  # The anchors that a form begins with.
         for form in self._forms.values():
             size, offsets = _anchors(form)
@@ -123,7 +128,7 @@ class Index:
         return bool(self._forms)
 
     def _build(self, kind: Implementation) -> dict[int, BytesAhoCorasick]:
-        """By the number of the first anchor in each."""
+        """The automata, by the number of the first anchor in each."""
         return {
             first: BytesAhoCorasick(
                 self._anchors[first : first + _ANCHORS_PER_AUTOMATON], implementation=kind
@@ -140,7 +145,8 @@ class Index:
                 for number, start, end in automaton.find_matches_as_indexes(text, overlapping=True)
             ]
             return sorted(found, key=itemgetter(2))
-        before, self._scanned = self._scanned, self._scanned + len(text)
+        before = self._scanned
+        self._scanned = self._scanned + len(text)
         if before < _SCANNED_BEFORE_DFA <= self._scanned:
             self._automata = self._build(Implementation.DFA)
         return self._automata[0].find_matches_as_indexes(text, overlapping=True)
@@ -148,7 +154,8 @@ class Index:
     def matches(self, text: bytes, hits: list[Hit]) -> list[Match]:
         """Matches that cover every occurrence between them. One that lies inside another may be left out."""
         found: list[Match] = []
-        covered = position = 0
+        covered = 0  # The end of the furthest match so far. Hits that end before it are skipped.
+        position = 0
         while position < len(hits):
             number, at, end = hits[position]
             position += 1
@@ -170,6 +177,7 @@ class Index:
         return found
 
     def _completed(self, text: bytes, match: Match, previous: Match | None) -> Match:
+        """Credit a match to the form that it spells whole, and join it with its own repeats."""
         start, end, form = match
         if end - start < len(form.text):  # A run of one secret may be the whole of another.
             form = self._forms.get(text[start:end], form)
@@ -182,17 +190,18 @@ class Index:
         return Match(start, end, form)
 
     @cached_property
-    def _sorted(self) -> list[bytes]:
+    def _awaited_texts(self) -> list[bytes]:
         return sorted(text for text, form in self._forms.items() if form.is_awaited)
 
     @cached_property
-    def _with_runs(self) -> bytes:
+    def _texts_with_runs(self) -> bytes:
         return b"\xff".join(form.text for form in self._forms.values() if form.run < len(form.text))
 
     def _form_begun(self, tail: bytes) -> Form | None:
-        after = bisect.bisect_right(self._sorted, tail)
-        if after < len(self._sorted) and self._sorted[after].startswith(tail):
-            return self._forms[self._sorted[after]]
+        """A longer form that starts with `tail`. In sorted order, it would come right after it."""
+        after = bisect.bisect_right(self._awaited_texts, tail)
+        if after < len(self._awaited_texts) and self._awaited_texts[after].startswith(tail):
+            return self._forms[self._awaited_texts[after]]
         return None
 
     def unfinished_form(self, text: bytes, hits: list[Hit]) -> tuple[int, Form | None]:
@@ -208,9 +217,9 @@ class Index:
 
     def unfinished_run(self, text: bytes, at_least: int) -> int:
         """How many bytes at the end of the text are from anywhere in a credential; 0 if under `at_least`."""
-        if len(text) < at_least or text[-at_least:] not in self._with_runs:
+        if len(text) < at_least or text[-at_least:] not in self._texts_with_runs:
             return 0
         longer = range(at_least + 1, min(len(text), _LONGEST_RUN_HELD) + 1)
         return at_least + bisect.bisect_left(
-            longer, True, key=lambda size: text[-size:] not in self._with_runs
+            longer, True, key=lambda size: text[-size:] not in self._texts_with_runs
         )

@@ -1,7 +1,11 @@
 """The normal form in which output is compared with secrets, and the way back to places in the output.
 
-Escapes are decoded until none is left, whatever their kind and order. Then the characters that quoting and
-folding add are dropped.
+`Decoded` decodes percent, HTML and backslash escapes, and drops colour codes, in rounds until none is left,
+whatever their order. `squeeze` then drops the characters that quoting and line folding add. `Decoded.source`
+and `unsqueezed` map a position back through each of the two.
+
+In the patterns, `\\h` stands for a hex digit. They allow extra backslashes inside an escape, which a second
+round of quoting puts there.
 """
 
 import bisect
@@ -58,6 +62,7 @@ def _from_bytes(data: bytes) -> str:
 
 
 def _meaning(escape: bytes) -> str:
+    """The text that one escape stands for. A colour code or the side of a box stands for none."""
     if escape.startswith(b"&"):
         return html.unescape(escape.replace(b"\\", b"").decode())
     if not escape.startswith((b"%", b"\\")):
@@ -82,7 +87,8 @@ class _Layer:
     """One kind of escape, decoded once. Plain stretches and escapes alternate in both lists."""
 
     def __init__(self, before: list[bytes]) -> None:
-        self._before, self._after = before, before.copy()
+        self._before = before
+        self._after = before.copy()
         self._after[1::2] = map(_decode, before[1::2])
         self.text = b"".join(self._after)
 
@@ -115,6 +121,7 @@ class Decoded:
                 break
 
     def source(self, position: int, *, end: bool = False) -> int:
+        """Where the byte at `position` began in the output, or with `end`, where its last byte was."""
         for layer in reversed(self._layers):
             position = layer.source(position, end=end)
         return position
@@ -132,9 +139,12 @@ def squeeze(text: bytes) -> bytes:
 def unsqueezed(text: bytes, positions: Iterable[int]) -> dict[int, int]:
     """For each position in `squeeze(text)`, where that byte is in `text`."""
     kept = text.translate(_FILLER_AS_ZERO)
-    places, place, passed = {}, 0, 0
+    places = {}
+    place = 0
+    passed = 0
     for position in sorted(positions):
         place = kept.find(1, place)
+        # Jump ahead by as many bytes as are missing, and count those that weren't filler, until none is.
         while missing := position - passed:
             passed += kept.count(1, place, place + missing)
             place = kept.find(1, place + missing)

@@ -1,4 +1,10 @@
-"""Says which parts of a secret are credentials: a URL's password is one, but its host is ordinary text."""
+"""Says which parts of a secret are credentials: a URL's password is one, but its host is ordinary text.
+
+A program may print one part of a secret, so parts must be masked by themselves; but masking a host or a word
+would shred the log. `_fields` recognizes a structure, such as JSON, dotenv, a URL or a connection string, and
+gives its keys and values. `_field` takes each value apart in turn, and `_is_credential` judges one that has
+no structure, by its key and by whether it reads as words. The whole value is masked in any case.
+"""
 
 import base64
 import binascii
@@ -13,6 +19,7 @@ RUN_LENGTH = 16  # Any run of this many characters of a credential is masked.
 _LONG_NAME = 12  # With its punctuation, such a name is nearly a run by itself.
 _MAX_DEPTH = 5  # Such as a URL, in dotenv text, in a JSON string.
 
+# The structures that a secret may have.
 _PEM = re.compile(r"-----BEGIN [A-Z0-9 ]{1,60}-----((?:[^-]|-(?!----))*+)(?:-----END [A-Z0-9 ]{1,60}-----)?")
 _URL = re.compile(
     r"[A-Za-z][\w+.:-]{0,40}://(?:(?P<user>[^:/?#\s]*)(?::(?![0-9]{1,5}[/?;])(?P<password>\S*))?@)?"
@@ -38,6 +45,7 @@ _PASSWORD_WORD = re.compile(r"\bpassword +(\S+)")  # As in a netrc file.
 _LEADING_QUOTED = re.compile(_QUOTED)
 _NO_VALUE = re.compile(r"\[[\w .\"-]*\]|[\W_]*")  # A section's heading, or only punctuation.
 
+# What a key says of its value, and the shapes of ordinary text.
 _SECRET_KEY = re.compile(
     r"(pass|passphrase|passcode|pwd?|key|credential|sig|signature|salt|\bpin|_pin)s?[_0-9]*$"
     r"|password|passwd|secret|token"
@@ -59,6 +67,8 @@ _WORD = re.compile(
 _UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{6}|q[b-df-hjkm-np-tv-z]", re.IGNORECASE)
 _SEPARATORS = re.compile(r"[-_./ ,:]+")
 
+Field = tuple[str, str]  # A key and its value. Where a structure has no keys, the key names the value's role.
+
 
 def _is_word(text: str) -> bool:
     if not text.isascii():
@@ -67,6 +77,7 @@ def _is_word(text: str) -> bool:
 
 
 def _is_ordinary(text: str) -> bool:
+    """Whether it is an address, a date or words, which a log may well hold for other reasons."""
     if _ADDRESS.fullmatch(text) or _DATE.fullmatch(text):
         return True
     return all(map(_is_word, _SEPARATORS.split(text)))
@@ -85,9 +96,8 @@ def _is_credential(key: str, value: str) -> bool:
         return not (value.isalpha() and _is_word(value))
     if _is_ordinary(value):
         return bool(_WORD_AND_NUMBER.fullmatch(value)) and not _PUBLIC_KEY.search(key)
-    if _PUBLIC_KEY.search(
-        key
-    ):  # `shop-482113` is a project's name, unless something in it is long and random.
+    if _PUBLIC_KEY.search(key):
+        # `shop-482113` is a project's name, unless something in it is long and random.
         return any(len(each) >= 12 and not _is_word(each) for each in _SEPARATORS.split(value))
     return True
 
@@ -105,7 +115,7 @@ def _field(key: str, value: str, depth: int) -> Iterator[str]:
         yield value
 
 
-def _json_fields(document: object) -> Iterator[tuple[str, str]]:
+def _json_fields(document: object) -> Iterator[Field]:
     pending = [("", document)]
     while pending:
         key, value = pending.pop()
@@ -126,16 +136,18 @@ def _unquoted(value: str) -> str:
     return inner.replace("''", "'") if value[0] == "'" else re.sub(r"\\([\"\\$`])", r"\1", inner)
 
 
-def _settings(text: str) -> list[tuple[str, str]]:
+def _settings(text: str) -> list[Field]:
     """The pairs of a query, a connection string, a cookie, or YAML's braces."""
     return [
         (key, _unquoted(value.removeprefix("{").removesuffix("}"))) for key, value in _SETTING.findall(text)
     ]
 
 
-def _url_fields(url: re.Match[str]) -> Iterator[tuple[str, str]]:
+def _url_fields(url: re.Match[str]) -> Iterator[Field]:
     password = url["password"] or ""
-    yield from (("password", password), ("password", unquote(password)))
+    yield "password", password
+    yield "password", unquote(password)
+    # Without a real password, the user may be the token.
     yield "user" if len(password) >= MIN_LENGTH else "", unquote(url["user"] or "")
     *folders, last = url["path"].rstrip("/").split("/")
     yield from (("path", unquote(folder)) for folder in folders)
@@ -145,7 +157,7 @@ def _url_fields(url: re.Match[str]) -> Iterator[tuple[str, str]]:
         yield (key, unquote(value)) if equals and value.strip("=") else ("", unquote(pair))
 
 
-def _line_fields(line: str) -> Iterator[tuple[str, str]]:
+def _line_fields(line: str) -> Iterator[Field]:
     """One line of dotenv, YAML, INI, TOML, XML or plain text."""
     line = line.strip().removeprefix("- ")
     is_comment = line.startswith(("# ", "; "))
@@ -153,26 +165,31 @@ def _line_fields(line: str) -> Iterator[tuple[str, str]]:
         yield "password", login[1]
     elif not _URL.fullmatch(line) and (assignment := _ASSIGNMENT.fullmatch(line.lstrip("#; "))):
         key, value = assignment.groups()
-        yield from (("name", key), (key, _unquoted(value)))
+        yield "name", key
+        yield key, _unquoted(value)
     elif line.startswith("<") and line.endswith(">"):
-        yield from (*_ELEMENT.findall(line), *_settings(line))
-    elif passwords := _PASSWORD_WORD.findall(line) if not is_comment else []:
+        yield from _ELEMENT.findall(line)
+        yield from _settings(line)
+    elif is_comment:
+        return
+    elif passwords := _PASSWORD_WORD.findall(line):
         yield from (("password", each) for each in passwords)
-    elif not is_comment and not _NO_VALUE.fullmatch(line):
+    elif not _NO_VALUE.fullmatch(line):
         yield "code", _unquoted(line) if _LEADING_QUOTED.fullmatch(line.rstrip(",")) else line
 
 
-def _authorization_fields(scheme: str, token: str) -> Iterator[tuple[str, str]]:
+def _authorization_fields(scheme: str, token: str) -> Iterator[Field]:
     yield "token", token
     if scheme.lower() == "basic":
         try:
             user, _, password = base64.b64decode(token, validate=True).decode().partition(":")
         except (binascii.Error, ValueError):
             return
-        yield from (("user", user), ("password", password))
+        yield "user", user
+        yield "password", password
 
 
-def _fields(text: str) -> list[tuple[str, str]] | None:
+def _fields(text: str) -> list[Field] | None:
     """The keys and values of text that has a structure."""
     if text.startswith(("{", "[", '"')):
         try:
@@ -212,9 +229,13 @@ def _pair(text: str, depth: int) -> list[str] | None:
     if _ADDRESS.fullmatch(text) or _DATE.fullmatch(text):
         return None
     if assignment := _ASSIGNMENT.fullmatch(text):
-        name, key, value = assignment[1], assignment[1], _unquoted(assignment[2])
+        name = assignment[1]
+        key = assignment[1]
+        value = _unquoted(assignment[2])
     elif login := _LOGIN.fullmatch(text):
-        name, key, value = login[1], "password" if depth == 0 else "", login[2]
+        name = login[1]
+        key = "password" if depth == 0 else ""
+        value = login[2]
     else:
         return None
     parts = list(_field(key, value, depth))
@@ -225,7 +246,7 @@ def _pair(text: str, depth: int) -> list[str] | None:
 
 
 def _parts(text: str, depth: int) -> list[str] | None:
-    """None for text that has no structure."""
+    """The credentials in text that has a structure; None for text that has none."""
     if depth > _MAX_DEPTH:
         return None
     is_document = text.startswith(("{", "["))

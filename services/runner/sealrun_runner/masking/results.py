@@ -1,4 +1,8 @@
-"""Masks the strings and keys of valid JSON text, however they are escaped, and leaves the rest alone."""
+"""Masks the strings and keys of valid JSON text, however they are escaped, and leaves the rest alone.
+
+Each chunk is split at its quotes (see `jsontext.strings`), and the strings are unescaped and masked. A string
+that goes on past its chunk gets a `MaskingStream` of its own. A string with no secret keeps its spelling.
+"""
 
 from collections.abc import AsyncIterator, Iterable, Iterator
 
@@ -6,32 +10,37 @@ from sealrun_runner.buffers.pacing import Pace
 from sealrun_runner.jsontext.strings import Chunker, escape, restore, unescape
 from sealrun_runner.masking.masker import Masker, MaskingStream
 
-_NEVER_IN_UTF8 = b"\xff"
+_NEVER_IN_UTF8 = b"\xff"  # So it can separate strings, and no match crosses it.
 _SHORT_STRING_BYTES = 64  # Enough for a short secret with every character escaped.
 
 
 class _JsonMasker:
     def __init__(self, masker: Masker, found: set[str]) -> None:
-        self._masker, self._found = masker, found
+        self._masker = masker
+        self._found = found
         self._chunker = Chunker()
         self._held = b""  # A string's opening, kept until it is too long to be a short secret.
-        self._open: MaskingStream | None = None  # A string that began in an earlier chunk.
-        self._had_secret = False  # In the last chunk. Then a quick look at the next would only be wasted.
+        self._open_string: MaskingStream | None = None  # A string that began in an earlier chunk.
+        # After a chunk with a secret, a quick look at the next would most likely be wasted.
+        self._had_secret = False
 
     def feed(self, chunk: bytes, *, last: bool = False) -> bytes:
-        text, self._held = self._held + self._chunker.feed(chunk, last=last), b""
-        head = tail = b""
-        if self._open:
+        text = self._held + self._chunker.feed(chunk, last=last)
+        self._held = b""
+        head = b""  # The rest of a string that began in an earlier chunk.
+        tail = b""  # The start of one that ends in a later chunk.
+        if self._open_string:
             content, quote, text = text.partition(b'"')
-            head = escape(self._open.feed(unescape(content), last=bool(quote))) + quote
-            self._open = None if quote else self._open
+            head = escape(self._open_string.feed(unescape(content), last=bool(quote))) + quote
+            if quote:
+                self._open_string = None
         if text.count(b'"') % 2:
             text, _, content = text.rpartition(b'"')
             if len(content) < _SHORT_STRING_BYTES:
                 self._held = b'"' + content
             else:
-                self._open = MaskingStream(self._masker, self._found)
-                tail = b'"' + escape(self._open.feed(unescape(content)))
+                self._open_string = MaskingStream(self._masker, self._found)
+                tail = b'"' + escape(self._open_string.feed(unescape(content)))
         return head + self._whole_strings(text) + tail
 
     def _whole_strings(self, text: bytes) -> bytes:
@@ -55,26 +64,19 @@ class _JsonMasker:
         plains = list(map(unescape, contents))
         together = MaskingStream(self._masker, self._found).feed(_NEVER_IN_UTF8.join(plains), last=True)
         for content, plain, masked in zip(contents, plains, together.split(_NEVER_IN_UTF8), strict=False):
-            if hidden := self._masker.short.get(plain):
-                self._found.add(hidden.name)
-                yield escape(hidden.label.encode())
+            if secret := self._masker.short.get(plain):
+                self._found.add(secret.name)
+                yield escape(secret.label.encode())
             else:
                 yield restore(content) if masked == plain else escape(masked)
-
-
-def mask_json(chunks: Iterable[bytes], masker: Masker, found: set[str]) -> Iterator[bytes]:
-    """The masked text. The name of each secret in it is added to `found`."""
-    stream = _JsonMasker(masker, found)
-    for piece in Pace().pieces(chunks):
-        yield stream.feed(piece)
-    yield stream.feed(b"", last=True)
 
 
 async def mask_json_in_turns(
     chunks: Iterable[bytes], masker: Masker, found: set[str]
 ) -> AsyncIterator[bytes]:
-    """As `mask_json`, for the event loop."""
-    stream, pace = _JsonMasker(masker, found), Pace()
+    """The masked text, made in turns with other tasks. The names of its secrets are added to `found`."""
+    stream = _JsonMasker(masker, found)
+    pace = Pace()
     for chunk in chunks:
         async for masked in pace.map(stream.feed, chunk):
             yield masked

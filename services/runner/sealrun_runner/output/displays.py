@@ -82,7 +82,8 @@ class Displays:
         if _is_json(media_type) and await off_loop_if_large(text.size, lambda: _is_valid_json(text)):
             await masked.fill(mask_json_in_turns(text.chunks(), self._masker, set()))
         else:
-            stream, pace = MaskingStream(self._masker), Pace()
+            stream = MaskingStream(self._masker)
+            pace = Pace()
             for chunk in text.chunks():
                 await masked.fill(pace.map(stream.feed, chunk))
             masked.write(stream.feed(b"", last=True))

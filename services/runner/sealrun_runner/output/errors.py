@@ -2,19 +2,16 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cached_property
 
 from sealrun.compiler.v1 import compiler_pb2
 from sealrun.runner.v1 import outcome_pb2 as pb
 from sealrun_base.columns import written_column
-from sealrun_base.settings import KIB, MIB
-from sealrun_guest.shell.names import HOOKS, SCRIPT
-from sealrun_runner.backends.usage import Shortage
+from sealrun_base.settings import KIB
+from sealrun_guest.shell.names import HOOKS
 from sealrun_runner.buffers.pacing import Pace
 from sealrun_runner.masking.masker import Masker
-from sealrun_runner.model.job import Diagnostic, ExitReport, Job, Stop
-from sealrun_runner.model.runtimes import RUNTIMES
+from sealrun_runner.model.job import Diagnostic
 
 _GENERATED = re.compile(r"\$\{(__sr[0-9]*_[0-9]+_)\}|(__sr[0-9]*_[0-9]+_)(?:[vsfp][0-9]+__)?")
 # V8 quotes up to ten characters on each side of a fault in JSON: too few for the masker to know a secret by.
@@ -24,14 +21,6 @@ _JAVASCRIPT_FRAME = re.compile(r"(?<=[ (]step\.js:)([0-9]{1,8}):([0-9]{1,8})(?=\
 _MAX_FRAMES = 50  # Each costs a pass over the program's edits.
 _PYTHON_SYNTAX_TYPE = re.compile(r"(SyntaxError|IndentationError|TabError): ")
 _REASON = re.compile(r"[A-Z][A-Z_]{0,62}")
-# The last thing in stderr, or else a fatal complaint, which the output of an EXIT trap may follow.
-_BASH_COMPLAINT = re.compile(
-    rf"^{re.escape(SCRIPT)}: line (?P<line>[0-9]{{1,8}}): (?P<text>.*?(?P<fatal>: unbound variable)?)\n"
-    rf"(?(fatal)(?!(?s:.*)^{re.escape(SCRIPT)}: line )|(?:{re.escape(SCRIPT)}: .*\n)?\Z)",
-    re.M,
-)
-# What makes a process exit with another code than 0, which `allow_nonzero_exit` forgives.
-EXIT_REASONS = frozenset({"NONZERO_EXIT", "UNCAUGHT_EXCEPTION", "UNHANDLED_REJECTION"})
 
 
 def _cut(text: str, size: int) -> str:
@@ -54,13 +43,14 @@ def _from_diagnostic(found: compiler_pb2.Diagnostic) -> Diagnostic:
 
 
 class ErrorFormatter:
-    """Without a `program`, places are taken to count in the code as written already."""
+    """Formats one run's diagnostics. Without a `program`, their places count in the code as written."""
 
     def __init__(self, masker: Masker, program: compiler_pb2.Program | None = None) -> None:
-        self._masker, self._program = masker, program
+        self._masker = masker
+        self._program = program
 
     def _text(self, text: str, size: int) -> str:
-        # Before any other change, which could hide a secret from it. What will be cut off isn't searched.
+        # Mask first, since any other change could hide a secret. What will be cut off isn't searched.
         text = self._masker.text(text, limit=2 * size)
         if self._masker and " is not valid JSON" in text:
             text = _JSON_EXCERPT.sub(lambda found: self._masker.excerpt(found[0]), text, _MAX_EXCERPTS)
@@ -81,7 +71,7 @@ class ErrorFormatter:
         return _GENERATED.sub(lambda found: self._written.get(found[1] or found[2], found[0]), text)
 
     def _reason(self, fault: Diagnostic) -> str:
-        """A step can write to its own channel, so even this may be its text."""
+        """A step can write to its own channel, so even a reason may be its text and must be checked."""
         is_constant = _REASON.fullmatch(fault.reason) and self._masker.text(fault.reason) == fault.reason
         return fault.reason if is_constant else "STEP_ERROR"
 
@@ -121,36 +111,3 @@ class ErrorFormatter:
     async def warnings(self, faults: Iterable[Diagnostic]) -> list[pb.StepWarning]:
         """A warning that is full of secrets takes milliseconds to mask, so other steps run between them."""
         return await Pace().map_items(self.warning, faults)
-
-
-def _exit_fault(ending: ExitReport, job: Job, stderr_tail: str) -> Diagnostic:
-    if ending.signal:
-        return Diagnostic("KILLED_BY_SIGNAL", f"The step was ended by {ending.signal}.")
-    message = f"The step exited with code {ending.exit_code}."
-    line = ending.place.line
-    complaint = (
-        _BASH_COMPLAINT.search(stderr_tail) if RUNTIMES[job.runtime].reports_errors_on_stderr else None
-    )
-    if complaint:
-        said_line, said = int(complaint["line"]), complaint["text"]
-        line = line or said_line
-        message += f" Bash said: {said}" if line == said_line else f" Bash said of line {said_line}: {said}"
-    return Diagnostic("NONZERO_EXIT", message, line=line, stack=ending.place.stack)
-
-
-def judge(ending: ExitReport, job: Job, stderr_tail: str) -> tuple[pb.Status.ValueType, Diagnostic | None]:
-    if ending.stop is Stop.TIMED_OUT:
-        message = f"The step ran past its limit of {job.limits.timeout:g} s."
-        return pb.STATUS_TIMED_OUT, replace(ending.place, reason="TIMED_OUT", message=message, type="")
-    too_much = f"The step passed its memory limit of {job.limits.memory_bytes / MIB:g} MiB."
-    if ending.stop is Stop.OUT_OF_MEMORY:
-        return pb.STATUS_OUT_OF_MEMORY, Diagnostic("OUT_OF_MEMORY", too_much)
-    if ending.error is not None and ending.error.reason == "OUT_OF_MEMORY":
-        return pb.STATUS_OUT_OF_MEMORY, Diagnostic(
-            "OUT_OF_MEMORY", too_much, ending.error.type, ending.error.line
-        )
-    if ending.error is not None and ending.error.reason == Shortage.MEMORY:
-        return pb.STATUS_OUT_OF_MEMORY, ending.error
-    if ending.error is not None or ending.exit_code:
-        return pb.STATUS_FAILED, ending.error or _exit_fault(ending, job, stderr_tail)
-    return pb.STATUS_SUCCEEDED, None

@@ -18,7 +18,9 @@ class Logs:
     def __init__(self, emit: Emit, masker: Masker, limit: int, reword: Callable[[str], str] = str) -> None:
         """`reword` is for stderr, where an interpreter complains of the compiled program."""
         self._reword = reword
-        self._emit, self._masker, self._left = emit, masker, limit
+        self._emit = emit
+        self._masker = masker
+        self._bytes_left = limit
         self._streams: dict[Stream, tuple[MaskingStream, codecs.IncrementalDecoder]] = {}
         self._pace = Pace()
         self.truncated = False
@@ -45,9 +47,10 @@ class Logs:
         masking, decoder = self._streams[stream]
         # Cut only after masking: half a secret can't be recognized.
         data = masking.feed(data, last=last) if self._masker else data
-        self.truncated = len(data) > self._left
-        data, self._left = data[: self._left], max(0, self._left - len(data))
-        text = decoder.decode(data, last and not self.truncated)
+        self.truncated = len(data) > self._bytes_left
+        data = data[: self._bytes_left]
+        self._bytes_left -= len(data)
+        text = decoder.decode(data, final=last and not self.truncated)
         return self._reword(text) if stream == "stderr" else text
 
     async def _send(self, stream: Stream, text: str) -> None:

@@ -1,5 +1,9 @@
 """Reads a Bash step's result from its stdout, before masking and before the log limit.
 
+A script's result is its last line (`LastLine`). A function's follows the last `__SIM_RESULT__=` that starts a
+line (`MarkerLine`), and its JSON may go on over further lines (`_MarkedValue`). After output with no line
+end, the marker comes in the middle of a line; that counts only at the very end of the output (`_LateMarker`).
+
 It runs on the event loop, so each piece of output takes a fixed number of steps in Python, whatever it holds.
 """
 
@@ -40,16 +44,17 @@ def result_reader(job: Job, spools: Spools) -> ResultLine:
     return MarkerLine(spools, job.limits.result_bytes, job.source)
 
 
-def _add(text: Spool, data: bytes, limit: int) -> None:
+def _append_within_limit(text: Spool, data: bytes, limit: int) -> None:
     text.write(data[: limit + 1 - text.size])
 
 
-class _Value:
+class _MarkedValue:
     """What follows a marker: the rest of its line, and further lines if its JSON ends on one of them."""
 
     def __init__(self, text: Spool, limit: int) -> None:
         text.clear()
-        self.text, self._limit = text, limit
+        self.text = text
+        self._limit = limit
         self._extent: Extent | None = Extent()  # None once the current line is known to be the last.
         self._first_line_size: int | None = None
         self.has_ended = False
@@ -66,14 +71,14 @@ class _Value:
         if self._extent is not None:
             verdict, line_ends = self._extent.feed(data)
             if verdict is Verdict.OPEN and not last:
-                _add(self.text, data, self._limit)
+                _append_within_limit(self.text, data, self._limit)
                 return b"", b""
             self._extent = None
             if verdict is not Verdict.CLOSED and first_end < 0 and self._first_line_size is not None:
                 return self._keep_first_line(self._first_line_size), data
         *_, rest = data.split(b"\n", line_ends)
         end = data.find(b"\n", len(data) - len(rest))
-        _add(self.text, data if end < 0 else data[:end], self._limit)
+        _append_within_limit(self.text, data if end < 0 else data[:end], self._limit)
         self.has_ended = end >= 0 or last
         return b"", b"" if end < 0 else data[end:]
 
@@ -105,30 +110,35 @@ class _LateMarker:
     """Holds back a marker in the middle of a line, with its value, for as long as no other output follows."""
 
     def __init__(self, text: Spool, limit: int) -> None:
-        self._text, self._limit = text, limit
-        self.value: _Value | None = None
+        self._text = text
+        self._limit = limit
+        self.value: _MarkedValue | None = None
         self._blanks = b""  # After the value.
         self._unread = b""  # The end of an unfinished line, from where it has or may yet have a marker.
 
     def release(self) -> bytes:
         """All that is held is log after all."""
-        unread, self._unread = self._unread, b""
+        unread = self._unread
+        self._unread = b""
         return self._release_value() + unread
 
     def _release_value(self) -> bytes:
-        log, self._blanks = self._blanks, b""
+        log = self._blanks
+        self._blanks = b""
         if self.value is not None:
             log = MARKER + b"".join(self._text.chunks(0, min(self._text.size, _MAX_RETURNED_BYTES))) + log
         self.value = None
         return log
 
     def feed(self, data: bytes, *, last: bool) -> bytes:
-        log, data = b"", self._unread + data
+        log = b""
+        data = self._unread + data
         end = len(data) if last else _undecided_start(data)
         data, self._unread = data[:end], data[end:]
         if (at := self._find(data, last=last)) >= 0:
-            log, data = self._release_value() + data[:at], data[at + len(MARKER) :]
-            self.value = _Value(self._text, self._limit)
+            log = self._release_value() + data[:at]
+            data = data[at + len(MARKER) :]
+            self.value = _MarkedValue(self._text, self._limit)
         if self.value is not None:
             if not self.value.has_ended:
                 data = b"".join(self.value.take(data, last=last))
@@ -161,8 +171,11 @@ class MarkerLine:
     """
 
     def __init__(self, spools: Spools, limit: int, source: str) -> None:
-        self.text, self.found, self.is_in_doubt, self._limit = spools.new(), False, False, limit
-        self._value: _Value | None = None  # One that hasn't ended yet.
+        self.text = spools.new()
+        self.found = False
+        self.is_in_doubt = False
+        self._limit = limit
+        self._value: _MarkedValue | None = None  # One that hasn't ended yet.
         self._at_line_start = True
         self._held = b""  # The start of a line that may yet become the marker.
         mentions = source.count(MARKER.decode())
@@ -172,7 +185,8 @@ class MarkerLine:
         self._writes_again = writers > 1 and writers == mentions
 
     def feed(self, data: bytes, *, last: bool = False) -> bytes:
-        data, self._held = self._held + data, b""
+        data = self._held + data
+        self._held = b""
         log, data = self._continue_value(data, last=last)
         # With a line end before it, a marker at the very start is found as any other is.
         text = (b"\n" if self._at_line_start else b" ") + data
@@ -180,7 +194,8 @@ class MarkerLine:
             log += _REPLACED.sub(b"\n", text[: at + 1])[1:]
             if self._late is not None:
                 log = self._late.release() + log
-            self.found, self._value = True, _Value(self.text, self._limit)
+            self.found = True
+            self._value = _MarkedValue(self.text, self._limit)
             _, data = self._continue_value(text[at + 1 + len(MARKER) :], last=last)
             return log + self._pass_on(b"", data, last=last)
         return self._pass_on(log, data, last=last)
@@ -205,9 +220,10 @@ class MarkerLine:
         if self._late is None:
             return log + data
         log = self._late.feed(log + data, last=last)
-        return log + self._judge(self._late) if last else log
+        return log + self._settle_late_marker(self._late) if last else log
 
-    def _judge(self, late: _LateMarker) -> bytes:
+    def _settle_late_marker(self, late: _LateMarker) -> bytes:
+        """At the end of the output, take a held marker for the result, or else return it as log."""
         if late.value is None:
             return b""
         text = late.value.text
@@ -216,7 +232,8 @@ class MarkerLine:
         if self.found and not self._writes_again:
             self.is_in_doubt = True
             return late.release()
-        self.text, self.found = text, True
+        self.text = text
+        self.found = True
         return b""
 
 
@@ -224,7 +241,10 @@ class LastLine:
     """The script dialect: the last line that isn't blank. It stays in the log."""
 
     def __init__(self, text: Spool, limit: int) -> None:
-        self.text, self.found, self.is_in_doubt, self._limit = text, False, False, limit
+        self.text = text
+        self.found = False
+        self.is_in_doubt = False
+        self._limit = limit
         self._line_ended = True
 
     def feed(self, data: bytes, *, last: bool = False) -> bytes:
@@ -236,6 +256,6 @@ class LastLine:
             self._line_ended = False
         if not self._line_ended:
             line, line_end, _ = data[start:].partition(b"\n")
-            _add(self.text, line, self._limit)
+            _append_within_limit(self.text, line, self._limit)
             self._line_ended = bool(line_end)
         return data

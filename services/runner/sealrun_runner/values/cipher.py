@@ -20,8 +20,11 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 from sealrun_base.settings import KIB
 from sealrun_runner.buffers.spool import off_loop_if_large
 
-_SALT_BYTES, _COMMITMENT_BYTES = 24, 32
-_KEY_BYTES, _NONCE_BYTES, _TAG_BYTES = 32, 12, 16
+_SALT_BYTES = 24
+_COMMITMENT_BYTES = 32
+_KEY_BYTES = 32
+_NONCE_BYTES = 12
+_TAG_BYTES = 16
 _HEADER_BYTES = _SALT_BYTES + _COMMITMENT_BYTES
 _SEGMENT_BYTES = 16 * KIB
 _ENCRYPTED_SEGMENT_BYTES = _SEGMENT_BYTES + _TAG_BYTES
@@ -72,7 +75,8 @@ class _Segments:
     """The format's random access. The library only decrypts from the start."""
 
     def __init__(self, key: bytes, context: bytes, header: bytes) -> None:
-        salt, commitment = header[:_SALT_BYTES], header[_SALT_BYTES:]
+        salt = header[:_SALT_BYTES]
+        commitment = header[_SALT_BYTES:]
         size = _KEY_BYTES + _NONCE_BYTES + _COMMITMENT_BYTES
         derived = HKDFExpand(SHA512(), size, _DERIVATION_LABEL + salt + context).derive(key)
         if not hmac.compare_digest(derived[-_COMMITMENT_BYTES:], commitment):
@@ -141,12 +145,15 @@ class Cipher:
         """Fetches only the header and the segments that the range touches. `size` is the plaintext's."""
         if start >= end:
             return
-        index, last = start // _SEGMENT_BYTES, (end - 1) // _SEGMENT_BYTES
+        index = start // _SEGMENT_BYTES
+        last = (end - 1) // _SEGMENT_BYTES
+        # The plaintext in those segments, and then the ciphertext that is still to arrive.
         covered = min(size, (last + 1) * _SEGMENT_BYTES) - index * _SEGMENT_BYTES
         missing = covered + (last + 1 - index) * _TAG_BYTES
         header = b"".join([chunk async for chunk in fetch(0, _HEADER_BYTES)])
         try:
-            segments, unread = _Segments(self._key, self._context, header), b""
+            segments = _Segments(self._key, self._context, header)
+            unread = b""
             fetching = fetch(_HEADER_BYTES + index * _ENCRYPTED_SEGMENT_BYTES, missing)
             async with contextlib.aclosing(fetching) as chunks:
                 async for chunk in chunks:
@@ -154,8 +161,10 @@ class Cipher:
                     unread += chunk
                     ready = len(unread) - (len(unread) % _ENCRYPTED_SEGMENT_BYTES if missing else 0)
                     work = functools.partial(segments.decrypt, index, memoryview(unread)[:ready])
-                    data, position = await off_loop_if_large(ready, work), index * _SEGMENT_BYTES
-                    index, unread = index + ready // _ENCRYPTED_SEGMENT_BYTES, unread[ready:]
+                    data = await off_loop_if_large(ready, work)
+                    position = index * _SEGMENT_BYTES
+                    index = index + ready // _ENCRYPTED_SEGMENT_BYTES
+                    unread = unread[ready:]
                     if wanted := data[max(0, start - position) : end - position]:
                         yield wanted
         except InvalidTag:

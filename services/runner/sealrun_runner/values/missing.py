@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from sealrun_base.suggestions import nearest_name
-from sealrun_runner.jsontext.paths import NULL, Selector, Text, first_character, members
+from sealrun_runner.jsontext.paths import NULL, Selector, Text, members
+from sealrun_runner.values.rows import type_of
 
 _LISTED_FIELDS = 10
 _SHOWN_CHARACTERS = 100
-_KINDS = {b'"': "a string", b"n": "null", b"t": "a boolean", b"f": "a boolean"}
 
 
 def explain_missing(text: Text, path: Sequence[str], selector: Selector) -> str:
@@ -20,7 +20,7 @@ def explain_missing(text: Text, path: Sequence[str], selector: Selector) -> str:
             container = members(text)
             if container is not None:
                 return explain_missing_member(container, segment)
-            return f"{_quoted(segment)} is looked for in {_KINDS.get(first_character(text), 'a number')}."
+            return f"{_quoted(segment)} is looked for in {type_of(text)}."
         text = inner
     return ""
 

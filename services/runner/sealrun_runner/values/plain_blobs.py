@@ -22,7 +22,9 @@ _WHOLE_AND_LIVE = (
 
 class PlainBlobs:
     def __init__(self, database: Database, blobs: BlobStore, keys: DataKeys) -> None:
-        self._database, self._blobs, self._keys = database, blobs, keys
+        self._database = database
+        self._blobs = blobs
+        self._keys = keys
 
     async def encrypt_all(self) -> None:
         query = (
@@ -50,7 +52,8 @@ class PlainBlobs:
             row = await connection.fetchrow(
                 "SELECT sha256, size_bytes FROM stored_values"
                 f" WHERE tenant = $1 AND id = $2 AND {_WHOLE_AND_LIVE}",
-                *(tenant, id),
+                tenant,
+                id,
             )
             if row is None or row["sha256"] is None:
                 return row is not None

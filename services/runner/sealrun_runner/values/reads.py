@@ -37,7 +37,8 @@ async def _as_text(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
 class Reads:
     def __init__(self, store: ValueStore, given: Iterable[Stored], limit: int) -> None:
-        self._store, self._limit = store, limit
+        self._store = store
+        self._limit = limit
         self._given = {HANDLE + stored.id: stored for stored in given}
 
     def host_calls(self) -> dict[str, HostCall]:

@@ -75,7 +75,8 @@ class _Sheet:
             self._sheet.write_string(row, column, text)
 
     def write(self, row: int, column: int, value: Text) -> None:
-        kind, text = first_character(value), as_text(value).decode()
+        kind = first_character(value)
+        text = as_text(value).decode()
         if kind == b"n":
             return
         if kind in b"tf":

@@ -1,4 +1,8 @@
-"""Turns value trees into what a sandbox is handed: only the parts that its code names."""
+"""Turns value trees into what a sandbox is handed: only the parts that its code names.
+
+`select` follows a reference's path as far as is cheap. What is left of a path into stored or very large JSON
+is kept in a `StoredPart`, and `contents` has the transformer follow all such paths in one pass.
+"""
 
 import asyncio
 import functools
@@ -46,7 +50,7 @@ def _slice(spool: Spool, start: int, end: int) -> Content:
 
 
 class InputStager:
-    """One run's. `on_disk` says whether its sandbox has files."""
+    """Stages one run's values. `on_disk` says whether its sandbox has a disk for input files."""
 
     def __init__(
         self,
@@ -59,8 +63,11 @@ class InputStager:
         on_disk: bool,
     ) -> None:
         self._tenant = tenant
-        self._store, self._transformer, self._spools = store, transformer, spools
-        self._limit, self._on_disk = limit, on_disk
+        self._store = store
+        self._transformer = transformer
+        self._spools = spools
+        self._limit = limit
+        self._on_disk = on_disk
         self._selector = Selector()
         self._placed: dict[tuple[str, str], InputFile] = {}
 
@@ -116,6 +123,7 @@ class InputStager:
         return found.decode() if isinstance(found, bytes) else ""
 
     def _describe(self, file: Stored, *, place: bool) -> dict[str, Node]:
+        """The object by which code knows a file. With `place`, the file is put on its disk too."""
         handle = HANDLE + file.id
         about = {"id": handle, "name": file.name, "size": file.size_bytes, "type": file.content_type}
         about["url"] = file.url or handle
@@ -127,6 +135,7 @@ class InputStager:
         return {key: _json(value) for key, value in about.items()}
 
     def _parts(self, node: Node) -> Iterator[Content]:
+        """A node's JSON text in pieces, some of which are streamed only when they are sent."""
         if isinstance(node, Stored):
             node = self._describe(node, place=True)
         if isinstance(node, StoredPart):
@@ -152,7 +161,7 @@ class InputStager:
             yield bytes(node)
 
     def as_json(self, node: Node) -> Content:
-        """Of a node that holds no stored value's part."""
+        """The JSON text of a node that holds no `StoredPart` with a path."""
         if isinstance(node, bytes):
             return node
         parts: list[Content] = []
@@ -191,7 +200,8 @@ class InputStager:
         return [found[index] for index in range(len(wanted))]
 
     async def _transform(self, chunks: AsyncIterator[bytes], transforms: list[Transform]) -> list[Content]:
-        source, target = self._spools.new(), self._spools.new()
+        source = self._spools.new()
+        target = self._spools.new()
         await source.fill(chunks)
         try:
             ends = await self._transformer.apply(self._tenant, source, transforms, target, self._limit)

@@ -69,7 +69,9 @@ def check_file_fields(file: File, path: str) -> None:
 
 def _guessed_type(name: str) -> str:
     kind, encoding = _TYPES.guess_type(f"/{name}")
-    return "application/gzip" if encoding == "gzip" else (not encoding and kind) or "application/octet-stream"
+    if encoding == "gzip":
+        return "application/gzip"
+    return kind if kind and not encoding else "application/octet-stream"
 
 
 def _not_found(id: str) -> NotFound:
@@ -82,13 +84,12 @@ def _damaged(id: str) -> DataLoss:
 
 def _stored(row: Record, key: DataKey | None) -> Stored:
     """`key` is None for a plain value, and for one whose key is lost."""
-    sha256, cipher = row["sha256"] or "", None
+    sha256 = row["sha256"] or ""
+    cipher = None
     if key is not None:
         with contextlib.suppress(Damaged):  # It can still be described and deleted, but not read.
-            sha256, cipher = (
-                key.cipher.decrypt_checksum(row["encrypted_sha256"], row["size_bytes"]),
-                key.cipher,
-            )
+            sha256 = key.cipher.decrypt_checksum(row["encrypted_sha256"], row["size_bytes"])
+            cipher = key.cipher
     return Stored(
         tenant=row["tenant"],
         id=row["id"],
@@ -110,8 +111,11 @@ class ValueStore:
     def __init__(
         self, database: Database, blobs: BlobStore, keys: DataKeys, tenants: Tenants, settings: RunnerSettings
     ) -> None:
-        self._database, self._blobs, self._keys = database, blobs, keys
-        self._tenants, self._settings = tenants, settings
+        self._database = database
+        self._blobs = blobs
+        self._keys = keys
+        self._tenants = tenants
+        self._settings = settings
 
     async def put(
         self,
@@ -137,12 +141,23 @@ class ValueStore:
                 self._check_size(size, quota, room)
                 yield chunk
 
-        about = (file.name, file.content_type or _guessed_type(file.name), file.url) if file else ("", "", "")
+        name = content_type = url = ""
+        if file is not None:
+            name = file.name
+            content_type = file.content_type or _guessed_type(file.name)
+            url = file.url
+        # The row comes first and expires by itself, so a sweep finds whatever a crash leaves behind.
         await self._database.execute(
             "INSERT INTO stored_values"
             " (tenant, id, is_file, name, content_type, url, expire_time, has_plain_blob)"
             " VALUES ($1, $2, $3, $4, $5, $6, now() + $7, false)",
-            *(tenant, id, file is not None, *about, _LONGEST_UPLOAD),
+            tenant,
+            id,
+            file is not None,
+            name,
+            content_type,
+            url,
+            _LONGEST_UPLOAD,
         )
         try:
             key = await self._keys.create(tenant, id, run_id)
@@ -192,7 +207,8 @@ class ValueStore:
             "SELECT * FROM stored_values WHERE tenant = $1 AND id = ANY($2)"
             " AND (sha256 IS NOT NULL OR encrypted_sha256 IS NOT NULL)"
             " AND (expire_time IS NULL OR expire_time > now())",
-            *(tenant, list(filter(_ID.fullmatch, bare.values()))),
+            tenant,
+            list(filter(_ID.fullmatch, bare.values())),
         )
         keys = await self._keys.get(tenant, [row["id"] for row in rows if row["sha256"] is None])
         found = {row["id"]: _stored(row, keys.get(row["id"])) for row in rows}
@@ -237,7 +253,8 @@ class ValueStore:
 
     async def _read_plain(self, stored: Stored, start: int, end: int) -> AsyncGenerator[bytes, None]:
         """Only a whole one can be held against its checksum."""
-        is_whole, digest = not start and end == stored.size_bytes, hashlib.sha256()
+        is_whole = not start and end == stored.size_bytes
+        digest = hashlib.sha256()
         fetching = self._blobs.get(
             plain_blob(stored.tenant, stored.id), start, None if is_whole else end - start
         )
@@ -254,7 +271,8 @@ class ValueStore:
         has_plain_blob = await self._database.fetchval(
             "UPDATE stored_values SET expire_time = now() WHERE tenant = $1 AND id = $2"
             " RETURNING has_plain_blob",
-            *(stored.tenant, stored.id),
+            stored.tenant,
+            stored.id,
         )
         await self._remove(stored.tenant, stored.id, has_plain_blob=bool(has_plain_blob))
 

@@ -1,4 +1,4 @@
-"""Named tables. Each points to a stored value in the form that `formats.as_rows` writes."""
+"""Named tables. Each points to a stored value in the form that `rows.as_table` writes."""
 
 import contextlib
 import re
@@ -41,14 +41,16 @@ async def _retire(connection: Connection, tenant: str, name: str) -> bool:
             "WITH old AS (DELETE FROM named_tables WHERE tenant = $1 AND name = $2 RETURNING value_id)"
             " UPDATE stored_values SET expire_time = now() + interval '1 hour' FROM old"
             " WHERE tenant = $1 AND id = old.value_id RETURNING true",
-            *(tenant, name),
+            tenant,
+            name,
         )
     )
 
 
 class Tables:
     def __init__(self, database: Database, store: ValueStore) -> None:
-        self._database, self._store = database, store
+        self._database = database
+        self._store = store
 
     async def replace(self, tenant: str, name: str, rows: AsyncIterable[bytes], *, run_id: str) -> Table:
         line_ends = 0
@@ -66,7 +68,10 @@ class Tables:
                 "WITH kept AS (UPDATE stored_values SET expire_time = NULL WHERE tenant = $1 AND id = $3)"
                 " INSERT INTO named_tables (tenant, name, value_id, row_count) VALUES ($1, $2, $3, $4)"
                 " RETURNING update_time",
-                *(tenant, name, stored.id, line_ends - 1),
+                tenant,
+                name,
+                stored.id,
+                line_ends - 1,
             )
         return Table(
             name=name, row_count=line_ends - 1, size_bytes=stored.size_bytes, update_time=update_time
@@ -91,10 +96,13 @@ class Tables:
         raise _not_found(name)
 
     async def page_of_rows(self, tenant: str, name: str, size: int, token: str) -> tuple[list[str], str]:
+        """A page of rows, and the token for the next: the stored value's id and a byte offset in it."""
         if not token:
-            stored, offset = await self.rows(tenant, name), _FIRST_ROW
+            stored = await self.rows(tenant, name)
+            offset = _FIRST_ROW
         elif match := _ROWS_TOKEN.fullmatch(token):
-            stored, offset = await self._store.get(tenant, match[1]), int(match[2])
+            stored = await self._store.get(tenant, match[1])
+            offset = int(match[2])
         else:
             raise invalid_field("page_token", "is not from this list")
         rows: list[str] = []

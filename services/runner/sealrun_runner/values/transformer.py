@@ -38,7 +38,7 @@ class _Lane:
             yield
 
 
-def _needs_a_process(size: int, transform: Transform) -> bool:
+def _needs_a_child(size: int, transform: Transform) -> bool:
     if transform.spelling == "grafted":
         return True
     if transform.spelling in ("file", "rows"):
@@ -56,15 +56,15 @@ class Transformer:
         self, tenant: str, source: Spool, wanted: Sequence[Transform], target: Spool, limit: int
     ) -> list[int]:
         """Fill the empty `target`, and return where each output ends. Raises WrongShape or TooLarge."""
-        if not any(_needs_a_process(source.size, transform) for transform in wanted):
+        if not any(_needs_a_child(source.size, transform) for transform in wanted):
             return await off_loop_if_large(
                 source.size, lambda: transforms.apply(source.read(), wanted, target.write, limit)
             )
         fds = {"source": source.file().fileno(), "target": target.file().fileno()}
-        order = {**fds, "transforms": wanted, "limit": limit, "memory": _PROCESS_MEMORY_BYTES}
+        request = {**fds, "transforms": wanted, "limit": limit, "memory": _PROCESS_MEMORY_BYTES}
         lane = self._quick_lane if source.size <= _QUICK_BYTES else self._slow_lane
         async with lane.slot(tenant):
-            answer = json.loads(await self._in_process(json.dumps(order).encode(), list(fds.values())))
+            answer = json.loads(await self._in_child(json.dumps(request).encode(), list(fds.values())))
         if "wrong_shape" in answer:
             raise WrongShape(answer["wrong_shape"])
         if "too_large" in answer:
@@ -76,9 +76,12 @@ class Transformer:
         return ends
 
     @staticmethod
-    async def _in_process(order: bytes, fds: list[int]) -> bytes:
+    async def _in_child(request: bytes, fds: list[int]) -> bytes:
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", transforms.__name__),
+            sys.executable,
+            "-P",
+            "-m",
+            transforms.__name__,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.DEVNULL,  # A traceback could quote the value.
@@ -86,7 +89,7 @@ class Transformer:
         )
         try:
             async with asyncio.timeout(_PROCESS_SECONDS):
-                answer, _ = await process.communicate(order)
+                answer, _ = await process.communicate(request)
         finally:
             if process.returncode is None:
                 process.kill()

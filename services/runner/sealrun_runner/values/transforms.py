@@ -18,6 +18,8 @@ from sealrun_runner.values.grafting import Graft, graft_all
 from sealrun_runner.values.missing import explain_missing
 from sealrun_runner.values.rows import WrongShape, as_table
 
+# What to make of the selected text: itself, its compact form, its plain text, a table, a file of some type,
+# the bytes that it holds in base64, the reason why it is missing, or itself with nested values in it.
 Spelling = Literal["json", "compact", "text", "rows", "file", "bytes", "missing", "grafted"]
 
 _SLICE_BYTES = 1024 * 1024
@@ -31,7 +33,7 @@ class Transform(NamedTuple):
 
 
 class TooLarge(Exception):
-    pass
+    """The output would pass its limit, or making it takes too much memory."""
 
 
 def _spelled(whole: Text, transform: Transform, selector: Selector) -> Iterator[bytes]:
@@ -60,7 +62,9 @@ def apply(
     text: Text, transforms: Sequence[Transform], write: Callable[[bytes], object], limit: int
 ) -> list[int]:
     """Write each transform's output after the last one's, and return where each ends."""
-    selector, ends, size = Selector(), [], 0
+    selector = Selector()
+    ends = []
+    size = 0
     for transform in transforms:
         for chunk in _spelled(text, transform, selector):
             size += len(chunk)
@@ -80,13 +84,13 @@ def _yield_to_the_server() -> None:
 
 def _main() -> dict[str, object]:
     _yield_to_the_server()
-    order = json.load(sys.stdin)
-    resource.setrlimit(resource.RLIMIT_DATA, (order["memory"], order["memory"]))
-    transforms = [Transform(*each) for each in order["transforms"]]
-    text = msgspec.Raw(mmap.mmap(order["source"], 0, prot=mmap.PROT_READ))
+    request = json.load(sys.stdin)
+    resource.setrlimit(resource.RLIMIT_DATA, (request["memory"], request["memory"]))
+    transforms = [Transform(*each) for each in request["transforms"]]
+    text = msgspec.Raw(mmap.mmap(request["source"], 0, prot=mmap.PROT_READ))
     try:
-        with open(order["target"], "wb") as target:
-            return {"ends": apply(text, transforms, target.write, order["limit"])}
+        with open(request["target"], "wb") as target:
+            return {"ends": apply(text, transforms, target.write, request["limit"])}
     except WrongShape as error:
         return {"wrong_shape": str(error)}
     except (TooLarge, MemoryError):

@@ -192,7 +192,8 @@ class _TreeBuilder:
                 stored = self.stored[value.stored.id]
                 return stored if stored.is_file else StoredPart(stored)
             case "file":
-                file, stored = value.file, self.stored[value.file.id]
+                file = value.file
+                stored = self.stored[value.file.id]
                 check_file_fields(file, f"{_field(group, name)}.file")
                 return replace(
                     stored,

@@ -1,5 +1,6 @@
 """Takes an upload's messages, and stores it only if it is whole and valid."""
 
+import codecs
 import functools
 import hashlib
 from collections.abc import AsyncIterator
@@ -11,8 +12,6 @@ from sealrun_runner.buffers.spool import off_loop_if_large
 from sealrun_runner.jsontext.check import BadJson, JsonChecker
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.values.store import Stored, ValueStore, check_file_fields
-
-_BOM = b"\xef\xbb\xbf"
 
 
 def _out_of_order() -> InvalidArgument:
@@ -39,10 +38,13 @@ async def _content(requests: AsyncIterator[UploadValueRequest]) -> AsyncIterator
 
 
 async def _valid_json(chunks: AsyncIterator[bytes], max_depth: int) -> AsyncIterator[bytes]:
-    checker, pace, first = JsonChecker(max_depth), Pace(), True
+    checker = JsonChecker(max_depth)
+    pace = Pace()
+    first = True
     try:
         async for chunk in chunks:
-            text, first = chunk.removeprefix(_BOM) if first else chunk, False
+            text = chunk.removeprefix(codecs.BOM_UTF8) if first else chunk
+            first = False
             async for _ in pace.map(checker.feed, text):
                 pass
             yield text
