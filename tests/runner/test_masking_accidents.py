@@ -11,7 +11,7 @@ import uuid
 import pytest
 
 from sealrun_runner.masking.masker import MaskingStream
-from sealrun_runner.masking.results import mask_json
+from tests.runner.masking.json_masking import masked_json
 from tests.runner.masking.test_masking_rule import masker, runs, streamed
 
 KEY = "ghp_Xk29LmQp7Rt4Vw8Yz1Bc5Df3Gh6Jn0Ms2Pq4"
@@ -47,7 +47,7 @@ def test_a_dump_of_something_else_is_shown_at_once(command):
 def test_dumps_in_a_result_stay_in_their_own_strings():
     for value in (KEY, "Wm4$Qz7K"):
         result = ["a", dumped("xxd", value).strip(), "b"]
-        masked = json.loads(b"".join(mask_json([json.dumps(result).encode()], masker(K=value), set())))
+        masked = json.loads(masked_json([json.dumps(result).encode()], masker(K=value), set()))
         assert masked[::2] == ["a", "b"]
         assert {row[10:] for row in masked[1].splitlines()} == {"{{K}}"}
 

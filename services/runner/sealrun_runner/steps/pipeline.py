@@ -34,9 +34,10 @@ from sealrun_runner.model.step import Step, limits_of
 from sealrun_runner.output.collector import MAX_WARNINGS, OutputCollector
 from sealrun_runner.output.context import OutputContext
 from sealrun_runner.output.delivery import Delivery
-from sealrun_runner.output.errors import EXIT_REASONS, ErrorFormatter, from_diagnostics, judge
+from sealrun_runner.output.errors import ErrorFormatter, from_diagnostics
 from sealrun_runner.output.logs import Logs
 from sealrun_runner.output.results import choose_result
+from sealrun_runner.output.verdict import EXIT_REASONS, judge
 from sealrun_runner.output.writer import RunWriter
 from sealrun_runner.runs.active import ActiveRun, ActiveRuns
 from sealrun_runner.settings import RunnerSettings
