@@ -3,10 +3,14 @@
 
 class Excerpt:
     def __init__(self, limit: int) -> None:
-        self._half, self._head, self._tail, self._size = limit // 2, b"", b"", 0
+        self._half = limit // 2
+        self._head = b""
+        self._tail = b""
+        self._size = 0
 
     def add(self, text: str) -> None:
-        data, room = text.encode(), self._half - len(self._head)
+        data = text.encode()
+        room = self._half - len(self._head)
         self._size += len(data)
         self._head += data[:room]
         self._tail = (self._tail + data[room:])[-self._half :]

@@ -24,19 +24,27 @@ _LEAST_REPLY_TOKENS = 16
 
 
 class _Stopped(Exception):
+    """The agent ends without having reached its goal."""
+
     def __init__(self, reason: str, message: str, status: pb.Status.ValueType = pb.STATUS_FAILED) -> None:
-        self.status, self.error = status, pb.StepError(reason=reason, message=message)
+        self.status = status
+        self.error = pb.StepError(reason=reason, message=message)
 
 
 class Agent:
     def __init__(
         self, chat: Chat, workspace: Workspace, budget: Budget, settings: AgentSettings, emit: EmitAgent
     ) -> None:
-        self._chat, self._workspace, self._budget, self._settings = chat, workspace, budget, settings
-        self._emit, self._outcome = emit, AgentOutcome(status=pb.STATUS_SUCCEEDED)
+        self._chat = chat
+        self._workspace = workspace
+        self._budget = budget
+        self._settings = settings
+        self._emit = emit
+        self._outcome = AgentOutcome(status=pb.STATUS_SUCCEEDED)
 
     async def run(self, goal: str) -> None:
-        outcome, started = self._outcome, time.monotonic()
+        outcome = self._outcome
+        started = time.monotonic()
         await self._emit(ExecuteAgentResponse(started=AgentStarted(session=self._workspace.session)))
         self._chat.tell(goal)
         if stop := await self._work():
@@ -72,10 +80,11 @@ class Agent:
         return left
 
     async def _ask(self) -> Reply:
-        outcome, reading = self._outcome, self._chat.next_input_tokens
+        outcome = self._outcome
+        input_tokens = self._chat.next_input_tokens
         if outcome.turns >= self._budget.turns:
             raise _Stopped("TURN_LIMIT", f"The agent hadn't finished in its {self._budget.turns} turns.")
-        room = self._tokens_left(reading + _LEAST_REPLY_TOKENS) - reading
+        room = self._tokens_left(input_tokens + _LEAST_REPLY_TOKENS) - input_tokens
         reply = await self._chat.ask(min(room, self._settings.model_reply_tokens))
         outcome.turns += 1
         outcome.input_tokens += reply.input_tokens
@@ -88,7 +97,7 @@ class Agent:
         if reply.declined:
             raise _Stopped("MODEL_REFUSED", f"The model declined the goal. {reply.text[:2000]}".strip())
         if reply.calls:
-            self._tokens_left(0)
+            self._tokens_left(needed=0)  # An agent that has overspent runs no further command.
             if reply.text.strip():
                 await self._emit(ExecuteAgentResponse(remark=reply.text))
             self._chat.answer([await self._run_call(index, each) for index, each in enumerate(reply.calls)])
@@ -105,7 +114,9 @@ class Agent:
         if not (isinstance(command, str) and command.strip()):
             return ToolResult(call.id, instructions.BAD_ARGUMENTS, is_error=True)
         if index >= _MAX_CALLS_IN_A_TURN:
-            return ToolResult(call.id, instructions.TOO_MANY_CALLS.format(most=_MAX_CALLS_IN_A_TURN), True)
+            return ToolResult(
+                call.id, instructions.TOO_MANY_CALLS.format(most=_MAX_CALLS_IN_A_TURN), is_error=True
+            )
         seen = Excerpt(self._settings.agent_output_bytes)
 
         async def on_log(stream: str, text: str) -> None:

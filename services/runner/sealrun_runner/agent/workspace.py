@@ -103,7 +103,8 @@ class Workspace:
         message = self._step(_COLLECT.format(out=self._out))
         for field in ("inputs", "connections"):  # The session goes on masking their values.
             message.ClearField(field)
-        limits, settings = message.limits, self._settings
+        limits = message.limits
+        settings = self._settings
         limits.ClearField("timeout")
         # The copy is ours, so it must not take the agent past its disk limit.
         disk_bytes = (limits.disk_bytes or settings.disk_bytes) + settings.max_output_bytes

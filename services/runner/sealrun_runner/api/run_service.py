@@ -4,7 +4,6 @@ from google.protobuf.empty_pb2 import Empty
 
 from sealrun.runner.v1 import run_service_pb2 as pb
 from sealrun_base.identity import Call, Scope
-from sealrun_base.paging import page_size
 from sealrun_base.rpc.servicer import Servicer, requires
 from sealrun_runner.clients.tenants import Tenants
 from sealrun_runner.cluster.membership import Cluster
@@ -26,8 +25,12 @@ class RunServicer(Servicer):
         allowances: Allowances,
         store: ValueStore,
     ) -> None:
-        self._history, self._active, self._cluster = history, active, cluster
-        self._tenants, self._allowances, self._store = tenants, allowances, store
+        self._history = history
+        self._active = active
+        self._cluster = cluster
+        self._tenants = tenants
+        self._allowances = allowances
+        self._store = store
 
     @requires(Scope.READ)
     async def GetRun(self, request: pb.GetRunRequest, call: Call) -> pb.RunRecord:
@@ -36,8 +39,7 @@ class RunServicer(Servicer):
 
     @requires(Scope.READ)
     async def ListRuns(self, request: pb.ListRunsRequest, call: Call) -> pb.ListRunsResponse:
-        size = page_size(request.page_size)
-        runs, token = await self._history.page(call.tenant, size, request.page_token, request.status)
+        runs, token = await self._history.page(call.tenant, request)
         return pb.ListRunsResponse(runs=runs, next_page_token=token)
 
     @requires(Scope.RUN)

@@ -7,7 +7,7 @@ from google.protobuf.empty_pb2 import Empty
 from sealrun.runner.v1 import tool_service_pb2 as pb
 from sealrun_base.errors import InvalidArgument
 from sealrun_base.identity import Call, Scope
-from sealrun_base.paging import page_size
+from sealrun_base.paging import Page
 from sealrun_base.rpc.servicer import Servicer, requires
 from sealrun_runner.clients.builder import BuilderClient
 from sealrun_runner.clients.tenants import Tenants
@@ -17,6 +17,7 @@ from sealrun_runner.tools.calling import ToolCaller
 from sealrun_runner.tools.checking import Checker, listed
 from sealrun_runner.tools.drafting import draft
 from sealrun_runner.tools.export import export
+from sealrun_runner.tools.function import NAME
 from sealrun_runner.tools.locking import lock_versions
 from sealrun_runner.tools.store import ToolStore
 
@@ -61,8 +62,12 @@ class ToolServicer(Servicer):
 
     @_reads
     async def ListTools(self, request: pb.ListToolsRequest, call: Call) -> pb.ListToolsResponse:
-        size, only = page_size(request.page_size), call.principal.tools
-        tools, token = await self.store.page(call.tenant, size, request.page_token, request.query, only)
+        page = Page(request, "tools")
+        page.after_matching(NAME)
+        tools, last_name = await self.store.page(
+            call.tenant, page.size, page.after, request.query, only=call.principal.tools
+        )
+        token = page.token_after(last_name) if last_name else ""
         return pb.ListToolsResponse(tools=tools, next_page_token=token)
 
     @requires(Scope.WRITE_TOOLS)

@@ -23,7 +23,9 @@ class ValueServicer(Servicer):
     descriptor = pb.DESCRIPTOR.services_by_name["ValueService"]
 
     def __init__(self, store: ValueStore, tables: Tables, settings: RunnerSettings) -> None:
-        self._store, self._tables, self._settings = store, tables, settings
+        self._store = store
+        self._tables = tables
+        self._settings = settings
 
     @requires(Scope.RUN)
     async def UploadValue(self, requests: AsyncIterator[pb.UploadValueRequest], call: Call) -> Value:

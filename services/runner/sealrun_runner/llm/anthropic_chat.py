@@ -63,7 +63,9 @@ class ApiChat(Chat):
     def _take(self, body: Any) -> Reply:
         message = shaped(body, _Message)
         cut_off = message.stop_reason in ("max_tokens", "model_context_window_exceeded")
-        texts, calls, echoed = [], [], list[dict[str, Any]]()
+        texts = []
+        calls = []
+        echoed = list[dict[str, Any]]()
         for block in message.content:
             if block.get("type") == "text":
                 if (text := str(block.get("text") or "")).strip():  # The API refuses a blank block.

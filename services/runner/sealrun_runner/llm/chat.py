@@ -100,9 +100,11 @@ def _refusal(status: int, body: object, key: Secret) -> ServiceError:
 
 class Chat(ABC):
     def __init__(self, sdk: ModuleType, key: Secret, preamble: object) -> None:
-        self._sdk, self._key = sdk, key
+        self._sdk = sdk
+        self._key = key
         self._messages: list[Any] = []
-        self._counted_messages, self._counted_tokens = 0, _tokens(preamble)
+        self._counted_messages = 0
+        self._counted_tokens = _tokens(preamble)
 
     @property
     def next_input_tokens(self) -> int:
@@ -114,7 +116,8 @@ class Chat(ABC):
 
     async def ask(self, max_tokens: int) -> Reply:
         """The next reply, which joins the conversation. Each of its calls must be given an `answer`."""
-        estimate, sent = self.next_input_tokens, len(self._messages)
+        estimate = self.next_input_tokens
+        sent = len(self._messages)
         reply = self._take(await self._body(self._request(max_tokens)))
         if max(len(each.encode()) for each in (reply.text, *map(str, reply.calls))) > _MAX_REPLY_BYTES:
             raise invalid_reply(f"is over {_MAX_REPLY_BYTES:,} bytes")

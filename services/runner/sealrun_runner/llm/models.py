@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from types import ModuleType
 from typing import Any
 
+from sealrun_base.credentials import given_credential
 from sealrun_base.errors import FailedPrecondition, StartupError
 from sealrun_base.secret import Secret
 from sealrun_runner.llm.chat import Chat, ToolDefinition
@@ -23,12 +24,9 @@ _NOT_SET = (
 
 
 def _read_key(settings: ModelSettings) -> Secret:
-    key = settings.model_api_key.get_secret_value().strip() if settings.model_api_key else ""
-    if not key and (path := settings.model_api_key_file):
-        try:
-            key = path.read_text(encoding="utf-8-sig", errors="replace").strip()
-        except OSError as error:
-            raise StartupError(f"Can't read SEALRUN_MODEL_API_KEY_FILE, {path}: {error.strerror}.") from None
+    credential = given_credential(settings, "model_api_key")
+    given = credential.read() if credential else None
+    key = given.reveal() if given else ""
     if not (key.isascii() and key.isprintable()):
         raise StartupError("The model's key must be one line of printable ASCII.")
     if settings.model and not (key or settings.model_base_url):
@@ -38,8 +36,9 @@ def _read_key(settings: ModelSettings) -> Secret:
 
 class Models:
     def __init__(self, settings: ModelSettings) -> None:
-        self.settings, self._key = settings, _read_key(settings)
-        self._places = Admission(settings.max_model_conversations, 0, 0)
+        self.settings = settings
+        self._key = _read_key(settings)
+        self._admission = Admission(max_running=settings.max_model_conversations, max_queued=0, max_wait=0)
         self._loading = asyncio.Lock()
         self._loaded: tuple[ModuleType, Any] | None = None  # The API's module, and its client.
 
@@ -50,7 +49,8 @@ class Models:
             message = "The model's SDK isn't installed on the server. Install `sealrun[agent]` there."
             raise FailedPrecondition("MODEL_SDK_MISSING", message) from None
         client = api.connect(self.settings, self._key)
-        for resource in ("chat", "messages"):  # Their first use imports hundreds of modules more.
+        # The first use of these imports hundreds of modules more, which mustn't happen on the event loop.
+        for resource in ("chat", "messages"):
             getattr(client, resource, None)
         return api, client
 
@@ -58,9 +58,11 @@ class Models:
     async def chat(self, tenant: str, instructions: str, tool: ToolDefinition) -> AsyncIterator[Chat]:
         if not self.settings.model:
             raise FailedPrecondition("MODEL_NOT_SET", _NOT_SET)
-        with self._places.admit(tenant):
+        with self._admission.admit(tenant):
             async with self._loading:
-                api, client = self._loaded = self._loaded or await asyncio.to_thread(self._load)
+                if self._loaded is None:
+                    self._loaded = await asyncio.to_thread(self._load)
+            api, client = self._loaded
             yield api.ApiChat(client, self.settings, self._key, instructions, tool)
 
     async def close(self) -> None:

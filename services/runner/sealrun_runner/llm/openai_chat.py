@@ -54,7 +54,8 @@ class ApiChat(Chat):
         instructions: str,
         tool: ToolDefinition,
     ) -> None:
-        self._client, self._settings = client, settings
+        self._client = client
+        self._settings = settings
         described = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
         self._tools = [{"type": "function", "function": described}]
         super().__init__(openai, key, self._tools)
@@ -73,12 +74,15 @@ class ApiChat(Chat):
 
     def _take(self, body: Any) -> Reply:
         completion = shaped(body, _Completion)
-        choice, usage = completion.choices[0], completion.usage or _Usage()
-        message, cut_off = choice.message, choice.finish_reason == "length"
+        choice = completion.choices[0]
+        usage = completion.usage or _Usage()
+        message = choice.message
+        cut_off = choice.finish_reason == "length"
         text = message.content or message.refusal or ""
         if isinstance(text, list):
             text = "".join(str(part.get("text") or "") for part in text)
-        calls, echoed = [], []
+        calls = []
+        echoed = []
         for given in () if cut_off else message.tool_calls or ():
             function = given["function"] if isinstance(given.get("function"), dict) else {}
             calls.append(call := read_call(given.get("id"), function.get("name"), function.get("arguments")))

@@ -58,14 +58,19 @@ def check_size(secrets: Iterable[HeldSecret]) -> None:
 
 def to_remember(secrets: Sequence[HeldSecret]) -> pb.HeldSecrets:
     """Each name's first and highest versions, and as many others as fit, the most recent first."""
-    first: dict[str, int] = {}  # The run's own. It isn't the highest if the name was deleted and used again.
+    # The first version is the run's own. It isn't the highest if the name was deleted and used again.
+    first: dict[str, int] = {}
     highest: dict[str, int] = {}
     for each in secrets:
         first.setdefault(each.name, each.version)
         highest[each.name] = max(each.version, highest.get(each.name, 0))
-    kept, earlier = list[HeldSecret](), list[HeldSecret]()
+    kept: list[HeldSecret] = []
+    earlier: list[HeldSecret] = []
     for each in secrets:
-        (kept if each.version in (first[each.name], highest[each.name]) else earlier).append(each)
+        if each.version in (first[each.name], highest[each.name]):
+            kept.append(each)
+        else:
+            earlier.append(each)
     earlier.sort(key=lambda each: highest[each.name] - each.version)
     room = _MAX_EARLIER_BYTES
     for each in earlier[:_MAX_EARLIER_VALUES]:
@@ -74,6 +79,6 @@ def to_remember(secrets: Sequence[HeldSecret]) -> pb.HeldSecrets:
             break
         kept.append(each)
     check_size(kept)
-    # In one order, so that runs with the same secrets share what is kept for them.
+    # A fixed order lets runs with the same secrets share what is kept for them.
     kept.sort(key=lambda each: (each.name, each.version, each.value.reveal()))
     return pb.HeldSecrets(secrets=[each.to_proto() for each in kept])

@@ -13,7 +13,7 @@ from sealrun_base.errors import ServiceError
 from sealrun_base.identity import Call
 from sealrun_runner.model.step import Step
 from sealrun_runner.runs.history import History
-from sealrun_runner.runs.measures import measure
+from sealrun_runner.runs.telemetry import report_run
 
 _NO_SANDBOX = ("SANDBOX_UNAVAILABLE", "ISOLATION_UNAVAILABLE")
 
@@ -22,7 +22,8 @@ class ActiveRun:
     def __init__(self, call: Call, step: Step) -> None:
         now = time.time_ns()
         # Ids that rise with time keep the history's index quick to add to.
-        self.id, self.tenant = f"{now // 1_000_000:012x}{os.urandom(10).hex()}", call.tenant
+        self.id = f"{now // 1_000_000:012x}{os.urandom(10).hex()}"
+        self.tenant = call.tenant
         self.record = RunRecord(
             run_id=self.id,
             state=RunRecord.STATE_RUNNING,
@@ -38,11 +39,15 @@ class ActiveRun:
         self._arrived = time.monotonic()
         self.wait: float | None = None  # Seconds until its code began, once it has.
         self.cancel_reason = ""
-        self.scope: asyncio.Timeout | None = None  # Set while cancelling can still stop something.
+        # A time-out round the run's work, set while that can still be stopped. Expiring it cancels the work
+        # without cancelling the task, which goes on to report the outcome.
+        self.scope: asyncio.Timeout | None = None
 
     def begin_code(self, runtime: str, backend: str) -> None:
         self.code_began = True
-        self.runtime, self.backend, self.wait = runtime, backend, time.monotonic() - self._arrived
+        self.runtime = runtime
+        self.backend = backend
+        self.wait = time.monotonic() - self._arrived
 
     def cancel(self, reason: str) -> None:
         if self.scope is not None and not self.cancel_reason:
@@ -60,22 +65,24 @@ class ActiveRuns:
     def begin(self, call: Call, step: Step) -> Iterator[ActiveRun]:
         """However the block ends, the run's record says so."""
         run = ActiveRun(call, step)
-        record, self._runs[run.id] = run.record, run
-        self._history.note(run.tenant, record)
+        record = run.record
+        self._runs[run.id] = run
+        self._history.save_later(run.tenant, record)
         with telemetry.span("step") as span:
             try:
                 yield run
             except BaseException as error:
                 if record.state == RunRecord.STATE_RUNNING:
                     _record_failure(run, error)
-                    self.sandbox_failures += record.outcome.error.reason in _NO_SANDBOX
+                    if record.outcome.error.reason in _NO_SANDBOX:
+                        self.sandbox_failures += 1
                 raise
             finally:
                 del self._runs[run.id]
                 record.end_time.FromNanoseconds(time.time_ns())
-                self._history.note(run.tenant, record)
+                self._history.save_later(run.tenant, record)
                 if telemetry.is_on():
-                    measure(span, record, run.runtime, run.backend, run.wait)
+                    report_run(span, record, run.runtime, run.backend, run.wait)
 
     def find(self, tenant: str, id: str) -> ActiveRun | None:
         run = self._runs.get(id)
@@ -92,9 +99,10 @@ class ActiveRuns:
 def _record_failure(run: ActiveRun, error: BaseException) -> None:
     record = run.record
     if isinstance(error, asyncio.CancelledError):
-        record.state, record.outcome.status = RunRecord.STATE_ENDED, STATUS_CANCELLED
+        record.state = RunRecord.STATE_ENDED
+        record.outcome.status = STATUS_CANCELLED
         record.outcome.error.CopyFrom(StepError(reason="CANCELLED", message="Its client went away."))
         return
     record.state = RunRecord.STATE_OUTCOME_UNKNOWN if run.code_began else RunRecord.STATE_REFUSED
-    # Only the reason: the message may quote the request.
+    # Only the reason is kept, because the message may quote the request.
     record.outcome.error.reason = error.reason if isinstance(error, ServiceError) else "INTERNAL"

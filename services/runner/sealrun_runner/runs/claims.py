@@ -14,10 +14,11 @@ from sealrun_runner.clients.secrets import SecretsClient
 
 _LONGEST_RUN = timedelta(days=1)
 _PLAIN_DIGEST_BYTES = 32  # An encrypted one is longer.
-OF_RUNNER = "tenant = $1 AND id = $2 AND runner_id = $3"
+# The SQL condition for a request's row, as long as the given runner still holds it.
+HELD_BY_RUNNER = "tenant = $1 AND id = $2 AND runner_id = $3"
 
 
-class Key(NamedTuple):
+class RequestKey(NamedTuple):
     tenant: str
     request_id: str
 
@@ -33,16 +34,18 @@ class Claim:
     unkept_run_id: str | None  # Set if its outcome didn't fit the tenant's storage.
 
 
-def _context(key: Key) -> str:
+def _context(key: RequestKey) -> str:
     return f"request digest v1 {key.request_id}"
 
 
 class Claims:
     def __init__(self, database: Database, runner_id: str, secrets: SecretsClient) -> None:
-        self._database, self._runner_id, self._secrets = database, runner_id, secrets
+        self._database = database
+        self._runner_id = runner_id
+        self._secrets = secrets
 
-    async def take(self, key: Key, digest: bytes, token_id: str, *, has_data: bool) -> bool:
-        """False if the id is already claimed.
+    async def take(self, key: RequestKey, digest: bytes, token_id: str, *, has_data: bool) -> bool:
+        """Claim the request for this runner. Return False if it is already claimed.
 
         A step's data may hold a secret. Its plain digest would let a reader of the database test guesses.
         """
@@ -56,7 +59,7 @@ class Claims:
             await self._database.fetchval(query, *key, self._runner_id, digest, token_id, _LONGEST_RUN)
         )
 
-    async def find(self, key: Key) -> Claim | None:
+    async def find(self, key: RequestKey) -> Claim | None:
         row = await self._database.fetchrow(
             "SELECT digest, token_id, runner_id, code_began, part_count, size_bytes, unkept_run_id"
             " FROM requests WHERE tenant = $1 AND id = $2",
@@ -70,18 +73,21 @@ class Claims:
         digest = await self._secrets.decrypt(key.tenant, claim.digest, context=_context(key))
         return replace(claim, digest=digest)
 
-    async def begin_code(self, key: Key) -> None:
-        query = f"UPDATE requests SET code_began = true WHERE {OF_RUNNER} AND NOT code_began RETURNING true"
+    async def begin_code(self, key: RequestKey) -> None:
+        query = (
+            f"UPDATE requests SET code_began = true WHERE {HELD_BY_RUNNER} AND NOT code_began RETURNING true"
+        )
         if not await self._database.fetchval(query, *key, self._runner_id):
             message = "This runner was taken for dead, and lost the request before its code began."
             raise Unavailable("RUNNER_UNREACHABLE", message, retry_after=1)
 
-    async def release(self, key: Key) -> None:
+    async def release(self, key: RequestKey) -> None:
         """Give up a claim of this runner's, whose code it knows never to have started."""
-        await self._database.execute(f"DELETE FROM requests WHERE {OF_RUNNER}", *key, self._runner_id)
+        await self._database.execute(f"DELETE FROM requests WHERE {HELD_BY_RUNNER}", *key, self._runner_id)
 
-    async def release_abandoned(self, key: Key, runner_id: str) -> None:
-        query = f"DELETE FROM requests WHERE {OF_RUNNER}"
+    async def release_abandoned(self, key: RequestKey, runner_id: str) -> None:
+        """Free the claim of a runner that is gone, unless its code began or its run ended."""
+        query = f"DELETE FROM requests WHERE {HELD_BY_RUNNER}"
         query += " AND NOT code_began AND part_count IS NULL AND unkept_run_id IS NULL"
         await self._database.execute(query, *key, runner_id)
 

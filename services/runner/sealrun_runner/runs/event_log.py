@@ -55,7 +55,8 @@ class EventLog:
         self._changed = asyncio.Event()
 
     def end(self, error: Exception | None) -> None:
-        self._ended, self._error = True, error
+        self._ended = True
+        self._error = error
         self.publish()
         self._release()
 

@@ -5,22 +5,21 @@ import itertools
 import logging
 import re
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
-from sealrun.runner.v1.outcome_pb2 import Status
-from sealrun.runner.v1.run_service_pb2 import MonthlyUsage, RunRecord
+from sealrun.runner.v1.run_service_pb2 import ListRunsRequest, MonthlyUsage, RunRecord
 from sealrun_base.database import Database
 from sealrun_base.errors import NotFound, invalid_field
-from sealrun_base.settings import MIB
+from sealrun_base.paging import Page
 from sealrun_base.tasks import log_failure
 
 FLUSH_SECONDS = 0.2
 _RETRY_SECONDS = 1
 _BATCH = 2000
 _MAX_UNWRITTEN = 50_000
-_PAGE_BYTES = 2 * MIB
+_FAR_FUTURE_MICROSECONDS = 10**17
 _ID = re.compile(r"[0-9a-f]{32}")
-_PAGE_TOKEN = re.compile(r"([0-9]{1,17})-([0-9a-f]{32})")
+_PAGE_KEY = re.compile(r"([0-9]{1,17})-([0-9a-f]{32})")
 _MONTH = re.compile(r"[0-9]{4}-(0[1-9]|1[0-2])")
 _log = logging.getLogger(__name__)
 
@@ -50,15 +49,38 @@ _IS_LIVE = "runner_id IN (SELECT id FROM live_runners)"
 _SELECT = f"SELECT record, runner_id, {_IS_LIVE} AS is_live FROM runs WHERE tenant = $1"
 
 
-def _row(tenant: str, record: RunRecord) -> tuple[object, ...]:
-    ended = record.HasField("end_time")
-    usage, ran = record.outcome.usage, ended and record.outcome.HasField("usage")
-    return (
-        *(record.run_id, tenant, record.create_time.ToMicroseconds()),
-        *(record.outcome.status if ended else None, record.SerializeToString()),
-        *(usage.wall_time.ToMicroseconds() if ran else None, usage.cpu_time.ToMicroseconds()),
-        usage.peak_memory_bytes,
+class _Row(NamedTuple):
+    """One record, in the order of the arrays that `_WRITE` takes."""
+
+    id: str
+    tenant: str
+    create_microseconds: int
+    status: int | None  # It is None until the run has ended.
+    record: bytes
+    wall_microseconds: int | None  # It is None unless the run counts towards the month's usage.
+    cpu_microseconds: int
+    peak_memory_bytes: int
+
+
+def _row(tenant: str, record: RunRecord) -> _Row:
+    has_ended = record.HasField("end_time")
+    is_counted = has_ended and record.outcome.HasField("usage")
+    usage = record.outcome.usage
+    return _Row(
+        id=record.run_id,
+        tenant=tenant,
+        create_microseconds=record.create_time.ToMicroseconds(),
+        status=record.outcome.status if has_ended else None,
+        record=record.SerializeToString(),
+        wall_microseconds=usage.wall_time.ToMicroseconds() if is_counted else None,
+        cpu_microseconds=usage.cpu_time.ToMicroseconds(),
+        peak_memory_bytes=usage.peak_memory_bytes,
     )
+
+
+def _page_key(row: Any) -> str:
+    record = RunRecord.FromString(row["record"])
+    return f"{record.create_time.ToMicroseconds()}-{record.run_id}"
 
 
 def _record(row: Any) -> RunRecord:
@@ -70,13 +92,15 @@ def _record(row: Any) -> RunRecord:
 
 class History:
     def __init__(self, database: Database, runner_id: str, retention: float) -> None:
-        self._database, self._runner_id, self._retention = database, runner_id, timedelta(seconds=retention)
+        self._database = database
+        self._runner_id = runner_id
+        self._retention = timedelta(seconds=retention)
         self._unwritten: dict[str, tuple[str, RunRecord]] = {}
         self._has_news = asyncio.Event()
         self._writing = asyncio.Lock()
         self._dropped = 0
 
-    def note(self, tenant: str, record: RunRecord) -> None:
+    def save_later(self, tenant: str, record: RunRecord) -> None:
         """The record is written as it is at the next flush."""
         if len(self._unwritten) < _MAX_UNWRITTEN:
             self._unwritten[record.run_id] = (tenant, record)
@@ -113,35 +137,34 @@ class History:
                 self._dropped = 0
 
     async def get(self, tenant: str, id: str) -> tuple[RunRecord, str]:
-        """The record, and its runner's id."""
+        """Return the record, and the id of its runner."""
         await self.flush()
-        # Another runner may be about to write it.
-        for wait in (0, 3 * FLUSH_SECONDS) if _ID.fullmatch(id) else ():
-            await asyncio.sleep(wait)
-            if row := await self._database.fetchrow(f"{_SELECT} AND id = $2", tenant, id):
+        if _ID.fullmatch(id):
+            query = f"{_SELECT} AND id = $2"
+            row = await self._database.fetchrow(query, tenant, id)
+            if row is None:  # Another runner may be about to write it.
+                await asyncio.sleep(3 * FLUSH_SECONDS)
+                row = await self._database.fetchrow(query, tenant, id)
+            if row is not None:
                 return _record(row), row["runner_id"]
         raise NotFound("RUN_NOT_FOUND", "There is no such run; its record may have expired.")
 
-    async def page(
-        self, tenant: str, size: int, token: str, status: Status.ValueType
-    ) -> tuple[list[RunRecord], str]:
-        match = _PAGE_TOKEN.fullmatch(token)
-        if token and not match:
-            raise invalid_field("page_token", "is not from this list")
+    async def page(self, tenant: str, request: ListRunsRequest) -> tuple[list[RunRecord], str]:
+        """Return a page of records, the newest first, and the next page's token."""
+        page = Page(request, "runs")
+        after = page.after_matching(_PAGE_KEY)
+        before_microseconds = int(after[1]) if after else _FAR_FUTURE_MICROSECONDS
+        before_id = after[2] if after else ""
         await self.flush()
-        rows = await self._database.fetch(
+        query = (
             f"{_SELECT} AND (create_time, id)"
             " < (timestamptz 'epoch' + $2::bigint * interval '1 microsecond', $3)"
-            " AND $4::integer IN (0, status) ORDER BY create_time DESC, id DESC LIMIT $5",
-            *(tenant, int(match[1]) if match else 10**17, match[2] if match else "", status, size + 1),
+            " AND $4::integer IN (0, status) ORDER BY create_time DESC, id DESC LIMIT $5"
         )
-        sizes = itertools.accumulate((len(row["record"]) for row in rows), initial=0)
-        records = [
-            _record(row) for row, before in zip(rows[:size], sizes, strict=False) if before < _PAGE_BYTES
-        ]
-        if len(records) == len(rows):
-            return records, ""
-        return records, f"{records[-1].create_time.ToMicroseconds()}-{records[-1].run_id}"
+        rows = await self._database.fetch(
+            query, tenant, before_microseconds, before_id, request.status, page.limit
+        )
+        return page.cut(rows, _page_key, _record)
 
     async def usage(self, tenant: str, month: str = "") -> MonthlyUsage:
         usage = MonthlyUsage(month=month or f"{datetime.now(UTC):%Y-%m}")
@@ -150,7 +173,8 @@ class History:
         await self.flush()
         query = "SELECT * FROM monthly_usage WHERE tenant = $1 AND month = $2"
         if row := await self._database.fetchrow(query, tenant, usage.month):
-            usage.run_count, usage.peak_memory_bytes = row["run_count"], row["peak_memory_bytes"]
+            usage.run_count = row["run_count"]
+            usage.peak_memory_bytes = row["peak_memory_bytes"]
             usage.wall_time.FromMicroseconds(row["wall_microseconds"])
             usage.cpu_time.FromMicroseconds(row["cpu_microseconds"])
         return usage
@@ -164,8 +188,9 @@ class History:
             pass
 
     async def sweep(self) -> None:
-        # Skips from tenant to tenant along the index, instead of reading every record.
-        query, tenant = "SELECT min(tenant) FROM runs WHERE tenant > $1", ""
+        # This skips from tenant to tenant along the index, instead of reading every record.
+        query = "SELECT min(tenant) FROM runs WHERE tenant > $1"
+        tenant = ""
         while tenant := await self._database.fetchval(query, tenant):
             await self._delete(tenant, self._retention)
 

@@ -9,14 +9,14 @@ from sealrun_base.settings import MIB
 from sealrun_runner.buffers.spool import Spool
 from sealrun_runner.clients.secrets import SecretsClient
 from sealrun_runner.clients.tenants import Tenants
-from sealrun_runner.runs.claims import OF_RUNNER, Key
+from sealrun_runner.runs.claims import HELD_BY_RUNNER, RequestKey
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.values.store import ValueStore
 
 PART_BYTES = MIB
 
 
-def _context(key: Key, number: int) -> str:
+def _context(key: RequestKey, number: int) -> str:
     return f"request v1 {number} {key.request_id}"
 
 
@@ -30,11 +30,15 @@ class KeptOutcomes:
         store: ValueStore,
         settings: RunnerSettings,
     ) -> None:
-        self._database, self._runner_id, self._secrets = database, runner_id, secrets
-        self._tenants, self._store, self._default_quota = tenants, store, settings.max_storage_bytes
+        self._database = database
+        self._runner_id = runner_id
+        self._secrets = secrets
+        self._tenants = tenants
+        self._store = store
+        self._default_quota = settings.max_storage_bytes
         self._retention = timedelta(seconds=settings.request_retention_seconds)
 
-    async def reserve(self, key: Key, size: int) -> bool:
+    async def reserve(self, key: RequestKey, size: int) -> bool:
         """Count `size` bytes against the tenant's storage, if they fit."""
         quota = (await self._tenants.settings(key.tenant)).max_storage_bytes or self._default_quota
         if not quota:
@@ -42,35 +46,45 @@ class KeptOutcomes:
         # Counting a large one that can't fit, even briefly, would fail the tenant's uploads meanwhile.
         if size > PART_BYTES and size + await self._store.size_of_all(key.tenant) > quota:
             return False
-        # Counted before the check, so that runs which end side by side see each other.
-        query = f"UPDATE requests SET size_bytes = $4 WHERE {OF_RUNNER}"
+        # The bytes are counted before the check, so that runs which end side by side see each other.
+        query = f"UPDATE requests SET size_bytes = $4 WHERE {HELD_BY_RUNNER}"
         await self._database.execute(query, *key, self._runner_id, size)
         return await self._store.size_of_all(key.tenant) <= quota
 
-    async def mark_unkept(self, key: Key, run_id: str) -> None:
+    async def mark_unkept(self, key: RequestKey, run_id: str) -> None:
         """The claim stays, so that a retry is told of the run and doesn't repeat it."""
         await self._database.execute(
             "UPDATE requests SET size_bytes = 0, unkept_run_id = $4, expire_time = now() + $5"
-            f" WHERE {OF_RUNNER}",
-            *(*key, self._runner_id, run_id, self._retention),
+            f" WHERE {HELD_BY_RUNNER}",
+            *key,
+            self._runner_id,
+            run_id,
+            self._retention,
         )
 
-    async def keep(self, key: Key, events: Spool) -> None:
+    async def keep(self, key: RequestKey, events: Spool) -> None:
         count = 0
         for count, part in enumerate(events.chunks(size=PART_BYTES), 1):
             ciphertext = await self._secrets.encrypt(key.tenant, part, context=_context(key, count))
             await self._database.execute(
-                f"INSERT INTO request_parts SELECT tenant, id, $4, $5 FROM requests WHERE {OF_RUNNER}"
+                f"INSERT INTO request_parts SELECT tenant, id, $4, $5 FROM requests WHERE {HELD_BY_RUNNER}"
                 " ON CONFLICT DO NOTHING",
-                *(*key, self._runner_id, count, ciphertext),
+                *key,
+                self._runner_id,
+                count,
+                ciphertext,
             )
         await self._database.execute(
             "UPDATE requests SET part_count = $4, size_bytes = $5, expire_time = now() + $6"
-            f" WHERE {OF_RUNNER}",
-            *(*key, self._runner_id, count, events.size, self._retention),
+            f" WHERE {HELD_BY_RUNNER}",
+            *key,
+            self._runner_id,
+            count,
+            events.size,
+            self._retention,
         )
 
-    async def read(self, key: Key, part_count: int) -> AsyncIterator[bytes]:
+    async def read(self, key: RequestKey, part_count: int) -> AsyncIterator[bytes]:
         """Each part is fetched only when its reader asks for it."""
         query = "SELECT ciphertext FROM request_parts WHERE tenant = $1 AND request_id = $2 AND number = $3"
         for number in range(1, part_count + 1):

@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 import hashlib
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from sealrun.runner.v1.outcome_pb2 import STATUS_CANCELLED
 from sealrun.runner.v1.runner_pb2 import ExecuteResponse
@@ -19,27 +19,32 @@ from sealrun_base.errors import (
     invalid_field,
 )
 from sealrun_base.identity import Call
+from sealrun_base.retry import RetryPolicy, retrying
 from sealrun_base.tasks import log_failure
 from sealrun_runner.buffers.spool import Spool, off_loop_if_large
 from sealrun_runner.cluster.membership import Cluster
 from sealrun_runner.model.events import Emit
 from sealrun_runner.model.step import Step
-from sealrun_runner.runs.claims import Claim, Claims, Key
+from sealrun_runner.runs.claims import Claim, Claims, RequestKey
 from sealrun_runner.runs.event_log import EventLog, frame_size, play_frames
 from sealrun_runner.runs.outcomes import PART_BYTES, KeptOutcomes
 from sealrun_runner.steps.interface import Steps
 from sealrun_runner.tenancy.admission import Admission
 
-_PATIENCE_SECONDS = 60  # For a database or vault that is restarting.
-_COPIES_OF_A_PART = 4  # Encrypted, plain, as an event, and on the wire.
+# This outlasts a restart of the database or of the secrets service.
+_RETRY_POLICY = RetryPolicy(patience=60)
+_COPIES_OF_A_PART = 4  # A part is held encrypted, plain, as an event, and on the wire.
 _NOT_KEPT = "didn't fit the tenant's storage, so it isn't kept for retries"
+
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
 class _Attempt:
     """This runner's try at claiming a request and running it."""
 
-    key: Key
+    key: RequestKey
     digest: bytes
     token_id: str
     log: EventLog
@@ -48,7 +53,7 @@ class _Attempt:
     outcome_event: ExecuteResponse | None = None  # No caller sees it before it is kept.
 
 
-def _unknown() -> ServiceError:
+def _outcome_unknown() -> ServiceError:
     message = (
         "The runner failed or died during this request's run, which may or may not have had its effects."
     )
@@ -67,7 +72,7 @@ def _digest(step: Step) -> bytes:
     return hashlib.sha256(step.message.SerializeToString(deterministic=True)).digest()
 
 
-def _check_same(call: Call, digest: bytes, first: _Attempt | Claim) -> None:
+def _check_same_request(call: Call, digest: bytes, first: _Attempt | Claim) -> None:
     if digest != first.digest:
         raise invalid_field("request_id", "was already used for another step", "REQUEST_ID_REUSED")
     if call.principal.secrets is not None and call.principal.token_id != first.token_id:
@@ -80,17 +85,13 @@ def _buffer_bytes(log_bytes: int) -> int:
     return _COPIES_OF_A_PART * min(log_bytes, PART_BYTES)
 
 
-async def _patiently(work: Callable[[], Awaitable[object]], what: str) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while True:
-        try:
-            await work()
-            return
-        except ServiceError as error:
-            if not isinstance(error, Unavailable) or time.monotonic() > deadline:
-                log_failure(what, error)
-                return
-        await asyncio.sleep(0.5)
+async def _retry_or_log(work: Callable[[], Awaitable[T]], what: str) -> T | None:
+    """Return None if the work fails for good. No caller could act on that failure, so it is only logged."""
+    try:
+        return await retrying(work, _RETRY_POLICY, may_pass=lambda error: isinstance(error, Unavailable))
+    except ServiceError as error:
+        log_failure(what, error)
+        return None
 
 
 class IdempotentRuns:
@@ -105,21 +106,28 @@ class IdempotentRuns:
         outcomes: KeptOutcomes,
         folder: Path,
     ) -> None:
-        self._inner, self._admission, self._cluster = inner, admission, cluster
-        self._claims, self._outcomes, self._folder = claims, outcomes, folder
-        self._attempts: dict[Key, _Attempt] = {}
+        self._inner = inner
+        self._admission = admission
+        self._cluster = cluster
+        self._claims = claims
+        self._outcomes = outcomes
+        self._folder = folder
+        self._attempts: dict[RequestKey, _Attempt] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def run(self, call: Call, step: Step, emit: Emit) -> None:
         if not step.request_id:
             await self._inner.run(call, step, emit)
             return
-        key, size = Key(call.tenant, step.request_id), step.size_bytes
+        key = RequestKey(call.tenant, step.request_id)
+        size = step.size_bytes
         with self._place_for_caller(key, size):
             digest = await off_loop_if_large(size, lambda: _digest(step))
+        # The request may be running here, be free to claim, or be claimed already. That can change under
+        # us, as when a claim is released, so we go round until one of those ways has given an outcome.
         while True:
             if attempt := self._attempts.get(key):
-                _check_same(call, digest, attempt)
+                _check_same_request(call, digest, attempt)
                 with self._place_for_caller(key, size):
                     await attempt.log.play(emit)
             else:
@@ -128,7 +136,7 @@ class IdempotentRuns:
             if attempt.is_claimed or await self._follow_claim(call, step, digest, emit):
                 return
 
-    def _place_for_caller(self, key: Key, size: int) -> contextlib.AbstractContextManager[None]:
+    def _place_for_caller(self, key: RequestKey, size: int) -> contextlib.AbstractContextManager[None]:
         """A draining runner admits nothing, but still lets a retry follow a run that it is finishing."""
         if key in self._attempts and self._admission.is_draining:
             return contextlib.nullcontext()
@@ -136,12 +144,13 @@ class IdempotentRuns:
 
     async def _follow_claim(self, call: Call, step: Step, digest: bytes, emit: Emit) -> bool:
         """Emit the events of an earlier call's run. False if the id may be free again."""
-        key, size = Key(call.tenant, step.request_id), step.size_bytes
+        key = RequestKey(call.tenant, step.request_id)
+        size = step.size_bytes
         with self._admission.admit(key.tenant, size):
             claim = await self._claims.find(key)
         if claim is None:
             return False
-        _check_same(call, digest, claim)
+        _check_same_request(call, digest, claim)
         if claim.unkept_run_id is not None:
             raise _not_kept(claim.unkept_run_id)
         if claim.part_count is not None:
@@ -156,12 +165,13 @@ class IdempotentRuns:
             return False
         if not claim.code_began:
             await self._claims.release_abandoned(key, claim.runner_id)
-        elif await self._claims.find(key) == claim:  # Or its runner kept or released it, and then left.
-            raise _unknown()
+        elif await self._claims.find(key) == claim:
+            # The claim was read again because its runner may have kept or released it, and only then left.
+            raise _outcome_unknown()
         return False
 
     def _begin(self, call: Call, step: Step, digest: bytes) -> _Attempt:
-        key = Key(call.tenant, step.request_id)
+        key = RequestKey(call.tenant, step.request_id)
         attempt = _Attempt(key, digest, call.principal.token_id, EventLog(Spool(self._folder)))
         self._attempts[key] = attempt
         # The claim is made in the run's own task, so that no lost client can leave one unattended.
@@ -171,7 +181,9 @@ class IdempotentRuns:
         return attempt
 
     async def _serve(self, attempt: _Attempt, call: Call, step: Step) -> None:
-        key, log, size = attempt.key, attempt.log, step.size_bytes
+        key = attempt.key
+        log = attempt.log
+        size = step.size_bytes
         error: Exception | None = None
         with contextlib.ExitStack() as places:
             try:
@@ -215,33 +227,29 @@ class IdempotentRuns:
             await self._inner.run(call, replace(step, before_code=begin_code), record)
         except Exception:
             if not attempt.code_began:  # Nothing ran, so a retry may.
-                await _patiently(lambda: self._claims.release(attempt.key), "Releasing a request's id")
+                await _retry_or_log(lambda: self._claims.release(attempt.key), "Releasing a request's id")
             raise
 
     async def _keep(self, attempt: _Attempt) -> None:
-        key, log, last = attempt.key, attempt.log, attempt.outcome_event
+        key = attempt.key
+        log = attempt.log
+        last = attempt.outcome_event
         assert last is not None, "A run that raised nothing has emitted its outcome."
         size = log.spool.size + frame_size(last)
-        fits: bool | None = None
-
-        async def reserve() -> None:
-            nonlocal fits
-            fits = await self._outcomes.reserve(key, size)
-
         what = "Keeping a request's outcome"
         try:
-            await _patiently(reserve, what)
+            fits = await _retry_or_log(lambda: self._outcomes.reserve(key, size), what)
             if fits is False:
                 last.outcome.warnings.add(reason="OUTCOME_NOT_KEPT", message=f"This outcome {_NOT_KEPT}.")
         finally:  # The waiting caller gets the outcome, whatever becomes of the kept copy.
             log.append(last)
         if fits:
-            await _patiently(lambda: self._outcomes.keep(key, log.spool), what)
+            await _retry_or_log(lambda: self._outcomes.keep(key, log.spool), what)
         elif fits is False:
-            await _patiently(lambda: self._outcomes.mark_unkept(key, last.outcome.run_id), what)
+            await _retry_or_log(lambda: self._outcomes.mark_unkept(key, last.outcome.run_id), what)
 
     async def close(self, grace: float) -> None:
-        """Let outcomes that are being kept get there."""
+        """Give the outcomes that are being stored `grace` seconds, and then cancel whatever is left."""
         if tasks := list(self._tasks):
             await asyncio.wait(tasks, timeout=grace)
             for task in tasks:

@@ -20,7 +20,9 @@ class Allowances:
     def __init__(
         self, monthly_usage: Callable[[str], Awaitable[MonthlyUsage]], caps: Caps, settings: RunnerSettings
     ) -> None:
-        self._monthly_usage, self._caps, self._settings = monthly_usage, caps, settings
+        self._monthly_usage = monthly_usage
+        self._caps = caps
+        self._settings = settings
         self._seconds: TTLCache[str, float] = TTLCache(_MAX_CACHED_TENANTS, _USAGE_TTL_SECONDS)
 
     def monthly_seconds(self, settings: TenantSettings) -> int:

@@ -13,7 +13,7 @@ Purge = Callable[[str], Awaitable[None]]
 
 
 async def purge_deleted_tenants(tenants: Tenants, stops: Sequence[Purge], purges: Sequence[Purge]) -> None:
-    """Each runner `stops` its own work; any one of them `purges` what they share."""
+    """Every runner calls `stops` to end its own work. Any one then calls `purges` to delete shared data."""
     for tenant in await tenants.deleted():
         for stop in stops:
             await stop(tenant.name)

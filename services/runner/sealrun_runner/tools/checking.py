@@ -57,7 +57,8 @@ def _option_faults(tool: Tool, settings: RunnerSettings) -> Iterator[Violation]:
         yield Violation("title", f"must be at most {_MAX_TITLE} characters")
     if not 0 <= tool.max_concurrency <= _MAX_CONCURRENCY:
         yield Violation("max_concurrency", f"must be from 0 to {_MAX_CONCURRENCY:,}")
-    names, hosts = tool.secret_access.names, tool.network.allow_hosts
+    names = tool.secret_access.names
+    hosts = tool.network.allow_hosts
     if len(names) > _MAX_SECRETS:
         yield Violation("secret_access.names", f"can have at most {_MAX_SECRETS:,} names")
     elif not all(map(_SECRET_NAME.fullmatch, names)):  # Not quoted: it may be a value, given by mistake.
@@ -77,7 +78,9 @@ def _option_faults(tool: Tool, settings: RunnerSettings) -> Iterator[Violation]:
 
 class Checker:
     def __init__(self, compiler: CompilerClient, schemas: Schemas, settings: RunnerSettings) -> None:
-        self._compiler, self._schemas, self._settings = compiler, schemas, settings
+        self._compiler = compiler
+        self._schemas = schemas
+        self._settings = settings
 
     async def check(self, call: Call, request: PutToolRequest) -> Checked:
         language, dialect = code_kind(request.language, request.dialect)
@@ -95,9 +98,12 @@ class Checker:
         checked = Checked(tool)
         function = read_function(request.schema_json, request.name, request.description, checked.faults)
         if function is not None:
-            tool.name, tool.description = function.name, function.description
-            tool.schema_json, tool.model_description = function.schema_json, _model_description(tool)
-            schema, place = dumps(function.parameters), function.parameters_field
+            tool.name = function.name
+            tool.description = function.description
+            tool.schema_json = function.schema_json
+            tool.model_description = _model_description(tool)
+            schema = dumps(function.parameters)
+            place = function.parameters_field
             checked.faults += await self._schemas.check_schema(call.tenant, schema, place)
         checked.faults += _option_faults(tool, self._settings)
         if not tool.code.strip():

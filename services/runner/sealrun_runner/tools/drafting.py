@@ -56,7 +56,8 @@ def _draft(reply: Reply, language: code_pb2.Language.ValueType) -> pb.PutToolReq
     given: dict[str, Any] = next(
         (each.arguments or {} for each in reply.calls if each.name == _SUBMIT.name), {}
     )
-    code, packages = given.get("code"), given.get("dependencies") or []
+    code = given.get("code")
+    packages = given.get("dependencies") or []
     if not (isinstance(code, str) and isinstance(packages, list)):
         return None
     function = {key: given.get(key) for key in ("name", "description", "parameters")}
@@ -74,14 +75,17 @@ async def draft(
     if not 0 < len(request.description.strip()) <= MAX_DESCRIPTION:
         raise invalid_field("description", f"must be 1 to {MAX_DESCRIPTION:,} characters")
     language, _ = code_kind(request.language)
-    instructions, best = _INSTRUCTIONS.format(code=_CODE[language]), None
+    instructions = _INSTRUCTIONS.format(code=_CODE[language])
+    best = None
     async with models.chat(call.tenant, instructions, _SUBMIT) as chat:
         chat.tell(request.description)
-        for _try in range(_TRIES):
+        for _attempt in range(_TRIES):
             reply = await chat.ask(models.settings.model_reply_tokens)
             if (written := _draft(reply, language)) is None:
-                problem = "Your reply was cut off. Write a shorter tool." if reply.cut_off else ""
-                problem = problem or f"Call {_SUBMIT.name} with a JSON object that fits its schema."
+                if reply.cut_off:
+                    problem = "Your reply was cut off. Write a shorter tool."
+                else:
+                    problem = f"Call {_SUBMIT.name} with a JSON object that fits its schema."
             else:
                 checked = await checker.check(call, written)
                 faults = listed(checked.faults)

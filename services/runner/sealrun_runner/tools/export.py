@@ -41,15 +41,15 @@ async def _definitions(
     store: ToolStore, call: Call, names: Sequence[str], form: pb.ToolFormat.ValueType
 ) -> dict[str, str]:
     found: dict[str, str] = {}
-    token = ""
+    after = ""
     while True:
-        tools, token = await store.page(call.tenant, _MAX_NAMES, token, only=names or call.principal.tools)
+        tools, after = await store.page(call.tenant, _MAX_NAMES, after, only=names or call.principal.tools)
         for tool in tools:
             function = replace(Function.of_saved(tool.schema_json), description=tool.model_description)
             found[tool.name] = dumps(definition(function, form))
         if sum(len(each.encode()) for each in found.values()) > _MAX_BYTES:
             raise FailedPrecondition("EXPORT_TOO_LARGE", "These tools are over 3 MiB together. Name fewer.")
-        if not token:
+        if not after:
             break
     for name in names:
         if name not in found:

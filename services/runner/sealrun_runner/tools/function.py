@@ -21,8 +21,17 @@ _PARAMETER_KEYS = ("parameters", "input_schema", "inputSchema")
 _MISPLACED_KEYS = ("properties", "required", "params", "arguments", "args", "schema", "parameter")
 # A schema that has none of these constrains no argument. If it nests anything, it is some other document.
 _SHAPING_KEYS = {
-    *("type", "properties", "patternProperties", "additionalProperties", "required"),
-    *("$ref", "allOf", "anyOf", "oneOf", "if", "not"),
+    "type",
+    "properties",
+    "patternProperties",
+    "additionalProperties",
+    "required",
+    "$ref",
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "if",
+    "not",
 }
 
 
@@ -54,7 +63,8 @@ class Function:
     def declared(self) -> frozenset[str]:
         """The parameters' names, through `allOf` and its kin and through local references."""
         names: set[str] = set()
-        waiting, seen = [self.parameters], set[int]()
+        waiting = [self.parameters]
+        seen = set[int]()
         while waiting:
             if not isinstance(schema := waiting.pop(), dict) or id(schema) in seen:
                 continue
@@ -118,7 +128,8 @@ def _name(given: str, own: object, own_field: str, faults: list[Violation]) -> s
 def read_function(schema_json: str, name: str, description: str, faults: list[Violation]) -> Function | None:
     """Adds to `faults`. None if not even the parameters can be found."""
     try:
-        given, field = _parse(schema_json.removeprefix("\ufeff")), "schema_json"
+        given = _parse(schema_json.removeprefix("\ufeff"))
+        field = "schema_json"
     except ValueError as error:
         faults.append(Violation("schema_json", str(error)))
         return None

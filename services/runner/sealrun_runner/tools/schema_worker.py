@@ -50,7 +50,8 @@ def _type_of(value: object) -> str:
 
 def _describe(error: ValidationError) -> Iterator[Fault]:
     """What to change, in words that follow the field's path."""
-    path, facts = error.instance_path, error.kind.as_dict()
+    path = error.instance_path
+    facts = error.kind.as_dict()
     match error.kind.name:
         case "required":
             yield [*path, facts["property"]], "is required"

@@ -6,11 +6,10 @@ A tenant writes the schema, and a few lines of nested `$ref` can take hours or o
 import asyncio
 import contextlib
 import json
-import os
 import re
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sealrun_base.errors import Unavailable, Violation
 from sealrun_base.settings import MIB
@@ -20,12 +19,13 @@ from sealrun_runner.tools import schema_worker
 _WORKERS = 4
 _WORKERS_FOR_A_TENANT = 2
 _WAIT_SECONDS = 60
+_INHERITED = ("PYTHONPATH", "HOME")  # A worker may need these to find its libraries.
 _PLAIN_KEY = re.compile(r"[\w$-]+")
 _TOO_COSTLY = "takes too long or too much memory to check; the schema must be simpler or the value smaller"
 
 
 def field_path(root: str, path: Sequence[str | int]) -> str:
-    """As `items[0].name`."""
+    """Spell a path in the form `items[0].name`."""
     parts = (
         f".{each}" if isinstance(each, str) and _PLAIN_KEY.fullmatch(each) else f"[{json.dumps(each)}]"
         for each in path
@@ -40,9 +40,10 @@ async def _end(worker: Process) -> None:
 
 
 class Schemas:
-    def __init__(self, cpu_seconds: float) -> None:
+    def __init__(self, cpu_seconds: float, environment: Mapping[str, str]) -> None:
+        self._worker_environment = {name: environment[name] for name in _INHERITED if name in environment}
         self._cpu_seconds = cpu_seconds
-        self._turns = Admission(_WORKERS, 0, _WAIT_SECONDS)
+        self._admission = Admission(max_running=_WORKERS, max_queued=0, max_wait=_WAIT_SECONDS)
         self._idle: list[Process] = []
 
     async def check_schema(self, tenant: str, schema: str, field: str) -> list[Violation]:
@@ -53,13 +54,16 @@ class Schemas:
         faults = await self._ask(tenant, schema.encode(), arguments)
         return [Violation(field_path("", path) or "arguments_json", problem) for path, problem in faults]
 
-    async def _take(self) -> Process:
+    async def _take_worker(self) -> Process:
         while self._idle:
             if (worker := self._idle.pop()).returncode is None:
                 return worker
         return await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", schema_worker.__file__, str(self._cpu_seconds)),
-            env={name: os.environ[name] for name in ("PYTHONPATH", "HOME") if name in os.environ},
+            sys.executable,
+            "-P",
+            schema_worker.__file__,
+            str(self._cpu_seconds),
+            env=self._worker_environment,
             stdin=PIPE,
             stdout=PIPE,
             stderr=DEVNULL,
@@ -68,8 +72,9 @@ class Schemas:
         )
 
     async def _ask(self, tenant: str, schema: bytes, arguments: bytes) -> list[schema_worker.Fault]:
-        async with self._turns.run_slot(tenant, _WORKERS_FOR_A_TENANT):
-            worker, line = await self._take(), b""
+        async with self._admission.run_slot(tenant, _WORKERS_FOR_A_TENANT):
+            worker = await self._take_worker()
+            line = b""
             assert worker.stdin and worker.stdout
             try:
                 worker.stdin.write(schema_worker.SIZES.pack(len(schema), len(arguments)) + schema + arguments)

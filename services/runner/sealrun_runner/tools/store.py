@@ -8,11 +8,11 @@ from asyncpg import Record
 from sealrun.runner.v1.tool_service_pb2 import Tool
 from sealrun_base.database import Connection, Database
 from sealrun_base.errors import Aborted, AlreadyExists, NotFound, ResourceExhausted, invalid_field
-from sealrun_base.settings import MIB
+from sealrun_base.paging import MAX_PAGE_BYTES
 from sealrun_runner.tools.function import NAME
 
 _MAX_QUERY = 200
-_PAGE_BYTES = 2 * MIB
+# The database cuts a page by size too, so that a thousand large tools are never fetched for one.
 _PAGE = """
 SELECT summary, etag, create_time, update_time, more FROM (
     SELECT *, sum(octet_length(summary)) OVER by_name - octet_length(summary) AS bytes_before,
@@ -41,13 +41,16 @@ def _folded(text: str) -> str:
 
 def _tool(row: Record) -> Tool:
     tool = Tool.FromString(row["summary"])
-    tool.code, tool.etag = row.get("code", b"").decode(), row["etag"]
+    tool.code = row.get("code", b"").decode()
+    tool.etag = row["etag"]
     tool.create_time.FromDatetime(row["create_time"])
     tool.update_time.FromDatetime(row["update_time"])
     return tool
 
 
-async def _guard(connection: Connection, tenant: str, name: str, etag: str, create_only: bool) -> bool:
+async def _lock_and_check(
+    connection: Connection, tenant: str, name: str, etag: str, create_only: bool
+) -> bool:
     """Take the tenant's turn to write, check the conditions, and say whether the tool exists."""
     await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", f"tools {tenant}")
     saved = await connection.fetchval("SELECT etag FROM tools WHERE tenant = $1 AND name = $2", tenant, name)
@@ -61,7 +64,8 @@ async def _guard(connection: Connection, tenant: str, name: str, etag: str, crea
 
 class ToolStore:
     def __init__(self, database: Database, max_tools: int) -> None:
-        self._database, self._max_tools = database, max_tools
+        self._database = database
+        self._max_tools = max_tools
 
     async def put(self, tenant: str, tool: Tool, etag: str, create_only: bool) -> Tool:
         summary = Tool()
@@ -70,13 +74,20 @@ class ToolStore:
         summary.ClearField("warnings")
         words = _folded(f"{tool.title}\n{tool.name}\n{tool.description}")
         async with self._database.transaction() as connection:
-            if not await _guard(connection, tenant, tool.name, etag, create_only):
+            if not await _lock_and_check(connection, tenant, tool.name, etag, create_only):
                 count = await connection.fetchval("SELECT count(*) FROM tools WHERE tenant = $1", tenant)
                 if count >= self._max_tools:
                     message = f"A tenant can save {self._max_tools:,} tools. Delete some first."
                     raise ResourceExhausted("TOO_MANY_TOOLS", message)
-            contents = (words, summary.SerializeToString(), tool.code.encode())
-            (row,) = await connection.fetch(_PUT, tenant, tool.name, uuid.uuid4().hex, *contents)
+            (row,) = await connection.fetch(
+                _PUT,
+                tenant,
+                tool.name,
+                uuid.uuid4().hex,
+                words,
+                summary.SerializeToString(),
+                tool.code.encode(),
+            )
         return _tool(row)
 
     async def get(self, tenant: str, name: str) -> Tool:
@@ -86,22 +97,24 @@ class ToolStore:
         raise tool_not_found(name)
 
     async def page(
-        self, tenant: str, size: int, token: str, query: str = "", only: Collection[str] | None = None
+        self, tenant: str, size: int, after: str, query: str = "", only: Collection[str] | None = None
     ) -> tuple[list[Tool], str]:
-        if token and not NAME.fullmatch(token):
-            raise invalid_field("page_token", "is not from this list")
+        """Return the tools whose names follow `after`, and the last one's name if there are more."""
         if len(query) > _MAX_QUERY:
             raise invalid_field("query", f"must be at most {_MAX_QUERY} characters")
         names = None if only is None else list(filter(NAME.fullmatch, only))
         rows = await self._database.fetch(
-            _PAGE, tenant, token, names, _folded(query).split(), size, _PAGE_BYTES
+            _PAGE, tenant, after, names, _folded(query).split(), size, MAX_PAGE_BYTES
         )
         tools = list(map(_tool, rows))
         return tools, tools[-1].name if rows and rows[-1]["more"] else ""
 
     async def delete(self, tenant: str, name: str, etag: str) -> None:
         async with self._database.transaction() as connection:
-            if not (NAME.fullmatch(name) and await _guard(connection, tenant, name, etag, create_only=False)):
+            if not (
+                NAME.fullmatch(name)
+                and await _lock_and_check(connection, tenant, name, etag, create_only=False)
+            ):
                 raise tool_not_found(name)
             await connection.execute("DELETE FROM tools WHERE tenant = $1 AND name = $2", tenant, name)
 

@@ -58,7 +58,9 @@ class Account:
 class Resources:
     def __init__(self, sandboxes: Sandboxes, memory_budget: int, max_busy: int, ledger: Ledger) -> None:
         self.memory_budget = memory_budget
-        self._sandboxes, self._max_busy, self._ledger = sandboxes, max_busy, ledger
+        self._sandboxes = sandboxes
+        self._max_busy = max_busy
+        self._ledger = ledger
         self.committed = Tally(ledger, Gauge.MEMORY)
         self.in_use = Tally(ledger, Gauge.MEMORY_IN_USE)
         self.busy = Tally(ledger, Gauge.BUSY)
@@ -83,7 +85,7 @@ class Resources:
         if self.busy.total < self._max_busy:
             return True
         busy = self.busy.by_tenant
-        tenants = len(busy) + (tenant not in busy)
+        tenants = len(busy) if tenant in busy else len(busy) + 1
         return busy[tenant] < self._max_busy / (tenants * self._ledger.workers)
 
     def has_memory_for(self, tenant: str, demand: Demand, awaited_bytes: int) -> bool:
@@ -120,8 +122,10 @@ class Resources:
     def _record(self, account: Account, *, in_use: int, committed: int, is_busy: bool) -> None:
         self.in_use.add(account.tenant, in_use - account.memory_in_use)
         self.committed.add(account.tenant, committed - account.memory_committed)
-        self.busy.add(account.tenant, is_busy - account.is_busy)
-        account.memory_in_use, account.memory_committed, account.is_busy = in_use, committed, is_busy
+        self.busy.add(account.tenant, int(is_busy) - int(account.is_busy))
+        account.memory_in_use = in_use
+        account.memory_committed = committed
+        account.is_busy = is_busy
 
     def sample(self, now: float) -> list[Account]:
         """Measure steps, and stop some if memory or disk has run out. Returns those that are over."""
@@ -195,7 +199,7 @@ class Resources:
         self._record(account, in_use=0, committed=account.memory_committed, is_busy=account.is_busy)
         self._sandboxes.evict(account.demand.run_id, shortage)
 
-    def rest(self) -> None:
-        """No step is running, so no sample will withdraw what the last one published."""
+    def withdraw_candidates(self) -> None:
+        """Call this when no step is running, since no sample will then withdraw what the last published."""
         self._ledger.publish(Gauge.MEMORY_LARGEST, 0)
         self._ledger.publish(Gauge.DISK, 0)

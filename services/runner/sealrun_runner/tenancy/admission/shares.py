@@ -10,7 +10,8 @@ _FREE_FOR_EACH_HELD = 8
 
 class Tally:
     def __init__(self, ledger: Ledger, gauge: Gauge) -> None:
-        self._ledger, self._gauge = ledger, gauge
+        self._ledger = ledger
+        self._gauge = gauge
         self.by_tenant = Counter[str]()
         self.here = 0  # In this worker process.
 

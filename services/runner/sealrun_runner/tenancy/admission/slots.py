@@ -1,4 +1,8 @@
-"""The places that a runner holds steps in, the fewer slots to run in, and the queue for those."""
+"""Admits steps, and queues them for their turn to run.
+
+A step holds a *place* from its arrival to its end, and is refused at once if there is none. While its code
+runs it also holds a *slot*. There are fewer of those, and it waits in a queue for one.
+"""
 
 import asyncio
 import contextlib
@@ -39,7 +43,7 @@ class _Ticket:
     demand: Demand | None
     number: int  # In order of arrival.
     when_over: Callable[[], None] | None
-    answer: asyncio.Future[bool] | None = None  # While it waits. False: it has waited too long.
+    answer: asyncio.Future[bool] | None = None  # It gets False if the step has waited too long.
     has_slot: bool = False
     account: Account | None = None
 
@@ -50,7 +54,7 @@ class _Ticket:
 
 
 def _overloaded(message: str) -> ResourceExhausted:
-    # Spread out, so that the refused don't all come back at once.
+    # The delays are spread out, so that the refused don't all come back at once.
     return ResourceExhausted("QUEUE_FULL", message, retry_after=random.uniform(0.5, 1.5))
 
 
@@ -78,7 +82,8 @@ class Admission:
         self._slots = Cap(max_running, ledger, Gauge.RUNNING)
         self._held_bytes = Cap(max_held_bytes, ledger, Gauge.REQUEST_BYTES)
         self._queued_bytes = Cap(max_queued_bytes, ledger, Gauge.QUEUED_BYTES)
-        self._max_wait, self._given_clock = max_wait, clock
+        self._max_wait = max_wait
+        self._given_clock = clock
         self.resources = resources
         self.queued = 0
         self._numbers = itertools.count()
@@ -184,7 +189,7 @@ class Admission:
             self._check_queue_room(ticket.tenant, size)
             self._queued_bytes.add(ticket.tenant, size)
         ticket.answer = answer = asyncio.get_running_loop().create_future()
-        timer = self._clock.call_later(self._max_wait, lambda: _answer(ticket, False))
+        timer = self._clock.call_later(self._max_wait, lambda: _answer(ticket, may_run=False))
         self.queued += 1
         try:
             if not await answer:
@@ -222,7 +227,7 @@ class Admission:
                 if self.resources and ticket.demand:
                     ticket.account = self.resources.open(ticket.tenant, ticket.demand, self._clock.time())
                     self._tickets[ticket.account] = ticket
-                _answer(ticket, True)
+                _answer(ticket, may_run=True)
 
     def _rank(self, ticket: _Ticket) -> tuple[float, int]:
         """Dominant resource fairness: first the tenant whose largest share, of slots or memory, is least."""
@@ -234,7 +239,8 @@ class Admission:
     def _next_to_run(self) -> _Ticket | None:
         awaited_bytes = 0
         for ticket in sorted((lane[0] for lane in self._lanes.values()), key=self._rank):
-            tenant, demand = ticket.tenant, ticket.demand
+            tenant = ticket.tenant
+            demand = ticket.demand
             if 0 < ticket.cap <= self._slots.by_tenant[tenant] or not self._slots.has_room(tenant):
                 continue
             if self.resources is None or demand is None:
@@ -254,13 +260,14 @@ class Admission:
             self._is_ticking = True
             self._clock.call_later(SAMPLE_SECONDS, self._tick)
         else:
-            self.resources.rest()
+            self.resources.withdraw_candidates()
 
     def _tick(self) -> None:
         assert self.resources
         try:
             for account in self.resources.sample(self._clock.time()):
-                self._leave(ticket := self._tickets[account])
+                ticket = self._tickets[account]
+                self._leave(ticket)
                 if ticket.when_over is not None:
                     ticket.when_over()
             self._grant_slots()
@@ -278,6 +285,6 @@ class Admission:
         return not (self.held or self._forwarded)
 
 
-def _answer(ticket: _Ticket, may_run: bool) -> None:
+def _answer(ticket: _Ticket, *, may_run: bool) -> None:
     if ticket.answer is not None and not ticket.answer.done():
         ticket.answer.set_result(may_run)

@@ -23,7 +23,8 @@ class Caps:
 
 @contextlib.asynccontextmanager
 async def open_caps(database: Database, cluster: Cluster, settings: RunnerSettings) -> AsyncIterator[Caps]:
-    shares, buckets = ShareTable(database, cluster), BucketTable(database)
+    shares = ShareTable(database, cluster)
+    buckets = BucketTable(database)
     caps = Caps(Slots(shares, settings.max_queue_seconds), Rates(buckets, cluster.runner_id))
     readings = {metrics.STEPS_CAPPED: lambda: caps.slots.waiting}
     async with (

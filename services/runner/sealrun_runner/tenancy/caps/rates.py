@@ -10,12 +10,15 @@ from sealrun_base.errors import ResourceExhausted, Unavailable
 from sealrun_runner.tenancy.caps.exchange import keep_exchanging
 from sealrun_runner.tenancy.caps.sharing import LOAN_SECONDS, Bucket
 
-IDLE_SECONDS = 30.0  # After which a runner returns all that it has borrowed.
+IDLE_SECONDS = 30.0  # After this, a runner returns all that it has borrowed.
 RECALL_SECONDS = 1.0  # How long a step waits for other runners to return their spare tokens.
+# A runner stops spending a loan well before the others would write it off, and renews it sooner still.
 _TRUST_SECONDS = LOAN_SECONDS * 2 / 3
 _RENEW_SECONDS = LOAN_SECONDS / 3
 _DATABASE_SECONDS = 10
-_HOLDING_SECONDS, _WAITING_SECONDS = 0.2, 0.05  # The pauses between readings.
+# The pauses between readings, while this runner only holds tokens and while steps wait for some.
+_HOLDING_SECONDS = 0.2
+_WAITING_SECONDS = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,17 +37,20 @@ class BucketStore(Protocol):
 
 @dataclass(slots=True)
 class _Account:
+    """What this runner has borrowed for one tenant, and the steps that wait for more."""
+
     per_minute: int
     last_use: float
     tokens: int = 0
     loan_time: float = 0.0
     empty_until: float = 0.0
-    waiters: dict[asyncio.Future[bool], float] = field(default_factory=dict)  # With when each came.
+    waiters: dict[asyncio.Future[bool], float] = field(default_factory=dict)  # Each has its arrival time.
 
     def answer(self, waiter: asyncio.Future[bool], may_start: bool) -> None:
         del self.waiters[waiter]
         if not waiter.done():
-            self.tokens -= may_start
+            if may_start:
+                self.tokens -= 1
             waiter.set_result(may_start)
 
 
@@ -52,7 +58,9 @@ class Rates:
     def __init__(
         self, store: BucketStore, runner_id: str, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._store, self._runner_id, self._clock = store, runner_id, clock
+        self._store = store
+        self._runner_id = runner_id
+        self._clock = clock
         self._accounts: dict[str, _Account] = {}
         self._is_due = asyncio.Event()
 
@@ -61,7 +69,8 @@ class Rates:
         now = self._clock()
         account = self._accounts.setdefault(tenant, _Account(per_minute, now))
         if account.per_minute != per_minute:  # The loan was sized for the old rate.
-            account.per_minute, account.empty_until = per_minute, 0.0
+            account.per_minute = per_minute
+            account.empty_until = 0.0
             account.tokens = min(account.tokens, per_minute)
         account.last_use = now
         if self._unspent(account):
@@ -97,7 +106,8 @@ class Rates:
         """One round of borrowing. Returns the seconds until the next, or None while no rate is in use."""
         if not self._accounts:
             return None
-        accounts, began = dict(self._accounts), self._clock()
+        accounts = dict(self._accounts)
+        began = self._clock()
         reading = await self._store.read(accounts.keys())
         changes: dict[str, tuple[Bucket | None, Bucket]] = {}
         withheld: dict[str, int] = {}
@@ -107,7 +117,8 @@ class Rates:
             loan = bucket.lent_to(self._runner_id)
             recorded = stored.lent_to(self._runner_id) if stored else 0
             is_old = loan and began - account.loan_time > _RENEW_SECONDS
-            if is_old or not loan == recorded == account.tokens:
+            has_changed = loan != recorded or loan != account.tokens
+            if is_old or has_changed:
                 changes[tenant] = (stored, bucket)
                 # Steps go on spending during the write, but not what is being returned.
                 withheld[tenant] = max(0, account.tokens - loan)

@@ -18,8 +18,11 @@ from sealrun_runner.tenancy.caps.sharing import Share, slots_to_hold
 
 # How long a reading is acted on. It ends before the others could take a silent runner for dead.
 TRUST_SECONDS = 5.0
-IDLE_SECONDS = 30.0  # After which a runner gives up its part in a cap.
-_ALONE_SECONDS, _HOLDING_SECONDS, _WAITING_SECONDS = 0.5, 0.1, 0.02  # The pauses between readings.
+IDLE_SECONDS = 30.0  # After this, a runner gives up its part in a cap.
+# The pauses between readings: with no other runner, with others, and while steps wait for slots.
+_ALONE_SECONDS = 0.5
+_HOLDING_SECONDS = 0.1
+_WAITING_SECONDS = 0.02
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,14 +49,16 @@ class _Cap:
     usable: int = 0  # Never more than the database says that this runner holds.
     trusted_until: float = 0.0
     is_wanted_elsewhere: bool = False
-    waiters: dict[asyncio.Future[None], float] = field(default_factory=dict)  # With when each came.
+    waiters: dict[asyncio.Future[None], float] = field(default_factory=dict)  # Each has its arrival time.
 
 
 class Slots:
     def __init__(
         self, store: ShareStore, max_wait: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._store, self._max_wait, self._clock = store, max_wait, clock
+        self._store = store
+        self._max_wait = max_wait
+        self._clock = clock
         self._caps: dict[str, _Cap] = {}
         self._is_due = asyncio.Event()
         self.waiting = 0
@@ -127,7 +132,8 @@ class Slots:
         """One round of trading. Returns the seconds until the next, or None while no cap is in use."""
         if not self._caps:
             return None
-        caps, began = dict(self._caps), self._clock()
+        caps = dict(self._caps)
+        began = self._clock()
         reading = await self._store.read(caps.keys())
         changes: dict[str, Share | None] = {}
         has_grown = False
@@ -150,7 +156,8 @@ class Slots:
 
     def _settle(self, cap: _Cap, written: Share, others: list[Share], reading: Reading) -> Share | None:
         """Act on a reading, and return the share to write."""
-        now, wanted = self._clock(), cap.in_use + len(cap.waiters)
+        now = self._clock()
+        wanted = cap.in_use + len(cap.waiters)
         if not wanted and now - cap.last_use > IDLE_SECONDS:
             cap.usable = 0
             return None

@@ -41,7 +41,8 @@ RETURNING tenant"""
 
 class ShareTable:
     def __init__(self, database: Database, cluster: Cluster) -> None:
-        self._database, self._cluster = database, cluster
+        self._database = database
+        self._cluster = cluster
 
     async def read(self, keys: Collection[str]) -> slots.Reading:
         runner_id = self._cluster.runner_id

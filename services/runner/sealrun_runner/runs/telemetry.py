@@ -13,9 +13,12 @@ def _short(name: str) -> str:
     return name.partition("_")[2].lower()
 
 
-def measure(span: telemetry.Span, record: RunRecord, runtime: str, backend: str, wait: float | None) -> None:
+def report_run(
+    span: telemetry.Span, record: RunRecord, runtime: str, backend: str, wait: float | None
+) -> None:
     """`wait` is None if the code never began."""
-    outcome, place = record.outcome, {"runtime": runtime, "backend": backend}
+    outcome = record.outcome
+    place = {"runtime": runtime, "backend": backend}
     status = _NO_OUTCOME.get(record.state) or _short(Status.Name(outcome.status))
     span.set(
         run_id=record.run_id,
