@@ -1,10 +1,10 @@
-"""Wires the runner together."""
+"""Wires the runner together. The server reads the settings, and hands them in as a `RunnerConfig`."""
 
 import asyncio
 import contextlib
 import functools
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from pathlib import Path
 from sealrun.runner.v1.step_pb2 import Limits
 from sealrun_base import telemetry
 from sealrun_base.blobs import BlobStore
-from sealrun_base.database import open_database
+from sealrun_base.database import DatabaseSettings, open_database
 from sealrun_base.errors import ServiceError
 from sealrun_base.ledger import Ledger
 from sealrun_base.peers import Peer
@@ -20,6 +20,7 @@ from sealrun_base.rpc.servicer import Servicer
 from sealrun_base.secret import Secret
 from sealrun_base.tasks import every, in_background
 from sealrun_base.telemetry import metrics
+from sealrun_net.registries import RegistrySettings
 from sealrun_runner.agent.settings import AgentSettings
 from sealrun_runner.agent.workspace import Workspaces
 from sealrun_runner.api.agent_service import AgentServicer
@@ -40,7 +41,7 @@ from sealrun_runner.clients.tenants import Tenants
 from sealrun_runner.cluster.membership import HEARTBEAT_SECONDS, Cluster
 from sealrun_runner.egress.main import EgressSettings, open_egress
 from sealrun_runner.llm.models import Models
-from sealrun_runner.model.job import SandboxExtras
+from sealrun_runner.model.job import Check, SandboxExtras
 from sealrun_runner.model.step import limits_of
 from sealrun_runner.output.delivery import Delivery
 from sealrun_runner.runs.active import ActiveRuns
@@ -52,11 +53,19 @@ from sealrun_runner.steps.admitted import AdmittedSteps
 from sealrun_runner.steps.forwarding import ForwardingSteps
 from sealrun_runner.steps.idempotency import IdempotentRuns
 from sealrun_runner.steps.images import Images
+from sealrun_runner.steps.interface import Steps
 from sealrun_runner.steps.pipeline import Pipeline
-from sealrun_runner.steps.secrets import Vault
+from sealrun_runner.steps.readiness import Readiness
+from sealrun_runner.steps.secrets import SecretBinder
 from sealrun_runner.steps.sessions import Sessions
+from sealrun_runner.steps.stages.bind import BindStage
+from sealrun_runner.steps.stages.compile import CompileStage
+from sealrun_runner.steps.stages.parse import ParseStage
+from sealrun_runner.steps.stages.place import PlaceStage
+from sealrun_runner.steps.stages.run import RunStage
 from sealrun_runner.steps.unary import UnaryReplies
 from sealrun_runner.tenancy import purging
+from sealrun_runner.tenancy.admission import Admission
 from sealrun_runner.tenancy.admission.main import open_admission
 from sealrun_runner.tenancy.allowances import Allowances
 from sealrun_runner.tenancy.caps.main import open_caps
@@ -73,10 +82,24 @@ from sealrun_runner.values.transformer import Transformer
 from sealrun_sandbox.images.cache import ImageCache, ImageCacheSettings, open_image_cache
 from sealrun_sandbox.scratch import own_folder
 
-__all__ = ["RunnerPeers", "RunnerSettings", "open_runner", "open_sandboxes"]
-
 _MIGRATIONS = Path(__file__).with_name("migrations")
-_STOP_SECONDS = 5  # For cancelled steps to report, and for their outcomes to be kept.
+_STOP_SECONDS = 5  # This lets cancelled steps report, and their outcomes be kept.
+_SESSION_EXPIRY_SECONDS = 1
+_ABANDONED_UPLOADS_SECONDS = 3600
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class RunnerConfig:
+    runner: RunnerSettings
+    database: DatabaseSettings
+    local: LocalSettings
+    remote: RemoteSettings
+    image_cache: ImageCacheSettings
+    egress: EgressSettings
+    registries: RegistrySettings
+    tools: ToolSettings
+    agent: AgentSettings
+    environment: Mapping[str, str]  # For the variables that aren't ours, such as a proxy's address.
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,45 +111,56 @@ class RunnerPeers:
     dial: Dial
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Runner:
-    servicers: list[Servicer]
-    pipeline: Pipeline
-    cluster: Cluster
-    requests: IdempotentRuns
+    """All that the server needs in order to serve a runner, and to stop it."""
 
-    async def drain(self, grace: float) -> None:
-        """Refuse new steps, give the others `grace` seconds, and then cancel them."""
-        deadline = time.monotonic() + grace
-        if not await self.pipeline.admission.drain(grace):
-            self.pipeline.runs.cancel_all("The server shut down before the step had ended.")
-            await self.pipeline.admission.drain(_STOP_SECONDS)
-        await self.requests.close(max(_STOP_SECONDS, deadline - time.monotonic()))
+    servicers: list[Servicer]
+    advertise_address: str
+    host_checks: Sequence[Check]
+    join: Callable[[str], Awaitable[None]]  # Tells the other runners at which address to reach this one.
+    protect_port: Callable[[int], None]  # Keeps steps away from a port of this machine.
+    problem: Callable[[], Awaitable[str | None]]  # Says why no step can run here, if none can.
+    cancel_runs: Callable[[str], None]  # Takes the reason to give.
+    drain: Callable[[float], Awaitable[None]]  # Takes the seconds that running steps may have.
 
 
 def open_sandboxes(
     settings: RunnerSettings,
+    local_settings: LocalSettings,
     folder: Path,
-    furnishing: SandboxExtras | None = None,
+    extras: SandboxExtras | None = None,
     images: ImageCache | None = None,
 ) -> AbstractAsyncContextManager[LocalBackends]:
-    process, isolate = (limits_of(Limits(), settings, in_isolate=each) for each in (False, True))
-    return open_local_backends(
-        LocalSettings(data_dir=settings.data_dir), folder, process, isolate, furnishing, images
-    )
+    process_limits = limits_of(Limits(), settings, in_isolate=False)
+    isolate_limits = limits_of(Limits(), settings, in_isolate=True)
+    return open_local_backends(local_settings, folder, process_limits, isolate_limits, extras, images)
 
 
-def _observing(pipeline: Pipeline) -> contextlib.AbstractContextManager[object]:
-    admission = pipeline.admission
-    return telemetry.observing(
-        {
-            metrics.STEPS_RUNNING: lambda: admission.running,
-            metrics.STEPS_QUEUED: lambda: admission.queued + pipeline.allowances.waiting,
-            metrics.STEPS_HELD: lambda: admission.held,
-            metrics.STEPS_CAPACITY: lambda: pipeline.settings.max_running_steps,
-            metrics.SESSIONS_OPEN: pipeline.sessions.count,
-        }
+async def _open_local_backends(
+    stack: contextlib.AsyncExitStack,
+    config: RunnerConfig,
+    *,
+    folder: Path,
+    blobs: BlobStore,
+    extras: SandboxExtras,
+    workers: int,
+) -> LocalBackends:
+    # Each worker process unpacks images for itself, so each gets a part of the cache's size.
+    cache_settings = config.image_cache.model_copy(
+        update={"image_cache_bytes": config.image_cache.image_cache_bytes // workers}
     )
+    cache = await stack.enter_async_context(open_image_cache(cache_settings, blobs))
+    return await stack.enter_async_context(open_sandboxes(config.runner, config.local, folder, extras, cache))
+
+
+async def _drain(admission: Admission, runs: ActiveRuns, requests: IdempotentRuns, grace: float) -> None:
+    """Refuse new steps, give the others `grace` seconds, and then cancel them."""
+    deadline = time.monotonic() + grace
+    if not await admission.drain(grace):
+        runs.cancel_all("The server shut down before the step had ended.")
+        await admission.drain(_STOP_SECONDS)
+    await requests.close(max(_STOP_SECONDS, deadline - time.monotonic()))
 
 
 async def _last_flush(history: History) -> None:
@@ -136,118 +170,148 @@ async def _last_flush(history: History) -> None:
 
 @contextlib.asynccontextmanager
 async def open_runner(
-    settings: RunnerSettings,
-    egress_settings: EgressSettings,
-    database_url: Secret,
-    blobs: BlobStore,
-    peers: RunnerPeers,
-    ledger: Ledger,
+    config: RunnerConfig, database_url: Secret, blobs: BlobStore, peers: RunnerPeers, ledger: Ledger
 ) -> AsyncIterator[Runner]:
+    """The parts are made from the lowest layer up, and closed in the opposite order."""
+    settings = config.runner
+    compiler = CompilerClient(peers.compiler)
+    builder = BuilderClient(peers.builder)
+    secrets = SecretsClient(peers.secrets)
+    tenants = Tenants(peers.access)
+
     async with contextlib.AsyncExitStack() as stack:
         enter = stack.enter_async_context
         folder = stack.enter_context(own_folder(settings.data_dir.absolute() / "scratch"))
-        database = await enter(open_database(database_url, "runner", _MIGRATIONS))
-        egress = await enter(open_egress(egress_settings, folder))
-        cache_settings = ImageCacheSettings(data_dir=settings.data_dir)
-        cache_settings = cache_settings.model_copy(
-            update={"image_cache_bytes": cache_settings.image_cache_bytes // ledger.workers}
-        )  # Each worker process unpacks images for itself.
-        cache = await enter(open_image_cache(cache_settings, blobs))
-        local = await enter(open_sandboxes(settings, folder, egress.furnishing, cache))
+        database = await enter(open_database(database_url, "runner", _MIGRATIONS, config.database))
 
-        cluster, tenants = Cluster(database, peers.dial), Tenants(peers.access)
+        # Stored values.
+        data_keys = DataKeys(secrets)
+        store = ValueStore(database, blobs, data_keys, tenants, settings)
+        tables = Tables(database, store)
+        transformer = Transformer()
+
+        # Sandboxes, their way to the network, and the other runners.
+        egress = await enter(
+            open_egress(config.egress, folder, registries=config.registries, environment=config.environment)
+        )
+        local = await _open_local_backends(
+            stack, config, folder=folder, blobs=blobs, extras=egress.furnishing, workers=ledger.workers
+        )
+        cluster = Cluster(database, peers.dial)
         stack.push_async_callback(cluster.leave)
-        remote = RemoteSettings(data_dir=settings.data_dir)
         backends = Backends(
-            local, settings.backend, lambda name: open_remote_backend(name, remote, cluster.runner_id)
+            local, settings.backend, lambda name: open_remote_backend(name, config.remote, cluster.runner_id)
         )
         stack.push_async_callback(backends.close)
         await backends.open(settings.backend)
+
+        # The records of runs, and what each tenant may use.
         history = History(database, cluster.runner_id, settings.run_retention_seconds)
         stack.push_async_callback(_last_flush, history)
-        runs, images, transformer = ActiveRuns(history), Images(BuilderClient(peers.builder)), Transformer()
-        data_keys = DataKeys(SecretsClient(peers.secrets))
-        store = ValueStore(database, blobs, data_keys, tenants, settings)
+        runs = ActiveRuns(history)
+        claims = Claims(database, cluster.runner_id, secrets)
+        outcomes = KeptOutcomes(database, cluster.runner_id, secrets, tenants, store, settings)
         caps = await enter(open_caps(database, cluster, settings))
-        tables, allowances = Tables(database, store), Allowances(history.usage, caps, settings)
+        allowances = Allowances(history.usage, caps, settings)
         admission = open_admission(settings, local.steps, ledger)
-        compiler = CompilerClient(peers.compiler)
-        secrets = SecretsClient(peers.secrets)
+
+        # Steps. A step passes through the wrappers from the last of them to the first.
+        images = Images(builder)
+        binder = SecretBinder(secrets)
         sessions = Sessions(database, cluster, tenants, backends, images, runs, admission, settings)
         stack.push_async_callback(sessions.end_all)
         pipeline = Pipeline(
-            settings=settings,
-            folder=folder,
             tenants=tenants,
-            allowances=allowances,
-            admission=admission,
             runs=runs,
             sessions=sessions,
-            programs=compiler,
-            vault=Vault(secrets),
-            images=images,
-            backends=backends,
-            egress=egress,
-            store=store,
-            tables=tables,
-            transformer=transformer,
-            delivery=Delivery(transformer, settings),
-        )
-        stack.enter_context(_observing(pipeline))
-        claims = Claims(database, cluster.runner_id, secrets)
-        outcomes = KeptOutcomes(database, cluster.runner_id, secrets, tenants, store, settings)
-        admitted = AdmittedSteps(pipeline, tenants, allowances, admission)
-        requests = IdempotentRuns(admitted, admission, cluster, claims, outcomes, folder)
-        steps = ForwardingSteps(requests, sessions, admission)
-        replies = UnaryReplies(store, folder)
-        stack.push_async_callback(requests.close, 0)
-        agent_settings = AgentSettings(data_dir=settings.data_dir)
-        models = Models(agent_settings)
-        stack.push_async_callback(models.close)
-        tool_settings = ToolSettings(data_dir=settings.data_dir)
-        schemas = Schemas(tool_settings.schema_check_seconds)
-        stack.push_async_callback(schemas.close)
-        tools = ToolServicer(
-            store=ToolStore(database, tool_settings.max_tools),
-            checker=Checker(compiler, schemas, settings),
-            caller=ToolCaller(
-                steps=steps,
-                replies=replies,
+            folder=folder,
+            parse_stage=ParseStage(store, tables, transformer, settings.max_json_depth),
+            compile_stage=CompileStage(compiler, binder, egress),
+            place_stage=PlaceStage(backends, images),
+            bind_stage=BindStage(store, transformer, settings),
+            run_stage=RunStage(
+                admission=admission,
                 allowances=allowances,
-                schemas=schemas,
+                secrets=binder,
                 store=store,
-                settings=settings,
-                max_text_bytes=tool_settings.max_model_text_bytes,
+                tables=tables,
+                delivery=Delivery(transformer, settings),
+                max_log_bytes=settings.max_log_bytes,
             ),
-            models=models,
-            builder=BuilderClient(peers.builder),
-            tenants=tenants,
+        )
+        admitted = AdmittedSteps(pipeline, tenants, allowances, admission)
+        idempotent = IdempotentRuns(admitted, admission, cluster, claims, outcomes, folder)
+        stack.push_async_callback(idempotent.close, 0)
+        steps: Steps = ForwardingSteps(idempotent, sessions, admission)
+        replies = UnaryReplies(store, folder)
+
+        # Tools and agents.
+        models = Models(config.agent)
+        stack.push_async_callback(models.close)
+        schemas = Schemas(config.tools.schema_check_seconds, config.environment)
+        stack.push_async_callback(schemas.close)
+        tool_store = ToolStore(database, config.tools.max_tools)
+        tool_caller = ToolCaller(
+            steps=steps,
+            replies=replies,
+            allowances=allowances,
+            schemas=schemas,
+            store=store,
+            settings=settings,
+            max_text_bytes=config.tools.max_model_text_bytes,
         )
 
-        stops: list[purging.Purge] = [runs.stop_tenant, sessions.end_all, allowances.forget]
-        purges: list[purging.Purge] = [
-            claims.purge,
-            sessions.purge,
-            history.purge,
-            store.purge,
-            tools.store.purge,
+        # Work in the background.
+        purge = functools.partial(
+            purging.purge_deleted_tenants,
+            tenants,
+            stops=[runs.stop_tenant, sessions.end_all, allowances.forget],
+            purges=[claims.purge, sessions.purge, history.purge, store.purge, tool_store.purge],
+        )
+        periodic: list[tuple[float, Callable[[], Awaitable[None]]]] = [
+            (HEARTBEAT_SECONDS, cluster.heartbeat),
+            (_SESSION_EXPIRY_SECONDS, sessions.expire),
+            (purging.POLL_SECONDS, purge),
+            (settings.sweep_seconds, store.sweep),
+            (settings.sweep_seconds, claims.sweep),
+            (settings.sweep_seconds, sessions.sweep),
+            (settings.sweep_seconds, history.sweep),
+            (settings.sweep_seconds, PlainBlobs(database, blobs, data_keys).encrypt_all),
+            (_ABANDONED_UPLOADS_SECONDS, blobs.remove_abandoned_uploads),
         ]
         await enter(in_background(history.keep_writing()))
-        await enter(in_background(every(HEARTBEAT_SECONDS, cluster.heartbeat)))
-        await enter(in_background(every(1, sessions.expire)))
-        purge = functools.partial(purging.purge_deleted_tenants, tenants, stops, purges)
-        await enter(in_background(every(purging.POLL_SECONDS, purge)))
-        for sweep in (store.sweep, claims.sweep, sessions.sweep, history.sweep):
-            await enter(in_background(every(settings.sweep_seconds, sweep)))
-        plain_blobs = PlainBlobs(database, blobs, data_keys)
-        await enter(in_background(every(settings.sweep_seconds, plain_blobs.encrypt_all)))
-        await enter(in_background(every(3600, blobs.remove_abandoned_uploads)))
+        for seconds, work in periodic:
+            await enter(in_background(every(seconds, work)))
+        gauges = {
+            metrics.STEPS_RUNNING: lambda: admission.running,
+            metrics.STEPS_QUEUED: lambda: admission.queued + allowances.waiting,
+            metrics.STEPS_HELD: lambda: admission.held,
+            metrics.STEPS_CAPACITY: lambda: settings.max_running_steps,
+            metrics.SESSIONS_OPEN: sessions.count,
+        }
+        stack.enter_context(telemetry.observing(gauges))
 
         servicers = [
             RunnerServicer(steps, replies, sessions, Capabilities(tenants, backends, settings), settings),
             ValueServicer(store, tables, settings),
             RunServicer(history, runs, cluster, tenants, allowances, store),
-            tools,
-            AgentServicer(Workspaces(steps, replies, sessions, settings), models, agent_settings, settings),
+            ToolServicer(
+                store=tool_store,
+                checker=Checker(compiler, schemas, settings),
+                caller=tool_caller,
+                models=models,
+                builder=builder,
+                tenants=tenants,
+            ),
+            AgentServicer(Workspaces(steps, replies, sessions, settings), models, config.agent, settings),
         ]
-        yield Runner(servicers, pipeline, cluster, requests)
+        yield Runner(
+            servicers=servicers,
+            advertise_address=settings.advertise_address,
+            host_checks=local.checks,
+            join=cluster.join,
+            protect_port=egress.protect,
+            problem=Readiness(backends, runs, settings).problem,
+            cancel_runs=runs.cancel_all,
+            drain=functools.partial(_drain, admission, runs, idempotent),
+        )

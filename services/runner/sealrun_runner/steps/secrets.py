@@ -45,12 +45,14 @@ class RunSecrets:
     similar: list[str] = field(default_factory=list)  # Names that unknown placeholders may have meant.
 
 
-def labelled(hidden: MaskedValue, step: Step) -> MaskedValue:
-    """As a step of this dialect shows it."""
-    return hidden._replace(label=_STARS if step.is_script or not hidden.name else f"{{{{{hidden.name}}}}}")
+def labelled(masked: MaskedValue, step: Step) -> MaskedValue:
+    """Give a value the label that replaces it: `{{NAME}}`, or stars in a script or if it has no name."""
+    if step.is_script or not masked.name:
+        return masked._replace(label=_STARS)
+    return masked._replace(label="{{" + masked.name + "}}")
 
 
-def as_hidden(secret: HeldSecret, step: Step, caller: Principal) -> MaskedValue:
+def as_masked(secret: HeldSecret, step: Step, caller: Principal) -> MaskedValue:
     """Masking a part of a value tells the caller that a guess at it was right. So a value that the caller
     may not read is masked only whole, or it could be found out a character at a time.
     """
@@ -67,7 +69,7 @@ def _too_short(what: str) -> Diagnostic:
 
 
 def _is_named(name: str, code: str) -> bool:
-    """As a placeholder, a variable or a key. Bash gets every secret in scope, but uses few of them."""
+    """Whether the code has this name as a word. Bash gets every secret in scope, but uses few of them."""
     return re.search(rf"{re.escape(name)}(?<!\w{re.escape(name)})\b", code) is not None
 
 
@@ -104,19 +106,20 @@ def _add_connections(
                     found.warnings.append(_too_short(variable))
 
 
-class Vault:
+class SecretBinder:
     """Decides which secrets a run gets and masks. The secrets service enforces who may have them."""
 
     def __init__(self, secrets: SecretsClient) -> None:
         self._secrets = secrets
 
     async def bind(self, call: Call, run_id: str, step: Step, compiled: CompileResponse) -> RunSecrets:
-        message, found = step.message, RunSecrets()
+        message = step.message
+        found = RunSecrets()
         scoped = message.HasField("secret_access")
-        reaches = bool(compiled.placeholders or compiled.reaches_all_secrets) and not (
-            scoped and not message.secret_access.names
-        )
-        if not (reaches or message.mask_secrets or message.connections):
+        may_reach_secrets = bool(compiled.placeholders or compiled.reaches_all_secrets)
+        if scoped and not message.secret_access.names:
+            may_reach_secrets = False
+        if not (may_reach_secrets or message.mask_secrets or message.connections):
             return found
         request = pb.BindRequest(
             run_id=run_id,

@@ -46,16 +46,16 @@ class Session:
     request: pb.OpenSessionRequest
     backend: Backend
     image: Image
-    holdings: contextlib.AsyncExitStack
+    cleanup: contextlib.AsyncExitStack
     seconds_left: float
     last_use: float = field(default_factory=time.monotonic)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     # A file can carry a value from the step that bound it to any later one.
     held: list[HeldSecret] = field(default_factory=list, repr=False)  # The secrets that its files may hold.
-    ending: str = ""  # The state that it ended in.
+    end_state: str = ""  # It is empty while the session is open.
 
 
-def _ended(state: str) -> ServiceError:
+def _ended_error(state: str) -> ServiceError:
     if state == "closed":
         return FailedPrecondition("SESSION_CLOSED", "The session has been closed.")
     if state == "expired":
@@ -76,12 +76,17 @@ class Sessions:
         admission: Admission,
         settings: RunnerSettings,
     ) -> None:
-        self._database, self._cluster, self._tenants, self._settings = database, cluster, tenants, settings
-        self._backends, self._images, self._runs = backends, images, runs
+        self._database = database
+        self._cluster = cluster
+        self._tenants = tenants
+        self._settings = settings
+        self._backends = backends
+        self._images = images
+        self._runs = runs
         self._admission = admission
         self._open: dict[str, Session] = {}
-        self._opening: dict[str, str] = {}  # Each one's tenant.
-        self._unrecorded: dict[str, str] = {}  # Endings that the database has yet to be told.
+        self._opening: dict[str, str] = {}  # The tenant of each session that is being opened.
+        self._unrecorded: dict[str, str] = {}  # End states that the database has yet to be told.
 
     def count(self) -> int:
         return len(self._open)
@@ -133,13 +138,13 @@ class Sessions:
                 raise ResourceExhausted("TOO_MANY_SESSIONS", message, retry_after=10)
             await asyncio.sleep(_POLL_SECONDS)
 
-    def _held(self, call: Call, id: str) -> Session | None:
+    def _held_here(self, call: Call, id: str) -> Session | None:
         session = self._open.get(id)
         return session if session is not None and session.tenant == call.tenant else None
 
     async def holder(self, call: Call, id: str) -> RunnerClient | None:
         """The other runner that holds an open session, or None if this one does."""
-        if self._held(call, id):
+        if self._held_here(call, id):
             return None
         query = "SELECT runner_id, state FROM sessions WHERE id = $1 AND tenant = $2"
         row = await self._database.fetchrow(query, id, call.tenant) if _ID.fullmatch(id) else None
@@ -148,22 +153,22 @@ class Sessions:
         state = self._unrecorded.get(id, row["state"])
         if state == "open" and (holder := await self._cluster.other_runner(row["runner_id"], call)):
             return holder
-        raise _ended(state)
+        raise _ended_error(state)
 
     @contextlib.asynccontextmanager
     async def use(self, call: Call, step: Step) -> AsyncIterator[Session]:
-        """Wait for the steps before this one."""
+        """Take the session's turn, after the steps that came before this one."""
         message = step.message
-        if (session := self._held(call, message.session)) is None:
-            await self.holder(call, message.session)
-            raise _ended("closed")
+        if (session := self._held_here(call, message.session)) is None:
+            await self.holder(call, message.session)  # This raises the exact cause, if it knows one.
+            raise _ended_error("closed")
         if message.sandbox not in ("", session.request.sandbox):
             raise invalid_field("step.sandbox", "a session keeps the image that it was opened with")
         if not set(message.dependencies) <= set(session.request.dependencies):
             raise invalid_field("step.dependencies", "a session keeps the image that it was opened with")
         async with session.turn:
-            if session.ending or self._is_spent(session):
-                raise _ended(session.ending or "expired")
+            if session.end_state or self._is_spent(session):
+                raise _ended_error(session.end_state or "expired")
             try:
                 yield session
             finally:
@@ -177,20 +182,20 @@ class Sessions:
 
     async def close(self, call: Call, id: str) -> None:
         """Close a session, on whichever runner holds it. Raises FailedPrecondition if it has ended."""
-        if session := self._held(call, id):
+        if session := self._held_here(call, id):
             await asyncio.shield(self._end(session, "closed"))
         elif holder := await self.holder(call, id):
             await holder.close_session(call, id)
 
     async def _end(self, session: Session, state: str) -> None:
-        if session.ending:
+        if session.end_state:
             return
-        session.ending = self._unrecorded[session.id] = state
+        session.end_state = self._unrecorded[session.id] = state
         del self._open[session.id]
         self._runs.cancel_all("Its session was closed.", lambda run: run.record.session == session.id)
         try:
             async with session.turn:
-                await session.holdings.aclose()
+                await session.cleanup.aclose()
         finally:
             await self._record(session.id, state)
 

@@ -45,8 +45,8 @@ def _bytes_to_parse(block: Node) -> int:
     return sys.maxsize if isinstance(block, dict | list) else 0  # A tree's size isn't at hand.
 
 
-async def _missing_field(binding: pb.Binding, block: Node, supply: InputStager) -> Diagnostic | None:
-    explanation = await supply.explain_missing(block, binding.reference.path)
+async def _missing_field(binding: pb.Binding, block: Node, stager: InputStager) -> Diagnostic | None:
+    explanation = await stager.explain_missing(block, binding.reference.path)
     if not explanation:
         return None
     message = f'{binding.written} is missing, so its text is "null". {explanation}'
@@ -58,7 +58,7 @@ async def bind_values(
     secrets: Mapping[str, Secret],
     blocks: Mapping[str, Node],
     inputs: Mapping[str, Node],
-    supply: InputStager,
+    stager: InputStager,
     warn: Callable[[Diagnostic], None],
 ) -> list[BoundValue]:
     """The places in what it raises, and in what it gives to `warn`, count in the code as written."""
@@ -70,7 +70,7 @@ async def bind_values(
             (
                 inputs[each.input]
                 if each.HasField("input")
-                else supply.select(blocks[each.reference.block], each.reference.path),
+                else stager.select(blocks[each.reference.block], each.reference.path),
                 each.form == pb.FORM_NATIVE,
             )
             for each in program.bindings
@@ -79,7 +79,7 @@ async def bind_values(
 
     parsed = {each.reference.block for each in program.bindings if each.reference.path}
     wanted = await off_loop_if_large(sum(_bytes_to_parse(blocks[name]) for name in parsed), select)
-    contents = iter(await supply.contents(wanted))
+    contents = iter(await stager.contents(wanted))
     values: list[BoundValue] = []
     nulls_examined = 0
     for each in program.bindings:
@@ -88,7 +88,7 @@ async def bind_values(
         # As an expression, null is how code learns that a field is absent. In text it is a slip.
         if content == NULL and each.reference.path and not is_native and nulls_examined < _MAX_NULLS_EXAMINED:
             nulls_examined += 1
-            if fault := await _missing_field(each, blocks[each.reference.block], supply):
+            if fault := await _missing_field(each, blocks[each.reference.block], stager):
                 warn(fault)
         if RUNTIMES[runtime_of(program)].values_are_c_strings:
             _check_no_nul(each, content)

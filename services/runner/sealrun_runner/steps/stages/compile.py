@@ -1,0 +1,100 @@
+"""The second stage compiles the code, fetches the secrets that it can reach, and prepares to mask them."""
+
+import asyncio
+from dataclasses import dataclass
+
+from sealrun.compiler.v1 import compiler_pb2 as pb
+from sealrun_base.errors import invalid_field
+from sealrun_runner.clients.compiler import CompilerClient
+from sealrun_runner.egress.main import Egress, RunNetwork, TenantPolicy
+from sealrun_runner.masking.masker import MaskedValue, Masker
+from sealrun_runner.model.job import StepFailed
+from sealrun_runner.model.runtimes import RUNTIMES, Runtime, runtime_of
+from sealrun_runner.output.errors import ErrorFormatter, from_diagnostics
+from sealrun_runner.steps.secrets import RunSecrets, SecretBinder, as_masked, labelled
+from sealrun_runner.steps.stages.context import RunContext
+from sealrun_runner.values.tree import StepValues
+
+# Preparing to mask more than this on the event loop would hold up the other steps.
+_LAZILY_MASKED_CHARACTERS = 2000
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class CompiledStep:
+    response: pb.CompileResponse  # It always has a program.
+    runtime: Runtime
+    secrets: RunSecrets
+    network: RunNetwork
+
+
+class CompileStage:
+    def __init__(self, compiler: CompilerClient, secrets: SecretBinder, egress: Egress) -> None:
+        self._compiler = compiler
+        self._secrets = secrets
+        self._egress = egress
+
+    async def compile(self, context: RunContext, values: StepValues) -> CompiledStep:
+        """Raises StepFailed if the code has an error."""
+        response, secrets = await self._compile_with_secrets(context)
+        # The network comes before masking, because it makes the stand-ins for sealed secrets.
+        network = self._open_network(context, secrets)
+        # Masking comes before any diagnostic is reported, because one may quote a secret in the code.
+        await self._prepare_masking(context, secrets, network, values)
+        if response.diagnostics or secrets.warnings:
+            warnings = from_diagnostics(response.diagnostics, pb.SEVERITY_WARNING) + secrets.warnings
+            context.outcome.warnings.extend(await ErrorFormatter(context.masker).warnings(warnings))
+        if not response.HasField("program"):
+            raise StepFailed(from_diagnostics(response.diagnostics, pb.SEVERITY_ERROR)[0])
+        runtime = runtime_of(response.program)
+        if RUNTIMES[runtime].in_isolate and context.step.message.output_sandbox_path:
+            raise invalid_field("step.output_sandbox_path", "JavaScript that imports nothing has no files")
+        return CompiledStep(response, runtime, secrets, network)
+
+    async def _compile_with_secrets(self, context: RunContext) -> tuple[pb.CompileResponse, RunSecrets]:
+        """The first pass says which names to ask for, so the list of secrets is never needed or cached."""
+        step = context.step
+        message = step.message
+        nameable = message.inputs if step.placeholder_inputs is None else step.placeholder_inputs
+        request = pb.CompileRequest(
+            language=step.language,
+            dialect=step.dialect,
+            code=message.code,
+            block_names=sorted(message.blocks),
+            input_names=sorted(name for name in nameable if name in message.inputs),
+        )
+        response = await self._compiler.compile(context.call, request)
+        secrets = await self._secrets.bind(context.call, context.run.id, step, response)
+        secret_names = [name for name in response.placeholders if name in secrets.values] + secrets.similar
+        if secret_names:
+            request.secret_names.extend(secret_names)
+            response = await self._compiler.compile(context.call, request)
+        return response, secrets
+
+    def _open_network(self, context: RunContext, secrets: RunSecrets) -> RunNetwork:
+        message = context.step.message
+        rules = context.tenant_settings.network
+        policy = TenantPolicy(tuple(rules.allow_hosts) if rules.restricted else None, tuple(rules.deny_hosts))
+        allowed = message.network.allow_hosts if message.HasField("network") else None
+        network = self._egress.for_run(context.call.tenant, policy, allowed, secrets.seals)
+        context.cleanup.push_async_callback(network.close)
+        return network
+
+    async def _prepare_masking(
+        self, context: RunContext, secrets: RunSecrets, network: RunNetwork, values: StepValues
+    ) -> None:
+        context.held_secrets = await self._secrets.inherit(
+            context.call,
+            context.run.id,
+            own=secrets.held,
+            session=context.session.held if context.session else [],
+            given=[*values.stored, *values.table_rows],
+        )
+        if context.session is not None:
+            context.session.held = context.held_secrets
+        masked = [as_masked(each, context.step, context.call.principal) for each in context.held_secrets]
+        for name, stand_in in network.stand_ins.items():
+            masked.append(labelled(MaskedValue(name, "", stand_in), context.step))
+        if masked:
+            context.masker = Masker(masked)
+            if sum(len(each.value.reveal()) for each in masked) > _LAZILY_MASKED_CHARACTERS:
+                await asyncio.to_thread(context.masker.prepare)

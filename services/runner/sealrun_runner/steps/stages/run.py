@@ -1,0 +1,140 @@
+"""The last stage waits for a slot, has the backend run the job, and puts what came of it in the outcome."""
+
+import functools
+import time
+from dataclasses import replace
+
+from sealrun.runner.v1.outcome_pb2 import StepWarning
+from sealrun_base import telemetry
+from sealrun_runner.backends.interface import Backend
+from sealrun_runner.model.job import ExitReport, Job, StepFailed
+from sealrun_runner.output.collector import OutputCollector
+from sealrun_runner.output.context import OutputContext
+from sealrun_runner.output.delivery import Delivery
+from sealrun_runner.output.errors import ErrorFormatter
+from sealrun_runner.output.logs import Logs
+from sealrun_runner.output.results import choose_result
+from sealrun_runner.output.verdict import EXIT_REASONS, judge
+from sealrun_runner.output.writer import RunWriter
+from sealrun_runner.steps.secrets import SecretBinder
+from sealrun_runner.steps.stages.compile import CompiledStep
+from sealrun_runner.steps.stages.context import RunContext
+from sealrun_runner.tenancy.admission import Admission
+from sealrun_runner.tenancy.admission.main import demand_of
+from sealrun_runner.tenancy.allowances import Allowances
+from sealrun_runner.values.store import ValueStore
+from sealrun_runner.values.tables import Tables
+
+
+def _record_usage(context: RunContext, report: ExitReport) -> None:
+    usage = context.outcome.usage
+    usage.wall_time.FromMicroseconds(round(report.wall_seconds * 1e6))
+    usage.cpu_time.FromMicroseconds(round(report.cpu_seconds * 1e6))
+    usage.peak_memory_bytes = report.peak_memory_bytes
+    # The record gets it at once, so that a run which ends without an outcome is still counted.
+    context.run.record.outcome.usage.CopyFrom(usage)
+    if context.session is not None:
+        context.session.seconds_left -= report.wall_seconds
+
+
+class RunStage:
+    def __init__(
+        self,
+        *,
+        admission: Admission,
+        allowances: Allowances,
+        secrets: SecretBinder,
+        store: ValueStore,
+        tables: Tables,
+        delivery: Delivery,
+        max_log_bytes: int,
+    ) -> None:
+        self._admission = admission
+        self._allowances = allowances
+        self._secrets = secrets
+        self._store = store
+        self._tables = tables
+        self._delivery = delivery
+        self._max_log_bytes = max_log_bytes
+
+    async def run(self, context: RunContext, compiled: CompiledStep, backend: Backend, job: Job) -> None:
+        outcome = context.outcome
+        formatter = ErrorFormatter(context.masker, compiled.response.program)
+        logs = Logs(context.emit, context.masker, self._max_log_bytes, formatter.as_written)
+        output = OutputContext(
+            emit=context.emit, masker=context.masker, spools=context.spools, writer=self._writer(context)
+        )
+        collector = OutputCollector(job, output, logs)
+        try:
+            report = await self._run_in_slot(context, backend, job, collector)
+            await collector.finish()
+            outcome.exit_code = report.exit_code
+            outcome.signal = report.signal
+            status, error = judge(report, job, logs.tails["stderr"])
+            if error is not None:
+                is_nonzero_exit = report.exit_code != 0 and error.reason in EXIT_REASONS
+                if not (is_nonzero_exit and context.step.message.allow_nonzero_exit):
+                    context.fail(status, formatter.error(error))
+                    return
+                message = f"{error.type}: {error.message}" if error.type else error.message
+                collector.warn(replace(error, message=message))
+            result = await choose_result(collector)
+            await self._delivery.deliver(result, context.step, output, outcome)
+        finally:
+            # A step that failed or was cancelled still reports its files, hosts and warnings.
+            self._report_output(context, compiled, collector, logs)
+            # This comes last because it may pause, and a cancellation then must not lose the files.
+            warnings = [*collector.warnings, *compiled.network.warnings]
+            outcome.warnings.extend(await formatter.warnings(warnings))
+
+    def _writer(self, context: RunContext) -> RunWriter:
+        tenant = context.call.tenant
+        remember = functools.partial(self._secrets.remember, tenant, context.run.id, context.held_secrets)
+        return RunWriter(
+            self._store,
+            self._tables,
+            tenant=tenant,
+            run_id=context.run.id,
+            remember_secrets=remember if context.held_secrets else None,
+        )
+
+    async def _run_in_slot(
+        self, context: RunContext, backend: Backend, job: Job, collector: OutputCollector
+    ) -> ExitReport:
+        """A step needs two slots: one under its tenant's cap, and one on this runner."""
+        demand = demand_of(context.step, job, is_local=backend.uses_runner_memory)
+        async with (
+            self._allowances.step_slot(job.tenant, context.tenant_settings) as release_tenant_slot,
+            self._admission.run_slot(job.tenant, demand=demand, when_over=release_tenant_slot),
+        ):
+            if context.step.before_code is not None:
+                await context.step.before_code()
+            context.run.begin_code(job.runtime.value, backend.name)
+            started = time.monotonic()
+            report = None
+            try:
+                with telemetry.span("step.code"):
+                    report = await backend.run(job, collector)
+            except StepFailed as failure:
+                report = ExitReport(error=failure.fault, wall_seconds=time.monotonic() - started)
+            finally:  # A run that was cancelled used its time too.
+                _record_usage(context, report or ExitReport(wall_seconds=time.monotonic() - started))
+            return report
+
+    def _report_output(
+        self, context: RunContext, compiled: CompiledStep, collector: OutputCollector, logs: Logs
+    ) -> None:
+        outcome = context.outcome
+        if logs.truncated:
+            message = f"The logs were cut at {self._max_log_bytes:,} bytes; the step went on."
+            outcome.warnings.insert(0, StepWarning(reason="LOGS_TRUNCATED", message=message))
+        outcome.files.extend(collector.files)
+        outcome.displays.extend(collector.displays.shown)
+        for contact in compiled.network.contacts:
+            outcome.hosts.add(
+                host=context.masker.text(contact.host),
+                port=contact.port,
+                refusal=context.masker.text(contact.refusal),
+            )
+        context.run.record.stdout_tail = logs.tails["stdout"]
+        context.run.record.stderr_tail = logs.tails["stderr"]
