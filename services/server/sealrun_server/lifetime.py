@@ -114,7 +114,7 @@ class _Life:
         if self._starting is not None and not self._stopping.is_set():
             self._starting.cancel()
         elif self._stopping.is_set() and self._runner:
-            self._runner.pipeline.runs.cancel_all("The server was told twice to stop.")
+            self._runner.cancel_runs("The server was told twice to stop.")
         if self._workers:
             self._workers.stop()
         self._stopping.set()
@@ -214,7 +214,7 @@ class _Life:
 
     def _runner_addresses(self, runner: "Runner", port: int) -> list[str]:
         """Where other runners reach each of this server's workers."""
-        address = runner.pipeline.settings.advertise_address or reachable_address(self.settings.host, port)
+        address = runner.advertise_address or reachable_address(self.settings.host, port)
         if self.plan is None:
             return [address]
         return [f"{address.rpartition(':')[0]}:{own_port}" for own_port in self.plan.own_ports]
@@ -223,19 +223,19 @@ class _Life:
         self._runner = runner
         own_ports, own_index = (self.plan.own_ports, self.plan.index) if self.plan else ([port], 0)
         for index, each in enumerate(own_ports):
-            runner.pipeline.egress.protect(each)
+            runner.protect_port(each)
             if metrics_port is not None:
-                runner.pipeline.egress.protect(metrics_port - own_index + index)
-        runner.pipeline.egress.protect(port)
+                runner.protect_port(metrics_port - own_index + index)
+        runner.protect_port(port)
         for peer in (
             self.settings.compiler_address,
             self.settings.builder_address,
             self.settings.secrets_address,
         ):
             for each in re.findall(r":([0-9]+)(?:,|$)", peer):  # It may be on this machine.
-                runner.pipeline.egress.protect(int(each))
-        await runner.cluster.join(self._runner_addresses(runner, port)[own_index])
-        for check in runner.pipeline.backends.local.checks:
+                runner.protect_port(int(each))
+        await runner.join(self._runner_addresses(runner, port)[own_index])
+        for check in runner.host_checks:
             if self._is_first and not check.passed:
                 _log.log(
                     logging.ERROR if check.required else logging.WARNING, "%s %s", check.detail, check.remedy

@@ -79,13 +79,8 @@ class Services:
         if self._authenticate is None:
             needs.append(Need(self._reaching("secrets"), names))
         if self.runner is not None:
-            from sealrun_runner.steps.readiness import Readiness
-
-            pipeline = self.runner.pipeline
             runners = [servicer.descriptor.full_name for servicer in self.runner.servicers]
-            needs.append(
-                Need(Readiness(pipeline.backends, pipeline.runs, pipeline.settings).problem, runners)
-            )
+            needs.append(Need(self.runner.problem, runners))
             if _COMPILER.full_name not in names:
                 needs.append(Need(self._reaching("compiler"), runners))
         return needs
@@ -157,16 +152,14 @@ class Services:
 
     async def _open_runner(self) -> None:
         from sealrun_base.blobs import BlobSettings, open_blob_store
-        from sealrun_runner.egress.main import EgressSettings
-        from sealrun_runner.main import RunnerPeers, RunnerSettings, open_runner
+        from sealrun_runner.main import RunnerConfig, RunnerPeers, open_runner
 
         database_url = self._database()
         compiler, builder, secrets, access = (
             self._peer("runner", service) for service in (_COMPILER, _BUILDER, _SECRETS, _ACCESS)
         )
         opening = open_runner(
-            self._reader.read(RunnerSettings),
-            self._reader.read(EgressSettings),
+            self._reader.read_all(RunnerConfig),
             database_url,
             open_blob_store(self._reader.read(BlobSettings)),
             RunnerPeers(compiler, builder, secrets, access, self.channels.dial_runner),
