@@ -121,7 +121,7 @@ def test_a_providers_build_keeps_the_same_order(own, registry, tmp_path, monkeyp
             PIP_EXTRA_INDEX_URL=f"{index.url}/simple",
             PIP_FIND_LINKS=f"{own.url}/simple/links/",
         )
-        order = commands._pip_order(find_registries(RegistrySettings(), environment))
+        order = commands._pip_instructions(find_registries(RegistrySettings(), environment))
         install.add_python_packages({**order, "pip": requirements, "pip_preferred": []}, tmp_path)
 
     build(own, "helper")
@@ -151,7 +151,9 @@ def test_a_provider_fetches_its_installer_from_the_first_index_with_it(own, regi
     registry.add_wheel("acme", "1.0")
     monkeypatch.setattr(install, "_TOOLS", tmp_path / "tools")
     indexes = {"PIP_INDEX_URL": f"{registry.url}/simple", "PIP_EXTRA_INDEX_URL": f"{own.url}/simple"}
-    order = commands._pip_order(find_registries(RegistrySettings(), host_environment(tmp_path, **indexes)))
+    order = commands._pip_instructions(
+        find_registries(RegistrySettings(), host_environment(tmp_path, **indexes))
+    )
     for name in ("PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)

@@ -141,7 +141,7 @@ async def test_a_restart_of_the_database_loses_nothing(tmp_path, registry, slow)
                 step = asyncio.create_task(builder.image(dependencies=["steady"]))
                 await reached()
                 await first_life.aclose()
-            await asyncio.sleep(1.5)
+            await asyncio.sleep(1.5)  # The outage must outlast the lease.
             await second_life.enter_async_context(embedded_postgres(home))
             assert await builder.python_versions(await step, "steady") == ["1.0"]
             (build,) = await builder.builds()
@@ -214,9 +214,22 @@ async def test_unused_images_are_collected_and_never_one_in_use(start_builder, d
             await eventually(collected)
             return sorted(build.summary for build in await builder.builds())
 
+        async def collector_has_run():
+            """It has removed a row that nothing holds, which was added after all the others."""
+            decoy = "0" * 64
+            insert = "INSERT INTO builder.layers VALUES ($1, $2, now() - interval '8 days')"
+            await run_sql(database_url, insert, builder.tenant, decoy)
+
+            async def is_gone():
+                return not await run_sql(
+                    database_url, "SELECT 1 FROM builder.layers WHERE digest = $1", decoy
+                )
+
+            await eventually(is_gone)
+
         assert await age("saved|idle", 2) == ["saved", "used"]
         await builder.DeleteSandbox(name="s")
         await run_sql(database_url, "DELETE FROM builder.builds WHERE summary = 'saved'")
-        await asyncio.sleep(0.3)
+        await collector_has_run()
         assert await builder.python_versions(on_top, "saved", "used") == ["1.0", "1.0"]
         assert await age("used", 0) == []

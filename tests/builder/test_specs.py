@@ -5,17 +5,20 @@ from ipaddress import ip_address
 
 import pytest
 
+from sealrun.type.v1.code_pb2 import Language
 from sealrun_base.errors import InvalidArgument
+from sealrun_base.languages import DIALECTS
 from sealrun_builder.base import load_base
 from sealrun_builder.catalog import load_catalog
 from sealrun_builder.detection import detect_packages
+from sealrun_builder.ecosystems import Ecosystem, ecosystem_of
 from sealrun_builder.local.apt_sources import find_apt_sources
 from sealrun_builder.local.failures import explain
 from sealrun_builder.local.routes import is_public
 from sealrun_builder.log import BuildLog
 from sealrun_builder.recipe import BuildFailed, Source
 from sealrun_builder.settings import BuilderSettings
-from sealrun_builder.spec import Ecosystem, parse_spec
+from sealrun_builder.spec import parse_spec
 from sealrun_net.registries import find_registries
 
 SETTINGS = BuilderSettings()
@@ -182,3 +185,13 @@ def test_the_hosts_registries_are_found_with_their_credentials_kept_apart(tmp_pa
 def test_a_failed_download_names_the_package_and_not_its_file(file):
     ending = f"error: Request failed\n  cause: Failed to fetch: https://files.test/47/{file}\n  cause: tunnel"
     assert explain(Source.PIP, ending).failure.package == "a-b"
+
+
+def test_every_language_has_its_installer():
+    found = {Language.Name(language): ecosystem_of(language) for language in DIALECTS}
+    assert found == {
+        "LANGUAGE_JAVASCRIPT": Ecosystem.NPM,
+        "LANGUAGE_TYPESCRIPT": Ecosystem.NPM,
+        "LANGUAGE_PYTHON": Ecosystem.PIP,
+        "LANGUAGE_SHELL": None,
+    }

@@ -25,7 +25,7 @@ _GLOBAL_UNICAST = IPv6Network("2000::/3")
 _NAT64 = IPv6Network("64:ff9b::/96")
 
 
-def carried(address: Address) -> Address:
+def embedded_ipv4(address: Address) -> Address:
     """The IPv4 address that an IPv6 one leads to, if it does; otherwise itself."""
     if isinstance(address, IPv4Address):
         return address
@@ -37,7 +37,7 @@ def carried(address: Address) -> Address:
 @lru_cache(maxsize=4096)
 def closed_kind(address: Address) -> str | None:
     """Such as "loopback". None for a public address."""
-    address = carried(address)
+    address = embedded_ipv4(address)
     for block, kind in _CLOSED:
         if address in block:
             return kind
@@ -46,7 +46,7 @@ def closed_kind(address: Address) -> str | None:
 
 def is_own(address: Address) -> bool:
     """Whether it is an address of this machine. Nothing is sent."""
-    address = carried(address)
+    address = embedded_ipv4(address)
     if address.is_loopback or address.is_unspecified:
         return True
     try:

@@ -67,7 +67,8 @@ class Authority:
         self.server_context = lru_cache(maxsize=256)(self._server_context)
 
     def _draft(self, subject: x509.Name, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
-        start, public = datetime.now(UTC) - timedelta(days=1), key.public_key()
+        start = datetime.now(UTC) - timedelta(days=1)
+        public = key.public_key()
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         serial = x509.random_serial_number()
         return (

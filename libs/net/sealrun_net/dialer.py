@@ -77,7 +77,9 @@ class Dialer:
     """Opens connections, directly or through the operator's proxy. Its methods raise NetworkError."""
 
     def __init__(self, resolver: DnsResolver, certificates: Sequence[str], seconds: float) -> None:
-        self._resolver, self._certificates, self._seconds = resolver, certificates, seconds
+        self._resolver = resolver
+        self._certificates = certificates
+        self._seconds = seconds
         self._context: ssl.SSLContext | None = None
         self._loading = asyncio.Lock()
 

@@ -41,7 +41,8 @@ class HttpConnection:
     """
 
     def __init__(self, stream: Stream, our_role: type[h11.CLIENT] | type[h11.SERVER], name: str) -> None:
-        self.stream, self._name = stream, name
+        self.stream = stream
+        self._name = name
         self._state = h11.Connection(our_role, _MAX_HEAD_BYTES)
 
     async def next(self) -> h11.Event:

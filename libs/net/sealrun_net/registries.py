@@ -106,15 +106,12 @@ class Registries:
     def remote(self) -> tuple[Registry, ...]:
         """Every registry that is reached over the network."""
         pip = (self.pip_index, *self.pip_extra_indexes, *self.pip_find_links)
-        every = (*pip, *([self.npm] if self.npm else ()), *self.npm_scopes.values())
-        return tuple(each for each in every if each.scheme in ("http", "https"))
+        every = (*pip, self.npm, *self.npm_scopes.values())
+        return tuple(each for each in every if each and each.scheme in ("http", "https"))
 
     def proxy_for(self, host: str) -> Registry | None:
         direct = any(each == "*" or f".{host}".endswith("." + each.lstrip("*.")) for each in self.no_proxy)
         return None if direct else self.proxy
-
-    def ca_bundle(self) -> bytes:
-        return b"\n".join(path.read_bytes() for path in self.ca_files)
 
 
 def basic(user: str, password: str) -> Secret:
@@ -154,7 +151,9 @@ def _python_options(environment: Environment) -> dict[str, str]:
             options |= {name.replace("_", "-"): value for name, value in parser.items(section)}
 
     files = [Path("/etc/uv/uv.toml"), *(folder / "uv" / "uv.toml" for folder in _config_folders(environment))]
-    for path in [Path(environment["UV_CONFIG_FILE"])] if environment.get("UV_CONFIG_FILE") else files:
+    if named := environment.get("UV_CONFIG_FILE"):
+        files = [Path(named)]
+    for path in files:
         with contextlib.suppress(tomllib.TOMLDecodeError, KeyError):
             options |= _uv_options(_read(path), environment)
 
@@ -208,13 +207,14 @@ def _default_index() -> str:
 
 def _npm_options(settings: RegistrySettings, environment: Environment) -> dict[str, str]:
     variables = {
-        name[11:].lower().replace("_", "-"): value
+        name.lower().removeprefix("npm_config_").replace("_", "-"): value
         for name, value in environment.items()
         if name.lower().startswith("npm_config_") and value
     }
     npm = shutil.which("npm", path=environment.get("PATH"))
     files = [Path(variables.get("globalconfig", "/etc/npmrc"))]
-    files += [Path(npm).parent.parent / "etc/npmrc"] if npm else []
+    if npm:
+        files.append(Path(npm).parent.parent / "etc/npmrc")
     user = Path(variables.get("userconfig") or _home(environment) / ".npmrc")
     # The operator's own file must be readable: without its scopes, their packages would be sought in public.
     texts = [*map(_read, files), settings.npm_config.read_text() if settings.npm_config else _read(user)]
@@ -276,7 +276,8 @@ def _revealed(setting: SecretStr | None) -> str:
 
 def find_registries(settings: RegistrySettings, environment: Environment) -> Registries:
     """Blocks for up to a second: it asks uv and npm for their defaults."""
-    pip, npm = _python_options(environment), _npm_options(settings, environment)
+    pip = _python_options(environment)
+    npm = _npm_options(settings, environment)
     if settings.pip_index_url:  # An operator who names the index doesn't want the host's others beside it.
         pip |= {"index-url": _revealed(settings.pip_index_url), "extra-index-url": "", "find-links": ""}
     main_pip = next(_python_registries(pip.get("index-url") or _default_index(), environment), Registry(""))
@@ -312,7 +313,8 @@ def find_registries(settings: RegistrySettings, environment: Environment) -> Reg
         environment.get(n, "") for n in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
     ]
     ca_files = [Path(path).resolve() for path in bundles if path and os.path.isfile(path)]
-    ca_files += [settings.registry_ca_bundle] if settings.registry_ca_bundle else []
+    if settings.registry_ca_bundle:
+        ca_files.append(settings.registry_ca_bundle)
 
     return Registries(
         pip_index=main_pip,

@@ -46,8 +46,10 @@ class SocketStream:
     def __init__(self, connected: socket.socket) -> None:
         connected.setblocking(False)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._socket, self._loop = connected, asyncio.get_running_loop()
-        self._unread, self._reads = b"", 0
+        self._socket = connected
+        self._loop = asyncio.get_running_loop()
+        self._unread = b""
+        self._reads = 0
         self.exhausted = asyncio.Event()  # All that the peer sent has been taken, or never will be.
 
     @classmethod
@@ -117,8 +119,10 @@ class SocketStream:
 class TlsStream:
     def __init__(self, inner: Stream, context: ssl.SSLContext, server_name: str | None = None) -> None:
         """With a `server_name` to verify, this is the client's side. Call `handshake` first."""
-        self._inner, self._unread = inner, b""
-        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._inner = inner
+        self._unread = b""
+        self._incoming = ssl.MemoryBIO()
+        self._outgoing = ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_name is None, server_name)
         self._sending = asyncio.Lock()
 

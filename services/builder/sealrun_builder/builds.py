@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import functools
 import secrets
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -15,6 +16,7 @@ from asyncpg import Record
 from sealrun_base import telemetry
 from sealrun_base.database import Connection, Database
 from sealrun_base.errors import NotFound, ResourceExhausted, Unavailable
+from sealrun_base.retry import RetryPolicy, retrying
 from sealrun_builder.image_builder import ImageBuilder
 from sealrun_builder.providers.images import holds_of
 from sealrun_builder.recipe import BuiltImage, Failure, Recipe, digest_of, to_json
@@ -26,7 +28,7 @@ COLUMNS = (
 )
 POLL_SECONDS = 1.0  # How soon another builder's work is noticed.
 _QUIET_SECONDS = 10
-_OUTAGE_SECONDS = 60
+_WATCH_OUTAGE = RetryPolicy(patience=60)
 _LOG_ROWS = 16
 
 
@@ -50,7 +52,7 @@ class Build:
     end_time: datetime | None
     due_time: datetime | None
     idle: float  # Seconds since it was last marked as used.
-    due: bool | None
+    due: bool | None  # Whether `due_time` has passed.
 
     @classmethod
     def from_row(cls, row: Record) -> "Build":
@@ -61,13 +63,19 @@ class Build:
         return cls(**fields)
 
 
-class News:
+@dataclass(frozen=True, slots=True)
+class _LogPosition:
+    attempt: int
+    position: int
+
+
+class Notifier:
     """Wakes this process's waiters at once. They poll as well, for what other builders do."""
 
     def __init__(self) -> None:
         self.next = asyncio.Event()  # Take it before looking, so that nothing in between is missed.
 
-    def tell(self) -> None:
+    def notify(self) -> None:
         self.next.set()
         self.next = asyncio.Event()
 
@@ -97,9 +105,11 @@ def _not_found() -> NotFound:
 
 class Builds:
     def __init__(self, database: Database, settings: BuilderSettings, image_builder: ImageBuilder) -> None:
-        self._database, self._settings, self._image_builder = database, settings, image_builder
-        self.queued = News()
-        self.progress = News()
+        self._database = database
+        self._settings = settings
+        self._image_builder = image_builder
+        self.queued = Notifier()
+        self.progress = Notifier()
 
     async def key(self, recipe: Recipe, parent: BuiltImage) -> str:
         return digest_of(recipe, parent, await self._image_builder.platform())
@@ -109,7 +119,8 @@ class Builds:
         row = await self._database.fetchrow(
             f"SELECT {COLUMNS} FROM builds WHERE tenant = $1 AND key = $2"
             " ORDER BY state = 'ready' DESC, create_time DESC LIMIT 1",
-            *(tenant, key),
+            tenant,
+            key,
         )
         return await self._used(row)
 
@@ -118,11 +129,14 @@ class Builds:
         row = await self._database.fetchrow(
             f"SELECT {COLUMNS} FROM builds WHERE tenant = $1 AND shared_on = $2 AND state = 'ready'"
             " AND product->'modules' @> $3 ORDER BY end_time LIMIT 1",
-            *(tenant, digest_of(parent), to_json(modules)),
+            tenant,
+            digest_of(parent),
+            to_json(modules),
         )
         return await self._used(row)
 
     async def _used(self, row: Record | None) -> Build | None:
+        """Mark the build as used, so that it isn't collected, and return it."""
         if row is None:
             return None
         if row["idle"] > min(60, self._settings.image_keep_unused / 10):  # Most steps write nothing.
@@ -139,7 +153,7 @@ class Builds:
             async with self._database.transaction() as connection:
                 await lock_tenant(connection, tenant)
                 build_id = await self.add(connection, tenant, key, recipe, parent, shared=shared)
-            self.queued.tell()
+            self.queued.notify()
             return await self.get(tenant, build_id)
         return await self.retry(tenant, build.id) if build.state is State.FAILED and build.due else build
 
@@ -159,7 +173,9 @@ class Builds:
             "UPDATE builds SET use_time = now() WHERE id = (SELECT id FROM builds"
             " WHERE tenant = $1 AND key = $2 AND NOT ($3 AND state = 'ready')"
             " ORDER BY state = 'ready' DESC, create_time DESC LIMIT 1) RETURNING id",
-            *(tenant, key, afresh and bool(recipe)),
+            tenant,
+            key,
+            afresh and bool(recipe),
         )
         if found:
             return found
@@ -174,7 +190,13 @@ class Builds:
             "INSERT INTO builds"
             " (id, tenant, key, summary, recipe, parent, layers, shared_on, traceparent, state, due_time)"
             " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 'queued', now())",
-            *(build_id, tenant, key, recipe.summary, to_json(recipe), to_json(parent), layers_of(parent)),
+            build_id,
+            tenant,
+            key,
+            recipe.summary,
+            to_json(recipe),
+            to_json(parent),
+            layers_of(parent),
             digest_of(parent) if shared else None,
             telemetry.traceparent(),
         )
@@ -201,7 +223,10 @@ class Builds:
             f"SELECT {COLUMNS} FROM builds WHERE tenant = $1"
             " AND ($2::timestamptz IS NULL OR (create_time, id) < ($2, $3))"
             " ORDER BY create_time DESC, id DESC LIMIT $4",
-            *(tenant, before, before_id, size),
+            tenant,
+            before,
+            before_id,
+            size,
         )
         return list(map(Build.from_row, rows))
 
@@ -211,9 +236,10 @@ class Builds:
         await self._database.execute(
             "UPDATE builds SET state = 'queued', failure = NULL, end_time = NULL, due_time = now(),"
             " use_time = now() WHERE tenant = $1 AND id = $2 AND state = 'failed'",
-            *(tenant, build_id),
+            tenant,
+            build_id,
         )
-        self.queued.tell()
+        self.queued.notify()
         return await self.get(tenant, build_id)
 
     async def forget(self, tenant: str, built: BuiltImage) -> None:
@@ -221,48 +247,60 @@ class Builds:
         await self._database.execute(
             "UPDATE builds SET key = id, shared_on = NULL"
             " WHERE tenant = $1 AND product->'packed_image' = $2::jsonb->'packed_image'",
-            *(tenant, to_json(built)),
+            tenant,
+            to_json(built),
         )
 
     async def watch(
         self, tenant: str, build_id: str, snapshot: bool = False
     ) -> AsyncGenerator[str | Build, None]:
-        """The log, and the build: when its state changes, now and then while all is quiet, and last."""
-        place = (0, -1)  # The attempt and position of the last log row sent.
-        told: State | None = None
-        spoke = heard = time.monotonic()
+        """Yield the log's text and the build.
+
+        The build is sent when its state changes, now and then while all is quiet, and last. With `snapshot`,
+        only the log so far and the build as it is now are sent.
+        """
+        after = _LogPosition(attempt=0, position=-1)
+        sent_state: State | None = None
+        last_sent = time.monotonic()
         while True:
-            news = self.progress.next
-            try:
-                # The build first: its log is complete before its state says so.
-                build = await self.get(tenant, build_id)
-                rows = await self._database.fetch(
-                    "SELECT attempt, position, text FROM build_logs WHERE build_id = $1"
-                    " AND (attempt, position) > ($2, $3) AND ($4 OR attempt > $5)"
-                    " ORDER BY attempt, position LIMIT $6",
-                    *(
-                        build_id,
-                        *place,
-                        snapshot or build.state is not State.QUEUED,
-                        build.attempts,
-                        _LOG_ROWS,
-                    ),
-                )
-            except Unavailable:
-                if snapshot or time.monotonic() - heard > _OUTAGE_SECONDS:
-                    raise
-                await asyncio.sleep(POLL_SECONDS)
-                continue
-            heard = time.monotonic()
-            over = snapshot or build.state in (State.READY, State.FAILED)
-            if not over and (build.state is not told or heard - spoke > _QUIET_SECONDS):
-                told, spoke = build.state, heard
+            change = self.progress.next
+            build, rows = await retrying(
+                functools.partial(self._read_progress, tenant, build_id, after, snapshot=snapshot),
+                _WATCH_OUTAGE,
+                may_pass=lambda error: isinstance(error, Unavailable) and not snapshot,
+            )
+            now = time.monotonic()
+            is_over = snapshot or build.state in (State.READY, State.FAILED)
+            if not is_over and (build.state is not sent_state or now - last_sent > _QUIET_SECONDS):
+                sent_state = build.state
+                last_sent = now
                 yield build
             for row in rows:
-                place, spoke = (row["attempt"], row["position"]), heard
+                after = _LogPosition(row["attempt"], row["position"])
+                last_sent = now
                 yield row["text"]
             if len(rows) < _LOG_ROWS:
-                if over:
+                if is_over:
                     yield build
                     return
-                await News.wait(news)
+                await Notifier.wait(change)
+
+    async def _read_progress(
+        self, tenant: str, build_id: str, after: _LogPosition, *, snapshot: bool
+    ) -> tuple[Build, Sequence[Record]]:
+        # The build is read first, because its log is complete before its state says so.
+        build = await self.get(tenant, build_id)
+        # While a build waits to be tried again, the log that it has is the previous attempt's.
+        includes_last_attempt = snapshot or build.state is not State.QUEUED
+        rows = await self._database.fetch(
+            "SELECT attempt, position, text FROM build_logs WHERE build_id = $1"
+            " AND (attempt, position) > ($2, $3) AND ($4 OR attempt > $5)"
+            " ORDER BY attempt, position LIMIT $6",
+            build_id,
+            after.attempt,
+            after.position,
+            includes_last_attempt,
+            build.attempts,
+            _LOG_ROWS,
+        )
+        return build, rows

@@ -15,7 +15,7 @@ _UNHELD = "NOT EXISTS (SELECT FROM builds WHERE tenant = layers.tenant AND build
 
 
 class ImageCollector:
-    """Several may run at once."""
+    """Every builder runs one. Row locks keep them out of each other's way."""
 
     def __init__(
         self,
@@ -26,7 +26,10 @@ class ImageCollector:
         providers: ProviderImageBuilder,
     ) -> None:
         self._providers = providers
-        self._database, self._blobs, self._tenants, self._settings = database, blobs, tenants, settings
+        self._database = database
+        self._blobs = blobs
+        self._tenants = tenants
+        self._settings = settings
 
     async def collect(self) -> None:
         await self._database.execute(

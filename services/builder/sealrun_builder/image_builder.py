@@ -7,7 +7,7 @@ from sealrun_builder.recipe import BuiltImage, Recipe
 
 
 class Attempt(Protocol):
-    """What a maker may do for the build that it is running."""
+    """What an image builder may do for the build that it is running."""
 
     def log(self, text: str) -> None:
         """Add whole lines to the log."""
@@ -16,13 +16,16 @@ class Attempt(Protocol):
         """Keep a layer from being collected. Call it before the upload."""
 
     async def recall(self, key: str) -> BuiltImage | None:
-        """Something that one of the tenant's builds made along the way."""
+        """An intermediate image that one of the tenant's builds remembered under this key."""
 
-    async def remember(self, key: str, summary: str, built: BuiltImage) -> None: ...
+    async def remember(self, key: str, summary: str, built: BuiltImage) -> None:
+        """Keep an intermediate image, such as the minimal Debian, for the tenant's later builds."""
 
 
 @dataclass(frozen=True, slots=True)
 class BuildJob:
+    """A recipe to install on top of a parent image."""
+
     tenant: str
     recipe: Recipe
     parent: BuiltImage
@@ -30,6 +33,8 @@ class BuildJob:
 
 
 class ImageBuilder(Protocol):
+    """Builds images, in a local jail or at a provider."""
+
     async def platform(self) -> str:
         """All that, besides the recipe and the parent, decides what an image holds."""
 

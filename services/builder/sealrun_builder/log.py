@@ -15,7 +15,8 @@ def printable(text: str) -> str:
 
 class BuildLog:
     def __init__(self, limit: int, store: Callable[[int, str], Awaitable[None]]) -> None:
-        self._bytes_left, self._store = limit, store
+        self._bytes_left = limit
+        self._store = store
         self._unsent = ""
         self._sending = ""  # Kept as it is until it is stored, since storing may be repeated.
         self._position = 0
@@ -30,17 +31,23 @@ class BuildLog:
             return
         self._end += lines
         if len(self._end) > _END_CHARACTERS:
-            self._end, self._skipped = self._end[-_END_CHARACTERS:].partition("\n")[2], True
+            self._end = self._end[-_END_CHARACTERS:].partition("\n")[2]
+            self._skipped = True
 
     def close(self) -> None:
-        self._unsent += "[The log is too long; part of it is left out.]\n" * self._skipped + self._end
-        self._end, self._skipped = "", False
+        if self._skipped:
+            self._unsent += "[The log is too long; part of it is left out.]\n"
+        self._unsent += self._end
+        self._end = ""
+        self._skipped = False
 
     async def flush(self) -> None:
-        """One caller at a time."""
+        """Store what has been written. Two calls must not overlap."""
         while self._sending or self._unsent:
             if not self._sending:
                 cut = self._unsent.find("\n", _ROW_CHARACTERS) + 1 or len(self._unsent)
-                self._sending, self._unsent = self._unsent[:cut], self._unsent[cut:]
+                self._sending = self._unsent[:cut]
+                self._unsent = self._unsent[cut:]
             await self._store(self._position, self._sending)
-            self._sending, self._position = "", self._position + 1
+            self._sending = ""
+            self._position = self._position + 1

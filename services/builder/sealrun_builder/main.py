@@ -1,7 +1,6 @@
 """Wires the builder together."""
 
 import contextlib
-import os
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
@@ -18,13 +17,13 @@ from sealrun_builder.collector import ImageCollector
 from sealrun_builder.local.image_builder import open_local_image_builder
 from sealrun_builder.providers.image_builder import ProviderImageBuilder
 from sealrun_builder.providers.settings import ProviderBuildSettings
-from sealrun_builder.queue import Queue
+from sealrun_builder.queue import BuildQueue
 from sealrun_builder.resolver import ImageResolver
 from sealrun_builder.sandboxes import Sandboxes
 from sealrun_builder.servicer import BuilderServicer
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.tenants import Tenants
-from sealrun_builder.worker import Worker
+from sealrun_builder.worker import BuildWorker
 
 __all__ = ["BuilderSettings", "ProviderBuildSettings", "open_builder"]
 
@@ -39,15 +38,14 @@ async def open_builder(
     blobs: BlobStore,
     access: Peer | None = None,
     *,
-    provider_settings: ProviderBuildSettings | None = None,
-    environment: Mapping[str, str] = os.environ,
+    provider_settings: ProviderBuildSettings,
+    environment: Mapping[str, str],
 ) -> AsyncIterator[list[Servicer]]:
     """Start the builder's background work, and yield its servicers.
 
     `access` is AccessService, called under the builder's identity. `environment` is the server's, in which
     the host's pip, uv and npm may name their registries and proxy.
     """
-    provider_settings = provider_settings or ProviderBuildSettings(data_dir=settings.data_dir)
     catalog = load_catalog(settings.cli_catalog)
     base = load_base()
     tenants = Tenants(access, settings)
@@ -63,7 +61,9 @@ async def open_builder(
         resolver = ImageResolver(settings, builds, sandboxes, base, image_builder, blobs)
         collector = ImageCollector(database, blobs, tenants, settings, image_builder)
         async with (
-            in_background(Worker(settings, Queue(database, settings), builds, tenants, image_builder).run()),
+            in_background(
+                BuildWorker(settings, BuildQueue(database, settings), builds, tenants, image_builder).run()
+            ),
             in_background(every(settings.image_collect_interval, collector.collect)),
             in_background(every(_PURGE_SECONDS, collector.purge_deleted_tenants)),
         ):

@@ -1,32 +1,20 @@
-"""Between the builder's own types and the API's messages."""
+"""Converts between the builder's own types and the API's messages."""
 
-import base64
-import binascii
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from dataclasses import dataclass
 
 from sealrun.builder.v1 import builder_pb2 as pb
 from sealrun.type.v1 import code_pb2
-from sealrun_base.errors import InvalidArgument, invalid_field
-from sealrun_base.languages import language_and_dialect
+from sealrun_base.errors import invalid_field
+from sealrun_base.paging import Page, PageRequest
 from sealrun_builder.builds import Build, State
 from sealrun_builder.catalog import ManagedCli
+from sealrun_builder.ecosystems import Ecosystem, ecosystem_of
 from sealrun_builder.recipe import BuiltImage
 from sealrun_builder.sandboxes import Sandbox
-from sealrun_builder.spec import Ecosystem
 
-Item = TypeVar("Item")
-
-_DEFAULT_PAGE, _MAX_PAGE = 50, 200
+_DEFAULT_PAGE_SIZE = 50
+_MAX_PAGE_SIZE = 200
 _SPEC_FIELDS = ("language", "dependencies", "system_packages", "managed_clis")
-
-
-def ecosystem_of(language: code_pb2.Language.ValueType) -> Ecosystem | None:
-    """None for Bash."""
-    language, _ = language_and_dialect(language, code_pb2.DIALECT_FUNCTION)
-    return {code_pb2.LANGUAGE_SHELL: None, code_pb2.LANGUAGE_PYTHON: Ecosystem.PIP}.get(
-        language, Ecosystem.NPM
-    )
 
 
 def sandbox_ecosystem(language: code_pb2.Language.ValueType) -> Ecosystem:
@@ -39,6 +27,7 @@ def sandbox_ecosystem(language: code_pb2.Language.ValueType) -> Ecosystem:
 
 
 def updated(old: Sandbox, request: pb.UpdateSandboxRequest) -> pb.Sandbox:
+    """The sandbox's spec with the update applied. Without a mask, the fields that are set replace theirs."""
     paths = list(request.update_mask.paths) or [
         name for name in _SPEC_FIELDS if getattr(request.sandbox, name)
     ]
@@ -57,10 +46,12 @@ def build_message(build: Build) -> pb.Build:
     message = pb.Build(id=build.id, state=_state(build.state), summary=build.summary, attempts=build.attempts)
     if failure := build.failure:
         message.failure.kind = pb.BuildFailure.Kind.Value(f"KIND_{failure.kind.name}")
-        message.failure.package, message.failure.message = failure.package, failure.message
+        message.failure.package = failure.package
+        message.failure.message = failure.message
     if build.built:
         image = build.built.image
-        message.image_id, message.size_bytes = image.id, sum(each.unpacked_bytes for each in image.layers)
+        message.image_id = image.id
+        message.size_bytes = sum(each.unpacked_bytes for each in image.layers)
     for field, moment in (
         (message.create_time, build.create_time),
         (message.start_time, build.start_time),
@@ -73,10 +64,9 @@ def build_message(build: Build) -> pb.Build:
 
 
 def sandbox_message(sandbox: Sandbox) -> pb.Sandbox:
-    is_pip = sandbox.ecosystem is Ecosystem.PIP
     message = pb.Sandbox(
         name=sandbox.name,
-        language=code_pb2.LANGUAGE_PYTHON if is_pip else code_pb2.LANGUAGE_JAVASCRIPT,
+        language=sandbox.ecosystem.language,
         dependencies=sandbox.spec.pip or sandbox.spec.npm,
         system_packages=sandbox.spec.system_packages,
         managed_clis=sandbox.spec.managed_clis,
@@ -110,26 +100,13 @@ def cli_message(cli: ManagedCli) -> pb.ManagedCli:
     )
 
 
-def bad_page_token() -> InvalidArgument:
-    return invalid_field("page_token", "it isn't from this list")
+@dataclass(slots=True)
+class _PageRequest:
+    page_size: int
+    page_token: str
 
 
-class Page:
-    """A list's request. Fetch `size + 1` items after `place`, and give them to `cut`."""
-
-    def __init__(self, size: int, token: str) -> None:
-        if size < 0:
-            raise invalid_field("page_size", "it can't be negative")
-        self.size = min(size or _DEFAULT_PAGE, _MAX_PAGE)
-        try:
-            self.place = base64.b64decode(token, b"-_", validate=True).decode("ascii")
-        except (binascii.Error, ValueError):
-            raise bad_page_token() from None
-        if not self.place.isprintable():
-            raise bad_page_token()
-
-    def cut(self, items: Sequence[Item], place_of: Callable[[Item], str]) -> tuple[Sequence[Item], str]:
-        """The page, and the next one's token."""
-        more = len(items) > self.size
-        place = place_of(items[self.size - 1]) if more else ""
-        return items[: self.size], base64.urlsafe_b64encode(place.encode()).decode()
+def page_of(request: PageRequest, kind: str) -> Page:
+    """The page that a request asks for. The builder's API promises smaller pages than the other services'."""
+    size = min(request.page_size or _DEFAULT_PAGE_SIZE, _MAX_PAGE_SIZE)
+    return Page(_PageRequest(size, request.page_token), kind)

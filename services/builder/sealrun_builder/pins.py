@@ -24,7 +24,8 @@ def npm_pins(spec: Spec, imports: Collection[str], built: BuiltImage) -> list[st
 def _pip_pins(
     spec: Spec, imports: Collection[str], built: BuiltImage, base_image: BuiltImage
 ) -> Iterator[str]:
-    versions, below = built.versions(Source.PIP), base_image.versions(Source.PIP)
+    versions = built.versions(Source.PIP)
+    below = base_image.versions(Source.PIP)
     declared = {pip_name(each) for each in spec.pip}
     for requirement in spec.pip:
         if (match := _WITH_EXTRAS.match(requirement)) and (version := versions.get(pip_name(requirement))):

@@ -40,17 +40,19 @@ class Claim:
     traceparent: str | None
 
 
-class Queue:
+class BuildQueue:
     def __init__(self, database: Database, settings: BuilderSettings) -> None:
-        self._database, self._settings = database, settings
+        self._database = database
+        self._settings = settings
 
     async def waiting_tenants(self, own: Collection[str]) -> list[str]:
-        """In the order of their turns: fewest running builds first, then longest without a start."""
+        """The tenants with work waiting: fewest running builds first, then longest without a start."""
         rows = await self._database.fetch(
             f"""SELECT tenant FROM (SELECT DISTINCT tenant FROM builds WHERE {_CLAIMABLE}) AS waiting ORDER BY
                 (SELECT count(*) FROM builds WHERE tenant = waiting.tenant AND {_RUNNING}),
                 (SELECT max(start_time) FROM builds WHERE tenant = waiting.tenant) NULLS FIRST""",
-            *(list(own), self._settings.build_max_retry_delay),
+            list(own),
+            self._settings.build_max_retry_delay,
         )
         return [row["tenant"] for row in rows]
 
@@ -73,7 +75,11 @@ class Queue:
                 FROM next WHERE builds.id = next.id
                 RETURNING builds.id, attempts, recipe, parent, failures, traceparent,
                     next.state = 'building' AS taken""",
-                *(list(own), self._settings.build_max_retry_delay, tenant, limit, self._settings.build_lease),
+                list(own),
+                self._settings.build_max_retry_delay,
+                tenant,
+                limit,
+                self._settings.build_lease,
             )
             if row is None:
                 return None
@@ -81,7 +87,16 @@ class Queue:
         recipe = msgspec.json.decode(row["recipe"], type=Recipe)
         parent = msgspec.json.decode(row["parent"], type=BuiltImage)
         trace = None if row["failures"] else row["traceparent"]  # A retry may come hours after that call.
-        return Claim(row["id"], row["attempts"], tenant, recipe, parent, row["failures"], row["taken"], trace)
+        return Claim(
+            id=row["id"],
+            attempt=row["attempts"],
+            tenant=tenant,
+            recipe=recipe,
+            parent=parent,
+            failures=row["failures"],
+            taken_over=row["taken"],
+            traceparent=trace,
+        )
 
     async def _update(self, claim: Claim, changes: str, *values: object) -> None:
         query = f"UPDATE builds SET {changes} WHERE {_HELD} RETURNING true"
@@ -104,14 +119,19 @@ class Queue:
             claim,
             "state = 'failed', failure = $3, layers = $4, failures = failures + 1, end_time = now(),"
             " due_time = now() + make_interval(secs => $5)",
-            *(to_json(failure), layers_of(claim.parent), min(delay, self._settings.build_max_retry_delay)),
+            to_json(failure),
+            layers_of(claim.parent),
+            min(delay, self._settings.build_max_retry_delay),
         )
 
     async def append_log(self, claim: Claim, position: int, text: str) -> None:
         await self._database.execute(
             f"INSERT INTO build_logs SELECT id, attempts, $3, $4 FROM builds WHERE {_HELD} FOR KEY SHARE"
             " ON CONFLICT DO NOTHING",
-            *(claim.id, claim.attempt, position, text),
+            claim.id,
+            claim.attempt,
+            position,
+            text,
         )
 
     async def hold_layer(self, claim: Claim, digest: str) -> None:
@@ -120,7 +140,8 @@ class Queue:
             await connection.execute(
                 "INSERT INTO layers VALUES ($1, $2)"
                 " ON CONFLICT (tenant, digest) DO UPDATE SET use_time = now()",
-                *(claim.tenant, digest),
+                claim.tenant,
+                digest,
             )
             query = f"UPDATE builds SET layers = layers || $3::text WHERE {_HELD} RETURNING true"
             if not await connection.fetchval(query, claim.id, claim.attempt, digest):
@@ -130,5 +151,11 @@ class Queue:
         await self._database.execute(
             "INSERT INTO builds (id, tenant, key, summary, recipe, state, product, layers, end_time)"
             f" SELECT $3, tenant, $4, $5, '{{}}', 'ready', $6, $7, now() FROM builds WHERE {_HELD}",
-            *(claim.id, claim.attempt, new_build_id(), key, summary, to_json(built), layers_of(built)),
+            claim.id,
+            claim.attempt,
+            new_build_id(),
+            key,
+            summary,
+            to_json(built),
+            layers_of(built),
         )

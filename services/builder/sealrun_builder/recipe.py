@@ -25,7 +25,7 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     npm: tuple[str, ...] = ()
     system_packages: tuple[str, ...] = ()
     clis: tuple[ManagedCli, ...] = ()
-    aliases: tuple[tuple[str, str], ...] = ()  # Commands that Debian has renamed: the usual name, and its.
+    aliases: tuple[tuple[str, str], ...] = ()  # Renamed commands: the usual name, then Debian's.
     is_base: bool = False  # Its versions give way to those of any image on top.
 
     @classmethod

@@ -57,7 +57,8 @@ def pip_requirement(line: str) -> str:
     if not re.fullmatch(r"[\w.*+!<>=~,-]*", str(parsed.specifier)) or _ARCHIVE.search(str(parsed.specifier)):
         raise BadRequirement("not a valid version")  # `===` takes any text.
     extras = ",".join(sorted(map(canonicalize_name, parsed.extras)))
-    return f"{canonicalize_name(parsed.name)}{extras and f'[{extras}]'}{parsed.specifier}"
+    bracketed = f"[{extras}]" if extras else ""
+    return f"{canonicalize_name(parsed.name)}{bracketed}{parsed.specifier}"
 
 
 def pip_name(requirement: str) -> str:

@@ -14,6 +14,7 @@ from sealrun_base.errors import DataLoss, FailedPrecondition, invalid_field
 from sealrun_builder.base import BaseManifest
 from sealrun_builder.builds import Build, Builds, State
 from sealrun_builder.detection import detect_packages
+from sealrun_builder.ecosystems import Ecosystem
 from sealrun_builder.pins import npm_pins, pip_pins
 from sealrun_builder.providers.image_builder import ProviderImageBuilder
 from sealrun_builder.providers.images import PLAIN, backend_of
@@ -21,15 +22,16 @@ from sealrun_builder.recipe import BuiltImage, Recipe
 from sealrun_builder.requirements import npm_name
 from sealrun_builder.sandboxes import Sandbox, Sandboxes
 from sealrun_builder.settings import BuilderSettings
-from sealrun_builder.spec import Ecosystem, Spec, parse_spec
+from sealrun_builder.spec import Spec, parse_spec
 from sealrun_sandbox.images.layers import is_intact
 
 _MAX_IMPORTS = 1000
-_LANGUAGES = {Ecosystem.PIP: "Python", Ecosystem.NPM: "JavaScript"}
 
 
 @dataclass(frozen=True, slots=True)
 class Needs:
+    """What a step asks of its image."""
+
     ecosystem: Ecosystem | None  # None for Bash, which takes either.
     sandbox: str
     dependencies: Sequence[str]
@@ -37,6 +39,14 @@ class Needs:
     wait: bool
     backend: str = ""
     verify: bool = False  # A runner couldn't unpack an earlier answer.
+
+
+@dataclass(frozen=True, slots=True)
+class _Addition:
+    """The build that adds one stage to the image."""
+
+    build: Build
+    is_optional: bool = False  # The step can do without it, so its failure is not the step's.
 
 
 def not_ready(subject: str, reason: str, build: Build) -> FailedPrecondition:
@@ -49,7 +59,8 @@ def not_ready(subject: str, reason: str, build: Build) -> FailedPrecondition:
 
 
 def _damaged(sandbox: Sandbox | None) -> DataLoss:
-    subject, cure = "the Function base", "`sealrun sandboxes build-base --rebuild`"
+    subject = "the Function base"
+    cure = "`sealrun sandboxes build-base --rebuild`"
     if sandbox and sandbox.spec:
         subject = f"the sandbox {sandbox.name!r}"
         cure = f"`sealrun sandboxes rebuild {sandbox.name}`"
@@ -66,11 +77,15 @@ class ImageResolver:
         providers: ProviderImageBuilder,
         blobs: BlobStore,
     ) -> None:
-        self._providers, self._blobs = providers, blobs
-        self._settings, self._builds, self._sandboxes, self._base = settings, builds, sandboxes, base
+        self._providers = providers
+        self._blobs = blobs
+        self._settings = settings
+        self._builds = builds
+        self._sandboxes = sandboxes
+        self._base = base
 
     async def resolve(self, tenant: str, needs: Needs) -> AsyncGenerator[str | BuiltImage, None]:
-        """Progress, in whole lines, and last the product."""
+        """Yield progress, in whole lines, and last the image."""
         if len(needs.imports) > _MAX_IMPORTS:
             raise invalid_field("imports", f"at most {_MAX_IMPORTS} are allowed")
         sandbox = await self._sandbox(tenant, needs)
@@ -91,20 +106,20 @@ class ImageResolver:
             raise _damaged(sandbox)
 
         for stage in (self._for_backend, self._for_dependencies, self._for_imports, self._for_machine):
-            build, optional = await stage(tenant, needs, spec, built)
-            while needs.verify and build and build.built:
-                if await self._is_whole(tenant, build.built, intact):
+            addition = await stage(tenant, needs, spec, built)
+            while needs.verify and addition and addition.build.built:
+                if await self._is_whole(tenant, addition.build.built, intact):
                     break
-                await self._builds.forget(tenant, build.built)
-                build, optional = await stage(tenant, needs, spec, built)
-            if build is None:
+                await self._builds.forget(tenant, addition.build.built)
+                addition = await stage(tenant, needs, spec, built)
+            if addition is None:
                 continue
-            async for event in self._follow(tenant, build):
+            async for event in self._follow(tenant, addition.build):
                 if isinstance(event, str):
                     yield event
                 elif event.built:
                     built = event.built
-                elif not optional:
+                elif not addition.is_optional:
                     raise not_ready(f"The image with {event.summary}", "BUILD_FAILED", event)
         yield built
 
@@ -132,56 +147,62 @@ class ImageResolver:
         sandbox = await self._sandboxes.get(tenant, needs.sandbox)
         if needs.ecosystem and needs.ecosystem is not sandbox.ecosystem:
             message = (
-                f"The sandbox {sandbox.name!r} is for {_LANGUAGES[sandbox.ecosystem]} and Bash steps,"
-                f" not {_LANGUAGES[needs.ecosystem]}."
+                f"The sandbox {sandbox.name!r} is for {sandbox.ecosystem.language_title} and Bash steps,"
+                f" not {needs.ecosystem.language_title}."
             )
             raise FailedPrecondition("SANDBOX_LANGUAGE_MISMATCH", message)
         return sandbox
 
     async def _for_backend(
-        self, tenant: str, needs: Needs, spec: Spec, built: BuiltImage
-    ) -> tuple[Build | None, bool]:
-        """A sandbox that was built for another backend is built again."""
-        if not needs.sandbox or backend_of(built) == backend_of(
-            await self._providers.empty(tenant, needs.backend)
-        ):
-            return None, False
-        recipe = self._sandboxes.recipe((await self._sandboxes.get(tenant, needs.sandbox)).spec)
-        return await self._builds.ensure(
-            tenant, recipe, await self._sandboxes.base_image(tenant, needs.backend)
-        ), False
-
-    async def _for_machine(
         self, tenant: str, needs: Needs, spec: Spec, parent: BuiltImage
-    ) -> tuple[Build | None, bool]:
-        lacking = self._providers.lacks_image(parent)
-        return await self._builds.ensure(tenant, PLAIN, parent) if lacking else None, False
+    ) -> _Addition | None:
+        """A sandbox that was built for another backend is built again."""
+        if not needs.sandbox:
+            return None
+        if backend_of(parent) == backend_of(await self._providers.empty(tenant, needs.backend)):
+            return None
+        sandbox = await self._sandboxes.get(tenant, needs.sandbox)
+        recipe = self._sandboxes.recipe(sandbox.spec)
+        base_image = await self._sandboxes.base_image(tenant, needs.backend)
+        return _Addition(await self._builds.ensure(tenant, recipe, base_image))
 
     async def _for_dependencies(
         self, tenant: str, needs: Needs, spec: Spec, parent: BuiltImage
-    ) -> tuple[Build | None, bool]:
-        return await self._builds.ensure(tenant, Recipe(spec.pip, spec.npm), parent) if spec else None, False
+    ) -> _Addition | None:
+        if not spec:
+            return None
+        return _Addition(await self._builds.ensure(tenant, Recipe(spec.pip, spec.npm), parent))
 
     async def _for_imports(
         self, tenant: str, needs: Needs, spec: Spec, parent: BuiltImage
-    ) -> tuple[Build | None, bool]:
-        """The build, if any, and whether the step can do without it."""
+    ) -> _Addition | None:
+        """Add the npm packages, or the packages of the Function base, that the code imports."""
         if needs.ecosystem is Ecosystem.NPM:
-            found = detect_packages(
-                needs.imports, set(map(npm_name, spec.npm)), parent.npm_names, self._settings
-            )
-            return await self._builds.ensure(tenant, Recipe(npm=found), parent) if found else None, False
+            declared = set(map(npm_name, spec.npm))
+            found = detect_packages(needs.imports, declared, parent.npm_names, self._settings)
+            if not found:
+                return None
+            return _Addition(await self._builds.ensure(tenant, Recipe(npm=found), parent))
         if needs.ecosystem is None or not self._settings.base_on_first_use:
-            return None, False
+            return None
         imported, companions = self._base.modules_for(needs.imports)
         missing = (imported | companions) - parent.modules
         if not missing:
-            return None, False
+            return None
         build = await self._builds.find_shared(tenant, parent, missing)
-        recipe = Recipe(pip=self._base.requirements_for(missing))
-        return build or await self._builds.ensure(
-            tenant, recipe, parent, shared=True
-        ), imported <= parent.modules
+        if build is None:
+            recipe = Recipe(pip=self._base.requirements_for(missing))
+            build = await self._builds.ensure(tenant, recipe, parent, shared=True)
+        # If only companions are missing, all that the code imports is there already.
+        return _Addition(build, is_optional=imported <= parent.modules)
+
+    async def _for_machine(
+        self, tenant: str, needs: Needs, spec: Spec, parent: BuiltImage
+    ) -> _Addition | None:
+        """A provider's machine needs an image of ours, even if the step needs no packages."""
+        if not self._providers.lacks_image(parent):
+            return None
+        return _Addition(await self._builds.ensure(tenant, PLAIN, parent))
 
     async def _follow(self, tenant: str, build: Build) -> AsyncGenerator[str | Build, None]:
         """Progress, and last the build once it is Ready or Failed."""

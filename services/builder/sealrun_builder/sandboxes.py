@@ -14,11 +14,12 @@ from sealrun_base.errors import Aborted, AlreadyExists, FailedPrecondition, NotF
 from sealrun_builder.base import BaseManifest
 from sealrun_builder.builds import Build, Builds, State, lock_tenant
 from sealrun_builder.catalog import ManagedCli
+from sealrun_builder.ecosystems import Ecosystem
 from sealrun_builder.providers.image_builder import ProviderImageBuilder
 from sealrun_builder.providers.images import backend_of
 from sealrun_builder.recipe import BuiltImage, Recipe, to_json
 from sealrun_builder.settings import BuilderSettings
-from sealrun_builder.spec import Ecosystem, Spec, is_name
+from sealrun_builder.spec import Spec, is_name
 
 _BASE = ""
 # Steps may still be running in what a sandbox lets go of, so its time as unused starts now.
@@ -66,8 +67,12 @@ class Sandboxes:
         base: BaseManifest,
         providers: ProviderImageBuilder,
     ) -> None:
-        self._database, self._builds, self._settings = database, builds, settings
-        self._catalog, self._base, self._providers = catalog, base, providers
+        self._database = database
+        self._builds = builds
+        self._settings = settings
+        self._catalog = catalog
+        self._base = base
+        self._providers = providers
 
     async def _load(self, rows: Sequence[Record]) -> list[Sandbox]:
         ids = [row[column] for row in rows for column in ("build_id", "previous_id") if row[column]]
@@ -76,9 +81,14 @@ class Sandboxes:
         def load(row: Record) -> Sandbox:
             build = builds[row["build_id"]]
             return Sandbox(
-                *(row["name"], Ecosystem(row["ecosystem"]), msgspec.json.decode(row["spec"], type=Spec)),
-                *(row["etag"], build, build if build.built else builds.get(row["previous_id"])),
-                *(row["create_time"], row["update_time"]),
+                name=row["name"],
+                ecosystem=Ecosystem(row["ecosystem"]),
+                spec=msgspec.json.decode(row["spec"], type=Spec),
+                etag=row["etag"],
+                build=build,
+                ready=build if build.built else builds.get(row["previous_id"]),
+                create_time=row["create_time"],
+                update_time=row["update_time"],
             )
 
         return [load(row) for row in rows if row["build_id"] in builds]
@@ -100,14 +110,18 @@ class Sandboxes:
 
     async def base_image(self, tenant: str, backend: str = "") -> BuiltImage:
         """What sandboxes and dependencies add to: the base once it is built, else the default image."""
-        base, empty = await self.base(tenant), await self._providers.empty(tenant, backend)
+        base = await self.base(tenant)
+        empty = await self._providers.empty(tenant, backend)
         return base.built if base and base.built and backend_of(base.built) == backend_of(empty) else empty
 
     async def page(self, tenant: str, after: str, ecosystem: Ecosystem | None, size: int) -> list[Sandbox]:
         rows = await self._database.fetch(
             "SELECT * FROM sandboxes WHERE tenant = $1 AND name > $2 AND ecosystem = coalesce($3, ecosystem)"
             " ORDER BY name LIMIT $4",
-            *(tenant, after, ecosystem, size),
+            tenant,
+            after,
+            ecosystem,
+            size,
         )
         return await self._load(rows)
 
@@ -134,7 +148,12 @@ class Sandboxes:
         async with self._with_build(tenant, self.recipe(spec)) as (connection, build_id):
             if not await connection.fetchval(
                 "INSERT INTO sandboxes VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING RETURNING true",
-                *(tenant, name, ecosystem, to_json(spec), secrets.token_hex(8), build_id),
+                tenant,
+                name,
+                ecosystem,
+                to_json(spec),
+                secrets.token_hex(8),
+                build_id,
             ):
                 raise AlreadyExists("SANDBOX_EXISTS", f"There is already a sandbox named {name!r}.")
             limit = self._settings.max_sandboxes
@@ -154,7 +173,13 @@ class Sandboxes:
                 "UPDATE sandboxes SET ecosystem = $4, spec = $5, etag = $6, build_id = $7,"
                 " previous_id = NULL, update_time = now()"
                 " WHERE tenant = $1 AND name = $2 AND etag = $3 RETURNING true",
-                *(tenant, old.name, old.etag, ecosystem, to_json(spec), secrets.token_hex(8), build_id),
+                tenant,
+                old.name,
+                old.etag,
+                ecosystem,
+                to_json(spec),
+                secrets.token_hex(8),
+                build_id,
             ):
                 raise _changed()
         return await self.get(tenant, old.name)
@@ -165,7 +190,9 @@ class Sandboxes:
             "UPDATE sandboxes SET build_id = $3, update_time = now(), previous_id = coalesce("
             "(SELECT id FROM builds WHERE id = build_id AND state = 'ready'), previous_id)"
             " WHERE tenant = $1 AND name = $2 AND build_id <> $3",
-            *(tenant, name, build_id),
+            tenant,
+            name,
+            build_id,
         )
 
     async def rebuild(self, tenant: str, name: str) -> Sandbox:
@@ -181,7 +208,10 @@ class Sandboxes:
         async with self._with_build(tenant, self._base.recipe, afresh=afresh) as (connection, build_id):
             await connection.execute(
                 "INSERT INTO sandboxes VALUES ($1, $2, $3, '{}', '', $4) ON CONFLICT DO NOTHING",
-                *(tenant, _BASE, Ecosystem.PIP, build_id),
+                tenant,
+                _BASE,
+                Ecosystem.PIP,
+                build_id,
             )
             await self._replace_build(connection, tenant, _BASE, build_id)
         return await self._builds.get(tenant, build_id)

@@ -9,16 +9,18 @@ from google.protobuf.empty_pb2 import Empty
 
 from sealrun.builder.v1 import builder_pb2 as pb
 from sealrun_base.identity import Call, Scope
+from sealrun_base.paging import bad_page_token
 from sealrun_base.rpc.servicer import Servicer, requires
 from sealrun_builder import messages
 from sealrun_builder.base import BaseManifest
 from sealrun_builder.builds import Builds
 from sealrun_builder.catalog import ManagedCli, search
-from sealrun_builder.messages import Page, build_message, sandbox_message
+from sealrun_builder.ecosystems import Ecosystem, ecosystem_of
+from sealrun_builder.messages import build_message, page_of, sandbox_message
 from sealrun_builder.resolver import ImageResolver, Needs, not_ready
 from sealrun_builder.sandboxes import Sandboxes
 from sealrun_builder.settings import BuilderSettings
-from sealrun_builder.spec import Ecosystem, Spec, check_name, parse_spec
+from sealrun_builder.spec import Spec, check_name, parse_spec
 from sealrun_builder.tenants import Tenants
 
 _manages = requires(Scope.MANAGE_SANDBOXES)
@@ -39,9 +41,15 @@ class BuilderServicer(Servicer):
 
     @requires(Scope.RUNNER)
     async def Resolve(self, request: pb.ResolveRequest, call: Call) -> AsyncIterator[pb.ResolveResponse]:
-        ecosystem = messages.ecosystem_of(request.language)
-        wanted = (request.sandbox, request.dependencies, request.imports)
-        needs = Needs(ecosystem, *wanted, request.wait, request.backend, request.verify)
+        needs = Needs(
+            ecosystem=ecosystem_of(request.language),
+            sandbox=request.sandbox,
+            dependencies=request.dependencies,
+            imports=request.imports,
+            wait=request.wait,
+            backend=request.backend,
+            verify=request.verify,
+        )
         async with contextlib.aclosing(self.resolver.resolve(call.tenant, needs)) as events:
             async for event in events:
                 if isinstance(event, str):
@@ -56,12 +64,21 @@ class BuilderServicer(Servicer):
 
     def _parse(self, given: pb.CreateSandboxRequest | pb.Sandbox) -> tuple[Ecosystem, Spec]:
         ecosystem = messages.sandbox_ecosystem(given.language)
-        lists = (given.dependencies, given.system_packages, given.managed_clis)
-        return ecosystem, parse_spec(self.settings, ecosystem, *lists, self.catalog)
+        spec = parse_spec(
+            self.settings,
+            ecosystem,
+            dependencies=given.dependencies,
+            system_packages=given.system_packages,
+            managed_clis=given.managed_clis,
+            catalog=self.catalog,
+        )
+        return ecosystem, spec
 
     @_manages
     async def CreateSandbox(self, request: pb.CreateSandboxRequest, call: Call) -> pb.Sandbox:
-        sandbox = await self.sandboxes.create(call.tenant, check_name(request.name), *self._parse(request))
+        name = check_name(request.name)
+        ecosystem, spec = self._parse(request)
+        sandbox = await self.sandboxes.create(call.tenant, name, ecosystem, spec)
         await self.tenants.audit(call, "sandbox.create", sandbox.name)
         return sandbox_message(sandbox)
 
@@ -71,11 +88,11 @@ class BuilderServicer(Servicer):
 
     @_reads
     async def ListSandboxes(self, request: pb.ListSandboxesRequest, call: Call) -> pb.ListSandboxesResponse:
-        page = Page(request.page_size, request.page_token)
-        ecosystem = messages.ecosystem_of(request.language) if request.language else None
-        found = await self.sandboxes.page(call.tenant, page.place, ecosystem, page.size + 1)
-        shown, token = page.cut(found, lambda sandbox: sandbox.name)
-        return pb.ListSandboxesResponse(sandboxes=map(sandbox_message, shown), next_page_token=token)
+        page = page_of(request, "sandboxes")
+        ecosystem = ecosystem_of(request.language) if request.language else None
+        found = await self.sandboxes.page(call.tenant, page.after, ecosystem, page.limit)
+        shown, token = page.cut(found, lambda sandbox: sandbox.name, sandbox_message)
+        return pb.ListSandboxesResponse(sandboxes=shown, next_page_token=token)
 
     @_manages
     async def UpdateSandbox(self, request: pb.UpdateSandboxRequest, call: Call) -> pb.Sandbox:
@@ -110,15 +127,17 @@ class BuilderServicer(Servicer):
 
     @_reads
     async def ListBuilds(self, request: pb.ListBuildsRequest, call: Call) -> pb.ListBuildsResponse:
-        page = Page(request.page_size, request.page_token)
-        moment, _, build_id = page.place.partition(" ")
+        page = page_of(request, "builds")
+        moment, _, build_id = page.after.partition(" ")
         try:
-            before = datetime.fromisoformat(moment) if page.place else None
+            before = datetime.fromisoformat(moment) if page.after else None
         except ValueError:
-            raise messages.bad_page_token() from None
-        found = await self.builds.page(call.tenant, before, build_id, page.size + 1)
-        shown, token = page.cut(found, lambda build: f"{build.create_time.isoformat()} {build.id}")
-        return pb.ListBuildsResponse(builds=map(build_message, shown), next_page_token=token)
+            raise bad_page_token() from None
+        found = await self.builds.page(call.tenant, before, build_id, page.limit)
+        shown, token = page.cut(
+            found, lambda build: f"{build.create_time.isoformat()} {build.id}", build_message
+        )
+        return pb.ListBuildsResponse(builds=shown, next_page_token=token)
 
     @_reads
     async def WatchBuild(
@@ -154,23 +173,22 @@ class BuilderServicer(Servicer):
 
     @_reads
     async def GetBase(self, request: pb.GetBaseRequest, call: Call) -> pb.Base:
-        built, recipe = await self.sandboxes.base(call.tenant), self.base.recipe
+        saved = await self.sandboxes.base(call.tenant)
+        recipe = self.base.recipe
         return pb.Base(
             python_packages=recipe.pip,
             npm_packages=recipe.npm,
             system_packages=recipe.system_packages,
             commands=self.base.commands,
-            build=build_message(built.build) if built else None,
+            build=build_message(saved.build) if saved else None,
         )
 
     @_reads
     async def ListManagedClis(
         self, request: pb.ListManagedClisRequest, call: Call
     ) -> pb.ListManagedClisResponse:
-        page = Page(request.page_size, request.page_token)
+        page = page_of(request, "managed_clis")
         found = search(self.catalog, request.query, request.group)
-        later = [cli for cli in found if f"{cli.group} {cli.name}" > page.place]
-        shown, token = page.cut(later, lambda cli: f"{cli.group} {cli.name}")
-        return pb.ListManagedClisResponse(
-            managed_clis=map(messages.cli_message, shown), next_page_token=token
-        )
+        later = [cli for cli in found if f"{cli.group} {cli.name}" > page.after]
+        shown, token = page.cut(later, lambda cli: f"{cli.group} {cli.name}", messages.cli_message)
+        return pb.ListManagedClisResponse(managed_clis=shown, next_page_token=token)

@@ -4,21 +4,16 @@ import difflib
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 
 from sealrun_base.errors import InvalidArgument, Violation, invalid_field
 from sealrun_builder import requirements
+from sealrun_builder.ecosystems import Ecosystem
 from sealrun_builder.requirements import MAX_LINE, BadRequirement
 from sealrun_builder.settings import BuilderSettings
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 _MAX_TEXT = 64 * 1024
 _COMMENT = re.compile(r"(^|\s)#.*")
-
-
-class Ecosystem(StrEnum):
-    PIP = "pip"
-    NPM = "npm"
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +102,8 @@ class _Reader:
             return
         told = []
         for (field, reason), lines in grouped.items():
-            place = f" line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}" if lines[0] else ""
+            noun = "lines" if len(lines) > 1 else "line"
+            place = f" {noun} {', '.join(map(str, lines))}" if lines[0] else ""
             told.append(f"{field}{place}: {reason}")
         violations = [
             Violation(each.field, f"line {each.line}: {each.reason}" if each.line else each.reason)

@@ -1,8 +1,8 @@
 """What the builder asks of, and tells, the service that keeps tenants."""
 
 import contextlib
-import time
 
+from cachetools import LRUCache, TTLCache
 from google.protobuf.empty_pb2 import Empty
 
 from sealrun.secrets.v1 import access_pb2
@@ -14,30 +14,37 @@ from sealrun_builder.settings import BuilderSettings
 
 _TIMEOUT_SECONDS = 5
 _LIMIT_TTL_SECONDS = 2
+_MAX_CACHED_TENANTS = 10_000
 
 
 class Tenants:
     """With no peer, every tenant has the default limit, none is ever deleted and nothing is audited."""
 
     def __init__(self, access: Peer | None, settings: BuilderSettings) -> None:
-        self._access, self._default = access, settings.max_concurrent_builds
-        self._limits: dict[str, tuple[float, int]] = {}
+        self._access = access
+        self._default = settings.max_concurrent_builds
+        self._fresh_limits: TTLCache[str, int] = TTLCache(_MAX_CACHED_TENANTS, _LIMIT_TTL_SECONDS)
+        self._last_limits: LRUCache[str, int] = LRUCache(_MAX_CACHED_TENANTS)
 
     async def build_limit(self, tenant: str) -> int:
         """How many of its builds may run at once. While the peer is away, its last answer holds."""
-        expiry, limit = self._limits.get(tenant, (0.0, self._default))
-        if self._access and expiry < time.monotonic():
+        if self._access is None:
+            return self._default
+        limit = self._fresh_limits.get(tenant)
+        if limit is None:
+            limit = self._last_limits.get(tenant, self._default)
             request = access_pb2.GetTenantRequest(name=tenant)
             with contextlib.suppress(ServiceError):
                 found = await self._access.call(
                     "GetTenant", request, access_pb2.Tenant, tenant=tenant, timeout=_TIMEOUT_SECONDS
                 )
                 limit = 0 if found.deleting else found.settings.max_concurrent_builds or self._default
-            self._limits[tenant] = (time.monotonic() + _LIMIT_TTL_SECONDS, limit)
+            self._fresh_limits[tenant] = limit
+            self._last_limits[tenant] = limit
         return limit
 
     async def backend(self, tenant: str) -> str:
-        """Empty if it leaves that to the server."""
+        """The backend that the tenant has chosen. Empty if it leaves the choice to the server."""
         if self._access is None:
             return ""
         request = access_pb2.GetTenantRequest(name=tenant)
@@ -60,7 +67,8 @@ class Tenants:
         return names
 
     async def confirm_purge(self, tenant: str) -> None:
-        self._limits.pop(tenant, None)
+        self._fresh_limits.pop(tenant, None)
+        self._last_limits.pop(tenant, None)
         if self._access:
             request = access_pb2.ConfirmTenantPurgeRequest(name=tenant)
             await self._access.call("ConfirmTenantPurge", request, Empty, tenant="", timeout=_TIMEOUT_SECONDS)

@@ -8,79 +8,77 @@ from collections.abc import Awaitable, Callable
 
 from sealrun_base import telemetry
 from sealrun_base.errors import DataLoss, ServiceError, Unavailable
+from sealrun_base.retry import RetryPolicy, retrying
 from sealrun_base.tasks import alongside, every, log_failure
 from sealrun_base.telemetry import metrics
-from sealrun_builder.builds import POLL_SECONDS, Builds, News
+from sealrun_builder.builds import Builds, Notifier
 from sealrun_builder.image_builder import BuildJob, ImageBuilder
 from sealrun_builder.log import BuildLog
-from sealrun_builder.queue import Claim, LeaseLost, Queue
+from sealrun_builder.queue import BuildQueue, Claim, LeaseLost
 from sealrun_builder.recipe import BuildFailed, BuiltImage, Failure, FailureKind
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.tenants import Tenants
 
 _FLUSH_SECONDS = 0.3
-_OUTAGE_SECONDS = 120
+_DATABASE_OUTAGE = RetryPolicy(patience=120)
 _RELEASE_SECONDS = 2
 _COUNT_SECONDS = 5
 _log = logging.getLogger(__name__)
 
 
-async def _patiently(write: Callable[[], Awaitable[None]]) -> None:
-    """A database that restarts needn't cost a finished build."""
-    deadline = time.monotonic() + _OUTAGE_SECONDS
-    while True:
-        try:
-            return await write()
-        except Unavailable:
-            if time.monotonic() > deadline:
-                raise
-            await asyncio.sleep(POLL_SECONDS)
+async def _with_retries(write: Callable[[], Awaitable[None]]) -> None:
+    """Repeat a write while the database is away, so that its restart doesn't cost a finished build."""
+    await retrying(write, _DATABASE_OUTAGE, may_pass=lambda error: isinstance(error, Unavailable))
 
 
 class _Attempt:
     """One run of one build."""
 
-    def __init__(self, claim: Claim, queue: Queue, builds: Builds, settings: BuilderSettings) -> None:
-        self._claim, self._queue, self._builds, self._settings = claim, queue, builds, settings
+    def __init__(self, claim: Claim, queue: BuildQueue, builds: Builds, settings: BuilderSettings) -> None:
+        self._claim = claim
+        self._queue = queue
+        self._builds = builds
+        self._settings = settings
         self._log = BuildLog(settings.build_log_bytes, self._store_log)
 
     def log(self, text: str) -> None:
         self._log.write(text)
 
     async def hold_layer(self, digest: str) -> None:
-        await _patiently(lambda: self._queue.hold_layer(self._claim, digest))
+        await _with_retries(lambda: self._queue.hold_layer(self._claim, digest))
 
     async def recall(self, key: str) -> BuiltImage | None:
         build = await self._builds.find(self._claim.tenant, key)
         return build.built if build else None
 
     async def remember(self, key: str, summary: str, built: BuiltImage) -> None:
-        await _patiently(lambda: self._queue.add_ready(self._claim, key, summary, built))
+        await _with_retries(lambda: self._queue.add_ready(self._claim, key, summary, built))
 
     async def _store_log(self, position: int, text: str) -> None:
         await self._queue.append_log(self._claim, position, text)
-        self._builds.progress.tell()
+        self._builds.progress.notify()
 
     async def run(self, image_builder: ImageBuilder) -> None:
-        self._builds.progress.tell()
+        self._builds.progress.notify()
         try:
             async with asyncio.TaskGroup() as tasks:
                 lease = tasks.create_task(self._keep_lease())
                 async with alongside(self._keep_flushing()):
                     outcome = await self._build_measured(image_builder)
                 self._log.close()
-                await _patiently(self._log.flush)
+                await _with_retries(self._log.flush)
                 lease.cancel()
             if isinstance(outcome, Failure):
-                await _patiently(lambda: self._queue.fail(self._claim, outcome))
+                await _with_retries(lambda: self._queue.fail(self._claim, outcome))
             else:
-                await _patiently(lambda: self._queue.succeed(self._claim, outcome))
+                await _with_retries(lambda: self._queue.succeed(self._claim, outcome))
         except* LeaseLost:
             _log.info("The build %s was taken over or removed.", self._claim.id)
-        self._builds.progress.tell()
+        self._builds.progress.notify()
 
     async def _build_measured(self, image_builder: ImageBuilder) -> BuiltImage | Failure:
-        claim, began = self._claim, time.monotonic()
+        claim = self._claim
+        began = time.monotonic()
         with telemetry.span("build", claim.traceparent) as span:
             span.set(build_id=claim.id, tenant=claim.tenant, attempt=claim.attempt)
             outcome = await self._build_image(image_builder)
@@ -90,7 +88,9 @@ class _Attempt:
         return outcome
 
     async def _build_image(self, image_builder: ImageBuilder) -> BuiltImage | Failure:
-        claim, settings, began = self._claim, self._settings, time.monotonic()
+        claim = self._claim
+        settings = self._settings
+        began = time.monotonic()
         seconds = settings.base_build_timeout if claim.recipe.is_base else settings.build_timeout
         if claim.taken_over:
             self.log("The builder that had this build stopped. Starting it again.")
@@ -105,7 +105,7 @@ class _Attempt:
             failure = Failure(FailureKind.TIMED_OUT, f"The build took more than {seconds:g} seconds.")
         except ServiceError as error:
             if isinstance(error, DataLoss) and claim.parent.image.layers:
-                await _patiently(lambda: self._builds.forget(claim.tenant, claim.parent))
+                await _with_retries(lambda: self._builds.forget(claim.tenant, claim.parent))
             failure = BuildFailed(error.message).failure
         except Exception as error:
             log_failure("A build", error)
@@ -130,24 +130,27 @@ class _Attempt:
                 await self._log.flush()
 
 
-class Worker:
+class BuildWorker:
     def __init__(
         self,
         settings: BuilderSettings,
-        queue: Queue,
+        queue: BuildQueue,
         builds: Builds,
         tenants: Tenants,
         image_builder: ImageBuilder,
     ) -> None:
-        self._settings, self._queue, self._builds = settings, queue, builds
-        self._tenants, self._image_builder = tenants, image_builder
+        self._settings = settings
+        self._queue = queue
+        self._builds = builds
+        self._tenants = tenants
+        self._image_builder = image_builder
         self._running: set[str] = set()
         self._queued = 0
 
     async def run(self) -> None:
-        """Until cancelled, which puts the running builds back in the queue."""
+        """Run builds until cancelled, which puts the running builds back in the queue."""
         readings = {
-            metrics.BUILDS_RUNNING: self._running.__len__,
+            metrics.BUILDS_RUNNING: lambda: len(self._running),
             metrics.BUILDS_QUEUED: lambda: self._queued,
         }
         with telemetry.observing(readings):
@@ -162,7 +165,7 @@ class Worker:
             if telemetry.is_measuring():
                 tasks.create_task(every(_COUNT_SECONDS, self._count_queued))
             while True:
-                news = self._builds.queued.next
+                change = self._builds.queued.next
                 try:
                     while len(self._running) < self._settings.build_workers and (claim := await self._next()):
                         self._running.add(claim.id)
@@ -172,7 +175,7 @@ class Worker:
                     if not failing:
                         log_failure("Reading the build queue", error)
                     failing = True
-                await News.wait(news)
+                await Notifier.wait(change)
 
     async def _next(self) -> Claim | None:
         for tenant in await self._queue.waiting_tenants(self._running):
@@ -192,4 +195,4 @@ class Worker:
             log_failure("Recording a build", error)
         finally:
             self._running.discard(claim.id)
-            self._builds.queued.tell()
+            self._builds.queued.notify()

@@ -62,7 +62,7 @@ async def test_only_a_names_open_addresses_are_in_its_route(zone):
 
 
 async def test_a_name_that_turns_private_is_refused(zone, monkeypatch):
-    monkeypatch.setattr("sealrun_runner.egress.routes._REMEMBER_SECONDS", -1)
+    monkeypatch.setattr("sealrun_runner.egress.routes._CACHE_SECONDS", -1)
     routing, zone.names["turn.test"] = router(zone), ["8.8.8.8"]
     await routing.route("turn.test", None)
     zone.names["turn.test"] = ["10.0.0.1"]

@@ -1,5 +1,6 @@
 """Sealed secrets, by way of the isolate's `fetch` and of the jail."""
 
+import asyncio
 import base64
 import json
 import shutil
@@ -210,3 +211,19 @@ async def test_wget_trusts_the_runners_and_the_operators_authorities(new_network
     for seals in (sealed(), {}):
         await run(await new_network(seals=seals), "shell", source)
     assert [each.headers["x-key"] for each in tls_api.seen] == [KEY, "none"]
+
+
+@pytest.mark.parametrize(
+    "value", [KEY, "".join(f"{number:x}q" for number in range(700))], ids=["short", "long"]
+)
+async def test_a_large_read_after_an_upgrade_is_masked_whole_while_other_work_goes_on(value):
+    seals = Seals(sealed(value=value), NetworkRecord())
+    # The gaps vary, so that values lie across the places where the data is cut.
+    gaps = [b"." * (1 + number % 7) for number in range(100_000 // len(value))]
+    masking = asyncio.create_task(seals.mask_in_place(value.encode().join(gaps)))
+    turns = 0
+    while not masking.done():
+        turns += 1
+        await asyncio.sleep(0)
+    assert masking.result() == (b"*" * len(value)).join(gaps)
+    assert turns > 2

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from sealrun_builder.recipe import BuildFailed
@@ -35,6 +36,15 @@ class AptSources:
     host_options: str  # What the host's apt is told about its mirror's dates.
 
 
+class _ListedSource(NamedTuple):
+    """A source as apt's files spell it. Its URL may hold credentials."""
+
+    url: str
+    suite: str
+    components: str
+    options: dict[str, str]
+
+
 def debian_suite(settings: BuilderSettings) -> str:
     with contextlib.suppress(OSError):
         release = platform.freedesktop_os_release()
@@ -49,12 +59,13 @@ def _read(path: Path) -> str:
     return ""
 
 
-def _one_line_sources(text: str) -> Iterator[tuple[str, str, str, dict[str, str]]]:
+def _one_line_sources(text: str) -> Iterator[_ListedSource]:
     for found in filter(None, map(_LINE.fullmatch, text.splitlines())):
-        yield found[2], found[3], found[4].strip(), dict(re.findall(r"(\S+?)=(\S+)", found[1] or ""))
+        options = dict(re.findall(r"(\S+?)=(\S+)", found[1] or ""))
+        yield _ListedSource(url=found[2], suite=found[3], components=found[4].strip(), options=options)
 
 
-def _deb822_sources(text: str) -> Iterator[tuple[str, str, str, dict[str, str]]]:
+def _deb822_sources(text: str) -> Iterator[_ListedSource]:
     for paragraph in re.split(r"\n\s*\n", text):
         fields = {
             name.lower(): value.strip() for name, value in re.findall(r"^([\w-]+):(.*)", paragraph, re.M)
@@ -63,7 +74,7 @@ def _deb822_sources(text: str) -> Iterator[tuple[str, str, str, dict[str, str]]]
             options = {name: fields[name] for name in ("signed-by", "trusted") if fields.get(name)}
             for url in fields.get("uris", "").split():
                 for suite in fields.get("suites", "").split():
-                    yield url, suite, fields.get("components", ""), options
+                    yield _ListedSource(url, suite, fields.get("components", ""), options)
 
 
 def _registry(url: str, logins: str) -> Registry:
@@ -93,9 +104,11 @@ def find_apt_sources(settings: BuilderSettings, etc: Path = Path("/etc/apt")) ->
             for file in sorted(etc.glob("sources.list.d/*.sources"))
             for each in _deb822_sources(_read(file))
         ]
-        listed = [each for each in listed if each[1] in (suite, f"{suite}-updates", f"{suite}-security")]
+        listed = [each for each in listed if each.suite in (suite, f"{suite}-updates", f"{suite}-security")]
     logins = "\n".join(map(_read, [etc / "auth.conf", *sorted(etc.glob("auth.conf.d/*.conf"))]))
-    sources = [AptSource(_registry(url, logins), *rest) for url, *rest in listed]  # type: ignore[arg-type]
+    sources = [
+        AptSource(_registry(each.url, logins), each.suite, each.components, each.options) for each in listed
+    ]
     sources = [each for each in sources if each.registry.scheme in ("http", "https", "file")]
     if not sources:
         raise BuildFailed(

@@ -31,7 +31,7 @@ def _explained(source: Source, package: str = "") -> Iterator[None]:
     try:
         yield
     except InstallerFailed as error:
-        raise explain(source, error.ending, package) from None
+        raise explain(source, error.output_tail, package) from None
     except msgspec.DecodeError:
         raise BuildFailed("An install script damaged the record of what was installed.") from None
 
@@ -40,7 +40,8 @@ def image_of(tenant: str, layers: Iterable[Layer]) -> Image:
     image = Image(tenant=tenant, layers=layers)
     if not image.layers:
         return BuiltImage().image
-    kinds, traits = {layer.kind for layer in image.layers}, host_traits()
+    kinds = {layer.kind for layer in image.layers}
+    traits = host_traits()
     if Layer.KIND_ROOT in kinds or Layer.KIND_PYTHON not in kinds:
         del traits["python"]
     image.requirements.update(traits)
@@ -50,7 +51,9 @@ def image_of(tenant: str, layers: Iterable[Layer]) -> Image:
 
 class Assembly:
     def __init__(self, job: BuildJob, jail: BuildJail, blobs: BlobStore) -> None:
-        self._job, self._jail, self._blobs = job, jail, blobs
+        self._job = job
+        self._jail = jail
+        self._blobs = blobs
         self._layers = list(job.parent.image.layers)
         self._known = job.parent
 
@@ -77,8 +80,9 @@ class Assembly:
         return {each.name: each for each in self._known.packages if each.source is source}
 
     async def _add_layer(self, kind: Layer.Kind.ValueType, tree: Mount, snapshot: Path | None = None) -> None:
-        """It takes the place of any layer at the same path, except a root's, which it lies over."""
-        layer, archive = Layer(kind=kind, path=tree.target), self._jail.folder / "layer"
+        """Pack and upload a tree. Its layer replaces any at the same path; only roots' layers stack."""
+        layer = Layer(kind=kind, path=tree.target)
+        archive = self._jail.folder / "layer"
         await pack_layer(tree.source, archive, layer, snapshot)
         self._jail.check_size(layer.unpacked_bytes)
         await self._job.attempt.hold_layer(layer.digest)
@@ -113,9 +117,11 @@ class Assembly:
 
     async def add_system_packages(self, one_root_at_a_time: asyncio.Lock) -> ImageLayout:
         """Returns the new root, for the installers that follow."""
-        jail, recipe = self._jail, self._job.recipe
+        jail = self._jail
+        recipe = self._job.recipe
         apt = await asyncio.to_thread(find_apt_sources, jail.settings)
-        root, snapshot = Mount(jail.new_tree("root"), "/"), jail.folder / "snapshot.json"
+        root = Mount(jail.new_tree("root"), "/")
+        snapshot = jail.folder / "snapshot.json"
         with _explained(Source.APT):
             if self._of_kind(Layer.KIND_ROOT):
                 await self._unpack(Layer.KIND_ROOT, root.source)
@@ -130,10 +136,13 @@ class Assembly:
         return ImageLayout("root", root.source, ROOT_PYTHON)
 
     async def add_python_packages(self, layout: ImageLayout) -> None:
-        jail, recipe, parent = self._jail, self._job.recipe, self._job.parent
+        jail = self._jail
+        recipe = self._job.recipe
+        parent = self._job.parent
         own = set(map(pip_name, recipe.pip))
         requirements = (*(each for each in parent.pip_requirements if pip_name(each) not in own), *recipe.pip)
-        below, locked = parent.versions(Source.PIP), self._locked(Source.PIP)
+        below = parent.versions(Source.PIP)
+        locked = self._locked(Source.PIP)
         jail.log(f"Resolving with uv: {' '.join(requirements)}")
         with _explained(Source.PIP):
             resolved = await pip.resolve(jail, layout, requirements, below)
@@ -147,12 +156,14 @@ class Assembly:
                 await self._add_layer(Layer.KIND_PYTHON, site)
         # Once a version below has changed, what wasn't resolved along with the change may no longer fit.
         modules = {module for name in versions for module in locked[name].modules}
-        modules |= parent.modules if below.keys().isdisjoint(new) else set()
+        if below.keys().isdisjoint(new):
+            modules |= parent.modules
         kept = () if recipe.is_base else tuple(sorted(requirements))
         self._lock(Source.PIP, locked.values(), modules=frozenset(modules), pip_requirements=kept)
 
     async def add_npm_packages(self, layout: ImageLayout) -> None:
-        jail, wanted = self._jail, self._job.recipe.npm
+        jail = self._jail
+        wanted = self._job.recipe.npm
         home = Mount(jail.new_tree("node"), f"{_LAYERS}/node", writable=True)
         await self._unpack(Layer.KIND_NODE, home.source)
         jail.log(f"Installing with npm: {' '.join(wanted)}")

@@ -58,18 +58,19 @@ def inspect_host(
     settings: BuilderSettings, environment: Mapping[str, str], resolver: DnsResolver
 ) -> BuildHost:
     """Find the host's registries, authorities and package folders. This blocks."""
-    registries, authority = find_registries(settings, environment), Authority()
+    registries = find_registries(settings, environment)
+    authority = Authority()
     trusted = certificates_in(registries.ca_files)
     indexes = [each.folder for each in (registries.pip_index, *registries.pip_extra_indexes) if each.folder]
     folders = {*indexes, *(each.folder for each in registries.pip_find_links if each.folder)}
     folders |= {folder for index in indexes for folder in _linked_folders(index)}
     routes = InstallerRoutes(
-        registries,
-        registries.remote,
-        _allow_hosts(settings),
-        settings.build_public_network,
-        resolver,
-        Dialer(resolver, trusted, CONNECT_SECONDS),
+        registries=registries,
+        sources=registries.remote,
+        allow_hosts=_allow_hosts(settings),
+        allows_public=settings.build_public_network,
+        resolver=resolver,
+        dialer=Dialer(resolver, trusted, CONNECT_SECONDS),
     )
     certificates = "\n".join((*trusted, authority.certificate)).encode()
     return BuildHost(registries, routes, authority, certificates, tuple(sorted(filter(Path.exists, folders))))

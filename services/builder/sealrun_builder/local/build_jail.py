@@ -29,7 +29,8 @@ from sealrun_sandbox.jail.spawn import running
 from sealrun_sandbox.jail.spec import STEP_UID, Entry, File, JailSpec, Tmpfs
 from sealrun_sandbox.jail.user import host_user
 
-TOOLS = "/run/build"  # In the jail, like the next two.
+# These three are paths inside the jail.
+TOOLS = "/run/build"
 SCRIPTS = f"{TOOLS}/scripts"
 CERTIFICATES = f"{TOOLS}/certificates.pem"
 _PROXY_PORT = 3128
@@ -42,14 +43,14 @@ _ONLINE = {
 }
 _MAX_ANSWER = 32 * MIB
 _MAX_LINE = 4000
-_ENDING_LINES = 200
+_TAIL_LINES = 200
 _DISK_SECONDS = 2
 
 
 class InstallerFailed(Exception):
-    def __init__(self, ending: str) -> None:
-        super().__init__(ending)
-        self.ending = ending  # The last of what it printed.
+    def __init__(self, output_tail: str) -> None:
+        super().__init__(output_tail)
+        self.output_tail = output_tail  # The last of what it printed.
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +60,7 @@ class JailContents:
     entries: tuple[Entry, ...]
     environment: Mapping[str, str]
     python: str
-    as_root: bool = False  # Only in name: on the host it is the same unprivileged user.
+    as_root: bool = False  # Root in the jail is still the same unprivileged user on the host.
     sources: Sequence[Registry] = field(default=())  # What it may reach besides the usual registries.
 
     def adding(self, *entries: Entry, **environment: str) -> "JailContents":
@@ -70,7 +71,8 @@ class JailContents:
 
 async def _take_listener(channel: socket.socket) -> socket.socket | None:
     channel.setblocking(False)
-    readable, loop = asyncio.Event(), asyncio.get_running_loop()
+    readable = asyncio.Event()
+    loop = asyncio.get_running_loop()
     loop.add_reader(channel.fileno(), readable.set)
     try:
         await readable.wait()
@@ -84,6 +86,8 @@ async def _take_listener(channel: socket.socket) -> socket.socket | None:
 
 
 class BuildJail:
+    """Runs each of a build's commands in a fresh jail. They share one folder and one cgroup."""
+
     def __init__(
         self,
         settings: BuilderSettings,
@@ -92,7 +96,10 @@ class BuildJail:
         cgroup: Cgroup,
         log: Callable[[str], None],
     ) -> None:
-        self.settings, self.host, self.folder, self.log = settings, host, folder, log
+        self.settings = settings
+        self.host = host
+        self.folder = folder
+        self.log = log
         self._cgroup = cgroup
         self.user = host_user(settings)
         self._tmp = self.user.make_folder(folder / "tmp")
@@ -149,10 +156,10 @@ class BuildJail:
         capture: bool = False,
     ) -> str:
         """Log what a command prints, or with `capture` return its stdout. Raises InstallerFailed."""
-        ending: collections.deque[str] = collections.deque(maxlen=_ENDING_LINES)
+        output_tail: collections.deque[str] = collections.deque(maxlen=_TAIL_LINES)
 
         def log(line: str) -> None:
-            ending.append(printable(line))
+            output_tail.append(printable(line))
             self.log(line)
 
         async with contextlib.AsyncExitStack() as stack:
@@ -191,7 +198,7 @@ class BuildJail:
                 f"The build needed more than {self.settings.build_memory_bytes // MIB} MiB of memory."
             )
         if status:
-            raise InstallerFailed("\n".join(ending) or f"It ended with status {status}.")
+            raise InstallerFailed("\n".join(output_tail) or f"It ended with status {status}.")
         return answer
 
     @contextlib.asynccontextmanager
@@ -225,7 +232,8 @@ class BuildJail:
 
 
 def _disk_used(folder: Path) -> int:
-    size, folders = 0, [str(folder)]
+    size = 0
+    folders = [str(folder)]
     while folders:
         with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
             for entry in entries:

@@ -24,4 +24,4 @@ async def install(jail: BuildJail, image: ImageLayout, cli: ManagedCli, home: Mo
     try:
         await jail.run(await jail.contents_of(as_steps_see_it, replace(home, writable=False)), *cli.check)
     except InstallerFailed as error:
-        raise BuildFailed(f"{cli.name} doesn't run: {error.ending[-500:]}", package=cli.name) from None
+        raise BuildFailed(f"{cli.name} doesn't run: {error.output_tail[-500:]}", package=cli.name) from None

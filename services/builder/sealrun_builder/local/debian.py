@@ -19,8 +19,21 @@ from sealrun_sandbox.jail.spec import Entry, File, Folder
 
 # Besides Debian's essential packages: what the guest, the host's Node and everyday scripts need.
 ROOT_PACKAGES = (
-    *("apt", "mawk", "?exact-name(usr-is-merged)", "ca-certificates", "netbase", "tzdata"),
-    *("python3", "python3-pip", "libatomic1", "libstdc++6", "curl", "jq", "procps", "unzip", "xz-utils"),
+    "apt",
+    "mawk",
+    "?exact-name(usr-is-merged)",
+    "ca-certificates",
+    "netbase",
+    "tzdata",
+    "python3",
+    "python3-pip",
+    "libatomic1",
+    "libstdc++6",
+    "curl",
+    "jq",
+    "procps",
+    "unzip",
+    "xz-utils",
 )
 _APT = f"{TOOLS}/apt"
 _CONFIG = f"""
@@ -63,7 +76,8 @@ def _with_apt(contents: JailContents, apt: AptSources) -> JailContents:
 
     lines = []
     for index, source in enumerate(apt.sources):
-        options, url = dict(source.options), source.registry.url
+        options = dict(source.options)
+        url = source.registry.url
         if signers := options.get("signed-by"):
             paths = re.split(r"[\s,]+", signers)
             options["signed-by"] = ",".join(copy_key(Path(p), "signers") if p[0] == "/" else p for p in paths)
@@ -71,7 +85,8 @@ def _with_apt(contents: JailContents, apt: AptSources) -> JailContents:
             entries.append(Mount(folder, f"{_APT}/folders/{index}"))
             url = f"file:{_APT}/folders/{index}"
         given = " ".join(f"{name}={value}" for name, value in options.items())
-        lines.append(f"deb {given and f'[{given}] '}{url} {source.suite} {source.components}\n")
+        bracketed = f"[{given}] " if given else ""
+        lines.append(f"deb {bracketed}{url} {source.suite} {source.components}\n")
     for key in apt.keys:
         copy_key(key, "keys")
     entries.append(File(f"{_APT}/sources.list", "".join(lines).encode()))

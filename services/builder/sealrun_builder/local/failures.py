@@ -1,4 +1,4 @@
-"""Reads an installer's last words: what kind of failure, and of which package."""
+"""Reads the end of a failed installer's output, to find the kind of failure and the package at fault."""
 
 import re
 from collections.abc import Sequence
@@ -69,13 +69,14 @@ _FIRST_INDEX = re.compile(r"`(\S+)` was found on \S+ but not at the requested ve
 _QUOTED = 500
 
 
-def explain(source: Source, ending: str, package: str = "") -> BuildFailed:
-    text = " ".join(ending[-16_000:].split())
+def explain(source: Source, output_tail: str, package: str = "") -> BuildFailed:
+    text = " ".join(output_tail[-16_000:].split())
     rules = [(FailureKind.RATE_LIMITED, _RATE_LIMITED), *_RULES[source]]
     kind = FailureKind.OTHER
     for candidate, pattern in rules:
         if found := re.search(pattern, text):
-            kind, package = candidate, found.groupdict().get("package") or package
+            kind = candidate
+            package = found.groupdict().get("package") or package
             break
     if not package and (
         url := re.search(rf"(?:Failed to fetch:? `?|GET )https?://\S*?/{_NPM_NAME}/?[` ]", text)
@@ -91,7 +92,11 @@ def explain(source: Source, ending: str, package: str = "") -> BuildFailed:
         # uv's own hint recommends an option that would let the public index replace private packages.
         reason = f"{first[1]} comes only from the first index that has it, and that one lacks the version."
         return BuildFailed(f"{headline} {reason}", kind, package)
-    quoted = " ".join(_NOISE.sub("", ending).split())
-    cause = re.search(r"Can't reach \S+: .*|Installers may .*", ending) if kind is FailureKind.OTHER else None
-    quoted = cause[0] if cause else quoted if len(quoted) <= _QUOTED else "..." + quoted[-_QUOTED:]
+    quoted = " ".join(_NOISE.sub("", output_tail).split())
+    # The proxy's own line says more than the status that the installer reports.
+    from_proxy = re.search(r"Can't reach \S+: .*|Installers may .*", output_tail)
+    if from_proxy and kind is FailureKind.OTHER:
+        quoted = from_proxy[0]
+    elif len(quoted) > _QUOTED:
+        quoted = "..." + quoted[-_QUOTED:]
     return BuildFailed(f"{headline} {quoted}", kind, package)

@@ -40,10 +40,13 @@ class LocalImageBuilder:
         cgroups: CgroupTree,
         folder: Path,
     ) -> None:
-        self._settings, self._blobs, self._roots = settings, blobs, roots
+        self._settings = settings
+        self._blobs = blobs
+        self._roots = roots
         self._environment = environment
         self._resolver = SystemResolver(CONNECT_SECONDS)
-        self._cgroups, self._folder = cgroups, folder
+        self._cgroups = cgroups
+        self._folder = folder
         self._first_time = asyncio.Lock()
         self._platform = ""
         self._host: BuildHost | None = None

@@ -26,7 +26,8 @@ async def install(
     jail: BuildJail, image: ImageLayout, requirements: Sequence[str], home: Mount
 ) -> list[Package]:
     """Add to what `home` holds. Each is saved at its exact version, so a later addition can't move it."""
-    registries, node = jail.host.registries, find_node()
+    registries = jail.host.registries
+    node = find_node()
     if node is None or registries.npm is None:
         raise BuildFailed("npm packages need Node.js 20 or later, with npm, on the builder's PATH.")
     options = {
@@ -53,4 +54,6 @@ async def install(
     installed = msgspec.json.decode(text.replace("\\u0000", ""), type=_Lock).packages
     top = {(path.removeprefix("node_modules/"), each.version) for path, each in installed.items()}
     found = {(path.rpartition("node_modules/")[2], each.version) for path, each in installed.items()}
-    return sorted(Package(Source.NPM, *each, nested=each not in top) for each in found)
+    return sorted(
+        Package(Source.NPM, name, version, nested=(name, version) not in top) for name, version in found
+    )

@@ -63,10 +63,10 @@ async def _compile(
 
 
 async def _cached_copy(
-    jail: BuildJail, contents: JailContents, indexes: list[PipIndex], ending: str
+    jail: BuildJail, contents: JailContents, indexes: list[PipIndex], output_tail: str
 ) -> str | None:
     """The folder of a project that lacks a wanted version, if its files are the main index's very own."""
-    if not (lacking := _LACKS_VERSION.search(ending)):
+    if not (lacking := _LACKS_VERSION.search(output_tail)):
         return None
     name, url = lacking.groups()
     caches = (each.registry for each in indexes[:-1] if each.may_be_a_cache)
@@ -93,7 +93,8 @@ async def resolve(
     jail: BuildJail, image: ImageLayout, requirements: Sequence[str], preferred: dict[str, str]
 ) -> Resolution:
     """The version of each package that is needed: the preferred one, if that fits."""
-    indexes, contents = in_order(jail.host.registries), await _contents(jail, image)
+    indexes = in_order(jail.host.registries)
+    contents = await _contents(jail, image)
     for index in indexes:
         if (folder := index.registry.folder) and not folder.is_dir():  # uv would go on to the next index.
             raise BuildFailed(f"The package index in {folder} is gone, and no other may stand in for it.")
@@ -105,7 +106,9 @@ async def resolve(
         try:
             answer = await _compile(jail, attempt, requirements, f"--output-file={lock.target}")
         except InstallerFailed as failure:
-            if not (copy := await _cached_copy(jail, contents.adding(*passed_over), indexes, failure.ending)):
+            if not (
+                copy := await _cached_copy(jail, contents.adding(*passed_over), indexes, failure.output_tail)
+            ):
                 raise
             jail.log(f"{copy} only holds copies of the main index's files, so that index is asked instead.")
             passed_over.append(Tmpfs(copy))
@@ -120,7 +123,12 @@ async def install(jail: BuildJail, image: ImageLayout, wanted: Resolution, site:
     contents = (await _contents(jail, image, site)).adding(*wanted.passed_over, pins, config)
     await jail.run(
         contents,
-        *(_UV, "pip", "install", "--no-deps", f"--requirements={pins.target}", f"--target={site.target}"),
+        _UV,
+        "pip",
+        "install",
+        "--no-deps",
+        f"--requirements={pins.target}",
+        f"--target={site.target}",
         f"--config-file={_CONFIG}",
         online=True,
     )

@@ -182,11 +182,14 @@ class InstallerProxy:
     async def _refuse(self, client: HttpConnection, host: str, error: NetworkError) -> None:
         """The reason goes to the build's log, where `failures.explain` looks for it."""
         if isinstance(error, _NotADownload):
-            status, reason = HTTPStatus.METHOD_NOT_ALLOWED, str(error)
+            status = HTTPStatus.METHOD_NOT_ALLOWED
+            reason = str(error)
         elif isinstance(error, Refused):
-            status, reason = HTTPStatus.FORBIDDEN, str(error)
+            status = HTTPStatus.FORBIDDEN
+            reason = str(error)
         else:
-            status, reason = HTTPStatus.BAD_GATEWAY, f"Can't reach {host}: {_cause(error)}."
+            status = HTTPStatus.BAD_GATEWAY
+            reason = f"Can't reach {host}: {_cause(error)}."
         if reason not in self._logged and len(self._logged) < _MAX_LOGGED_REASONS:
             self._logged.add(reason)
             self._log(reason)

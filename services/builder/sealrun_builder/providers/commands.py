@@ -38,7 +38,7 @@ def _url(registry: Registry) -> str:
     return registry.url
 
 
-def _pip_order(registries: Registries) -> dict[str, object]:
+def _pip_instructions(registries: Registries) -> dict[str, object]:
     indexes = in_order(registries)
     options = [
         ["--no-index", f"--find-links={_url(each.registry)}"]
@@ -65,7 +65,7 @@ def pip_requirements(recipe: Recipe, parent: BuiltImage) -> tuple[str, ...]:
 
 def install_command(recipe: Recipe, parent: BuiltImage, registries: Registries, report_id: str = "") -> str:
     """Only fixed text and base64 reach the shell. A new `report_id` also keeps it out of layer caches."""
-    order: dict[str, object] = {
+    instructions: dict[str, object] = {
         "report": report_id,
         "system_packages": recipe.system_packages,
         "aliases": recipe.aliases,
@@ -76,14 +76,13 @@ def install_command(recipe: Recipe, parent: BuiltImage, registries: Registries, 
         "fetch_cli": _FETCH_CLI.read_text(encoding="utf-8") if recipe.clis else "",
     }
     if recipe.pip:
-        order |= {
+        instructions |= {
             "uv": f"uv=={importlib.metadata.version('uv')}",
             "pip_preferred": [f"{name}=={each}" for name, each in parent.versions(Source.PIP).items()],
-            **_pip_order(registries),
+            **_pip_instructions(registries),
         }
-    return (
-        f"python3 -I -c '{_UNPACK}' {_packed(_INSTALL.read_text(encoding='utf-8'))} {_packed(to_json(order))}"
-    )
+    script = _packed(_INSTALL.read_text(encoding="utf-8"))
+    return f"python3 -I -c '{_UNPACK}' {script} {_packed(to_json(instructions))}"
 
 
 class _Report(msgspec.Struct):
@@ -99,11 +98,12 @@ class ReportReader:
         self._parts: dict[int, str] = {}
         self._count = 0
 
-    def sift(self, line: str) -> str | None:
+    def filter_line(self, line: str) -> str | None:
         """The line as people should see it, if at all."""
         found = _REPORT_LINE.search(line)
         if found and found[1] == self._id:
-            self._parts[int(found[2])], self._count = found[4], int(found[3])
+            self._parts[int(found[2])] = found[4]
+            self._count = int(found[3])
         return None if found else _PACKED.sub("...", line)
 
     def _report(self) -> _Report | None:

@@ -20,7 +20,8 @@ class _Lines:
     """Makes lines of a log that comes in chunks, and knows where to take it up again."""
 
     def __init__(self, log: Callable[[str], None]) -> None:
-        self._log, self._partial = log, ""
+        self._log = log
+        self._partial = ""
         self.cursor: str | None = None
 
     def add(self, text: str) -> None:
@@ -39,11 +40,13 @@ class _Lines:
 
 class DaytonaImages:
     def __init__(self, key: Secret, settings: ProviderBuildSettings) -> None:
-        self._root, self._settings = new_client(key), settings
+        self._root = new_client(key)
+        self._settings = settings
         self._images = self._root.v2.images
 
     async def build(self, name: str, commands: Sequence[str], log: Callable[[str], None]) -> str | None:
-        patience, lines = self._settings.provider_retry_seconds, _Lines(log)
+        patience = self._settings.provider_retry_seconds
+        lines = _Lines(log)
         image = await retrying(patience, lambda: self._submit(name, commands))
         if image is None:
             raise QuotaReached

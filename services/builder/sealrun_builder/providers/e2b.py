@@ -19,7 +19,8 @@ _LEAST_MEMORY_MIB = 512  # A machine may have more, up to the template's maximum
 
 class E2BTemplates:
     def __init__(self, key: Secret, settings: ProviderBuildSettings) -> None:
-        self._key, self._settings = key, settings
+        self._key = key
+        self._settings = settings
 
     async def _call(self, call: Callable[[], Awaitable[T]]) -> T:
         async def attempt() -> T:
@@ -29,7 +30,8 @@ class E2BTemplates:
         return await retrying(self._settings.provider_retry_seconds, attempt)
 
     async def build(self, name: str, commands: Sequence[str], log: Callable[[str], None]) -> str | None:
-        settings, options = self._settings, api_options(self._key)
+        settings = self._settings
+        options = api_options(self._key)
         template = e2b.AsyncTemplate().from_image(settings.provider_base_image)
         for command in commands:
             template = template.run_cmd(command, user="root")

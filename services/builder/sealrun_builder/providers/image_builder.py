@@ -114,13 +114,15 @@ class ProviderImageBuilder:
 
     async def _build_at_provider(self, job: BuildJob, provider: str) -> BuiltImage:
         """An image repeats its parent's commands, which the provider has cached, and so stands alone."""
-        service, report_id = self._service(provider), secrets.token_hex(10)
-        name, reader = f"sealrun-{report_id}", ReportReader(report_id)
+        service = self._service(provider)
+        report_id = secrets.token_hex(10)
+        name = f"sealrun-{report_id}"
+        reader = ReportReader(report_id)
         before = job.parent.provider_commands or (await self._command(Recipe(), job.parent),)
         commands = (*before, await self._command(job.recipe, job.parent, report_id))
 
         def log(line: str) -> None:
-            if (shown := reader.sift(line)) is not None:
+            if (shown := reader.filter_line(line)) is not None:
                 job.attempt.log(shown)
 
         await job.attempt.hold_layer(hold_of(provider, name))
@@ -128,7 +130,7 @@ class ProviderImageBuilder:
         try:
             if (problem := await service.build(name, commands, log)) is not None:
                 raise reader.failure() or BuildFailed(
-                    f"{TITLES[provider]}'s build failed: {reader.sift(problem)}"
+                    f"{TITLES[provider]}'s build failed: {reader.filter_line(problem)}"
                 )
             packages = reader.packages()
         except (BuildFailed, asyncio.CancelledError):  # It would count against a quota until it is collected.
@@ -142,7 +144,9 @@ class ProviderImageBuilder:
 
     async def _left_to_the_run(self, job: BuildJob) -> BuiltImage:
         job.attempt.log("The packages will be installed as each run starts, so there is no lock of them.")
-        recipe, parent, image = job.recipe, job.parent, job.parent.image.provider_image
+        recipe = job.recipe
+        parent = job.parent
+        image = job.parent.image.provider_image
         command = await self._command(recipe, parent)
         image.setup_script += f"{command}\n"
         seconds = self._settings.base_build_timeout if recipe.is_base else self._settings.build_timeout
@@ -172,7 +176,8 @@ class ProviderImageBuilder:
 def _extended(
     job: BuildJob, commands: Sequence[str], packages: set[Package], modules: set[str]
 ) -> BuiltImage:
-    recipe, parent = job.recipe, job.parent
+    recipe = job.recipe
+    parent = job.parent
     clis = parent.versions(Source.MANAGED_CLI) | {cli.name: cli.version for cli in recipe.clis}
     packages = packages | {Package(Source.MANAGED_CLI, *each) for each in clis.items()}
     return msgspec.structs.replace(

@@ -1,4 +1,4 @@
-"""A provider's image as a product. All that is built on a backend's empty product is for that backend."""
+"""A provider's image as a `BuiltImage`. All that is built on a backend's empty image is for that backend."""
 
 import msgspec
 

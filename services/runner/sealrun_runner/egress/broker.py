@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from sealrun_base.tasks import log_failure
 from sealrun_guest.network import OWN_ADDRESS, RESOLVER
@@ -24,11 +24,12 @@ _MAX_LOOK_UPS = 512
 _ARRIVAL_SECONDS = 10
 _DELIVERY_SECONDS = 2
 _RETRY_SECONDS = 0.1
-_MAX_DATAGRAM_BYTES, _MAX_MESSAGE_BYTES = 512, 65_535
+_MAX_DATAGRAM_BYTES = 512
+_MAX_MESSAGE_BYTES = 65_535
 
 
 class ConnectionHandler(Protocol):
-    """The far half of a connection."""
+    """Serves one admitted connection, and owns whatever was dialled for it."""
 
     async def serve(self, step: Stream) -> None: ...
 
@@ -36,6 +37,14 @@ class ConnectionHandler(Protocol):
 
 
 HandlerOpener = Callable[[str, int], Coroutine[Any, Any, ConnectionHandler]]  # Raises NetworkError.
+
+
+_Endpoints = tuple[Endpoint, Endpoint]  # A connection's source and destination.
+
+
+class _Connection(NamedTuple):
+    syn: Syn
+    arrival: asyncio.Future[SocketStream]  # Done once the listener has accepted the step's side.
 
 
 class ConnectionBroker:
@@ -47,19 +56,22 @@ class ConnectionBroker:
         record: NetworkRecord,
         limit: int,
     ) -> None:
-        self._resolver, self._raw, self._listener, self._firewall = sockets
-        self._names, self._open_handler, self._record, self._limit = names, open_handler, record, limit
+        self._dns_socket, self._raw, self._listener, self._firewall = sockets
+        self._names = names
+        self._open_handler = open_handler
+        self._record = record
+        self._limit = limit
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
         self._look_ups = 0
-        self._connections: dict[tuple[Endpoint, Endpoint], tuple[Syn, asyncio.Future[SocketStream]]] = {}
-        self._awaited: set[tuple[Endpoint, Endpoint]] = set()
-        self._steering: asyncio.Future[None] | None = None
-        self._resumption: asyncio.TimerHandle | None = None
-        for each in (self._resolver, self._raw, self._listener):
+        self._connections: dict[_Endpoints, _Connection] = {}
+        self._awaited: set[_Endpoints] = set()  # Admitted, but not yet accepted.
+        self._rule_added: asyncio.Future[None] | None = None
+        self._listen_again: asyncio.TimerHandle | None = None
+        for each in (self._dns_socket, self._raw, self._listener):
             each.setblocking(False)
         steering.watch_syns(self._raw)
-        self._loop.add_reader(self._resolver.fileno(), self._take_queries)
+        self._loop.add_reader(self._dns_socket.fileno(), self._take_queries)
         self._loop.add_reader(self._raw.fileno(), self._take_syns)
         self._listen()
 
@@ -80,7 +92,7 @@ class ConnectionBroker:
     def _take_queries(self) -> None:
         with contextlib.suppress(OSError):
             for _ in range(_BATCH):
-                query, asker = self._resolver.recvfrom(_MAX_DATAGRAM_BYTES)
+                query, asker = self._dns_socket.recvfrom(_MAX_DATAGRAM_BYTES)
                 if self._look_ups < _MAX_LOOK_UPS:
                     self._look_ups += 1
                     self._start(self._answer_datagram(query, asker))
@@ -89,11 +101,12 @@ class ConnectionBroker:
         try:
             if reply := await self._names.answer(query, _MAX_DATAGRAM_BYTES):
                 with contextlib.suppress(OSError):
-                    self._resolver.sendto(reply, asker)
+                    self._dns_socket.sendto(reply, asker)
         finally:
             self._look_ups -= 1
 
     async def _answer_stream(self, step: Stream) -> None:
+        """Answer DNS over TCP, where two bytes of length come before each message."""
         unread = b""
         with contextlib.suppress(OSError):
             while data := await step.receive():
@@ -114,10 +127,11 @@ class ConnectionBroker:
 
     def _consider(self, syn: Syn) -> None:
         if (key := (syn.source, syn.destination)) in self._connections:
-            if key in self._awaited and self._connections[key][0].sequence == syn.sequence:
+            if key in self._awaited and self._connections[key].syn.sequence == syn.sequence:
                 self._send(syn.again())
             return
-        host, port = self._names.host_at(syn.destination[0]), syn.destination[1]
+        host = self._names.host_at(syn.destination[0])
+        port = syn.destination[1]
         if len(self._connections) >= self._limit:
             self._record.refuse(host, port, f"a step may have {self._limit} connections open at once")
             self._send(syn.reset())
@@ -128,11 +142,11 @@ class ConnectionBroker:
 
     def _track(self, syn: Syn, work: Coroutine[Any, Any, None]) -> None:
         key = (syn.source, syn.destination)
-        self._connections[key] = (syn, self._loop.create_future())
+        self._connections[key] = _Connection(syn, self._loop.create_future())
 
         def release(_: object) -> None:
             self._awaited.discard(key)
-            arrival = self._connections.pop(key)[1]
+            arrival = self._connections.pop(key).arrival
             if arrival.done() and not arrival.cancelled():
                 arrival.result().close()
 
@@ -151,11 +165,11 @@ class ConnectionBroker:
             self._send(syn.reset())
             return
         with contextlib.closing(handler):
-            self._steering = self._steering or self._loop.run_in_executor(
+            self._rule_added = self._rule_added or self._loop.run_in_executor(
                 None, steering.add_rule, self._firewall
             )
             try:
-                await asyncio.shield(self._steering)
+                await asyncio.shield(self._rule_added)
             except OSError as error:
                 rule = f"the host's kernel can't steer a sandbox's connections (nft_tproxy): {error.strerror}"
                 self._record.refuse(host, port, rule)
@@ -165,7 +179,7 @@ class ConnectionBroker:
             self._send(syn.again())
             try:
                 async with asyncio.timeout(_ARRIVAL_SECONDS):
-                    step = await self._connections[key][1]
+                    step = await self._connections[key].arrival
             except TimeoutError:  # The step gave up meanwhile.
                 return
             await handler.serve(step)
@@ -178,22 +192,27 @@ class ConnectionBroker:
                 return
             except OSError:  # Out of descriptors. The listener stays readable, so leave it for a moment.
                 self._loop.remove_reader(self._listener.fileno())
-                self._resumption = self._loop.call_later(_RETRY_SECONDS, self._listen)
+                self._listen_again = self._loop.call_later(_RETRY_SECONDS, self._listen)
                 return
-            key, step = (source, accepted.getsockname()), SocketStream(accepted)
+            key = (source, accepted.getsockname())
+            step = SocketStream(accepted)
             if key[1] == RESOLVER and key not in self._connections and len(self._connections) < self._limit:
-                self._track(Syn(*key, 0, b""), self._answer_stream(step))
-            elif key not in self._awaited or self._connections[key][1].done():
+                self._track(Syn(source, RESOLVER, sequence=0, segment=b""), self._answer_stream(step))
+            elif key not in self._awaited or self._connections[key].arrival.done():
                 step.close(reset=True)
                 continue
             self._awaited.discard(key)
-            self._connections[key][1].set_result(step)
+            self._connections[key].arrival.set_result(step)
 
     async def deliver(self) -> None:
-        """The step has ended. What it sent last may still be on its way through."""
+        """After the step has ended, wait briefly for what it sent last to be passed on."""
         if self._awaited:
             self._take_connections()
-        arrivals = [each for _, each in self._connections.values() if each.done() and not each.cancelled()]
+        arrivals = [
+            each.arrival
+            for each in self._connections.values()
+            if each.arrival.done() and not each.arrival.cancelled()
+        ]
         if arrivals:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_DELIVERY_SECONDS):
@@ -201,11 +220,14 @@ class ConnectionBroker:
                         await arrival.result().exhausted.wait()
 
     async def close(self) -> None:
-        if self._resumption:
-            self._resumption.cancel()
-        for each in (self._resolver, self._raw, self._listener):
+        if self._listen_again:
+            self._listen_again.cancel()
+        for each in (self._dns_socket, self._raw, self._listener):
             self._loop.remove_reader(each.fileno())
         for task in self._tasks:
             task.cancel()
-        if pending := [*self._tasks, *([self._steering] if self._steering else [])]:
+        pending: list[asyncio.Future[None]] = list(self._tasks)
+        if self._rule_added:
+            pending.append(self._rule_added)
+        if pending:
             await asyncio.wait(pending)

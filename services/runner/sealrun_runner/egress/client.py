@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
 
 import h11
@@ -25,7 +26,8 @@ _KEPT_IN_URLS = "!#$%&'()*+,/:;=?@[\\]^`{|}"
 _REPEATABLE = (b"GET", b"HEAD", b"OPTIONS")
 _MAX_IDLE = 256
 _IDLE_SECONDS = 30
-# A server may close an idle connection just as a request leaves. Few do so this soon.
+# A server may close an idle connection just as a request leaves. Few do so this soon, so a request that
+# can't be repeated takes only a connection that has been idle for less than this.
 _SURE_SECONDS = 1.5
 
 
@@ -38,7 +40,7 @@ class Url:
 
     @classmethod
     def parse(cls, text: str | bytes, base: "Url | None" = None) -> "Url":
-        """Raises NetworkError."""
+        """Parse a URL, which may be relative to `base`. Raises NetworkError."""
         try:
             text = text if isinstance(text, str) else text.decode(errors="surrogateescape")
             parts = urlsplit(urljoin(str(base), text) if base else text)
@@ -48,7 +50,8 @@ class Url:
                 raise NetworkError("A URL can't hold credentials. Use a header.")
             target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
             target = quote(target, safe=_KEPT_IN_URLS, errors="surrogateescape")
-            if (port := _PORTS[parts.scheme] if parts.port is None else parts.port) == 0:
+            port = _PORTS[parts.scheme] if parts.port is None else parts.port
+            if port == 0:
                 raise ValueError
             return cls(parts.scheme, normalize_host(parts.hostname or ""), port, target)
         except ValueError:
@@ -70,13 +73,24 @@ class Url:
         return self.origin + self.target
 
 
-_Key = tuple[str, Route, bool]  # The tenant, the route with its checked addresses, and whether it is TLS.
+class _PoolKey(NamedTuple):
+    """What must be equal for a connection to be reused. The route includes its checked addresses."""
+
+    tenant: str
+    route: Route
+    secure: bool
+
+
+class _Idle(NamedTuple):
+    key: _PoolKey
+    since: float
+    expiry: asyncio.TimerHandle
 
 
 class HttpClient:
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer
-        self._idle: dict[HttpConnection, tuple[_Key, float, asyncio.TimerHandle]] = {}
+        self._idle: dict[HttpConnection, _Idle] = {}  # The oldest comes first.
 
     @contextlib.asynccontextmanager
     async def exchange(
@@ -89,21 +103,25 @@ class HttpClient:
         secure: bool,
         record: NetworkRecord,
     ) -> AsyncIterator[tuple[h11.Response, AsyncIterator[bytes]]]:
-        """The response and its body. Raises NetworkError."""
-        key = (tenant, route, secure)
+        """Send a request, and yield the response and its body. Raises NetworkError."""
+        key = _PoolKey(tenant, route, secure)
         repeatable = request.method in _REPEATABLE and isinstance(body, bytes)
-        connection, response = self._take(key, _IDLE_SECONDS if repeatable else _SURE_SECONDS), None
+        connection = self._take(key, _IDLE_SECONDS if repeatable else _SURE_SECONDS)
+        response = None
         try:
             if connection:
                 record.reached(route.host, route.port)
-                with contextlib.suppress(*([HungUp] if repeatable else [])):
+                try:
                     response = await _ask(connection, request, body)
-            if connection is None or response is None:
-                if connection:
+                except HungUp:  # The server closed the idle connection just as the request left.
+                    if not repeatable:
+                        raise
                     connection.stream.close()
+            if connection is None or response is None:
                 stream = await self._dialer.dial(route)
                 record.reached(route.host, route.port)
-                stream = await self._dialer.secure(stream, route.host) if secure else stream
+                if secure:
+                    stream = await self._dialer.secure(stream, route.host)
                 connection = HttpConnection(stream, h11.CLIENT, str(route))
                 response = await _ask(connection, request, body)
             yield response, connection.body()
@@ -111,28 +129,28 @@ class HttpClient:
             if connection:
                 self._keep_or_close(key, connection)
 
-    def _take(self, key: _Key, max_age: float) -> HttpConnection | None:
+    def _take(self, key: _PoolKey, max_age: float) -> HttpConnection | None:
+        """The idle connection that was used last, if one fits and its server hasn't closed it."""
         oldest = time.monotonic() - max_age
-        for connection in [
-            connection for connection, (own, since, _) in self._idle.items() if since > oldest and own == key
-        ][::-1]:
+        fitting = [each for each, idle in self._idle.items() if idle.since > oldest and idle.key == key]
+        for connection in reversed(fitting):
             if connection.is_quiet():
-                self._idle.pop(connection)[2].cancel()
+                self._idle.pop(connection).expiry.cancel()
                 return connection
             self._drop(connection)
         return None
 
-    def _keep_or_close(self, key: _Key, connection: HttpConnection) -> None:
+    def _keep_or_close(self, key: _PoolKey, connection: HttpConnection) -> None:
         if not connection.recycle():
             connection.stream.close()
             return
         if len(self._idle) >= _MAX_IDLE:
             self._drop(next(iter(self._idle)))
         timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._drop, connection)
-        self._idle[connection] = (key, time.monotonic(), timer)
+        self._idle[connection] = _Idle(key, time.monotonic(), timer)
 
     def _drop(self, connection: HttpConnection) -> None:
-        self._idle.pop(connection)[2].cancel()
+        self._idle.pop(connection).expiry.cancel()
         connection.stream.close()
 
     def close(self) -> None:

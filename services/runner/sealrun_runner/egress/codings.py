@@ -130,7 +130,8 @@ def _take(pieces: Iterator[bytes]) -> tuple[bytes, bool]:
 
 async def _decode(chunks: Chunks, decoder: _Decoder, forgives_cut: bool) -> Chunks:
     async for data in chunks:
-        pieces, has_more = decoder.feed(data), True
+        pieces = decoder.feed(data)
+        has_more = True
         while has_more:
             try:
                 # The libraries release the GIL, so the event loop goes on meanwhile.

@@ -74,7 +74,7 @@ class _Transfer:
     download: Pipe = field(default_factory=Pipe)
     head: dict[str, Any] | None = None
     is_answered: asyncio.Event = field(default_factory=asyncio.Event)  # With a head, or with an error.
-    has_turn: bool = False
+    has_slot: bool = False
     task: asyncio.Task[None] | None = None
 
 
@@ -92,13 +92,16 @@ def _request(start: _Start, body: bytes) -> Request:
 
 
 class Fetcher:
-    """One run's; `close` must follow. An error's name is the `code` that Node would give its cause."""
+    """Serves one run's calls, until `close`. An error's name is the `code` that Node would give its cause."""
 
     def __init__(self, tenant: str, router: Router, seals: Seals, client: HttpClient, max_open: int) -> None:
-        self._tenant, self._router, self._seals, self._client = tenant, router, seals, client
+        self._tenant = tenant
+        self._router = router
+        self._seals = seals
+        self._client = client
         self._transfers: dict[int, _Transfer] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._turns = asyncio.Semaphore(max_open)
+        self._slots = asyncio.Semaphore(max_open)
         self._windows = asyncio.Semaphore(_MAX_LARGE_WINDOWS)
 
     async def __call__(self, arguments: dict[str, Any], body: bytes) -> Answer:
@@ -168,18 +171,18 @@ class Fetcher:
         return transfer.download.is_finished
 
     def _forget(self, number: int) -> None:
-        """A transfer keeps its turn until now, because until now it may hold a buffer."""
+        """A transfer keeps its slot until now, because until now it may hold a buffer."""
         if (transfer := self._transfers.pop(number, None)) is None:
             return
         if transfer.task:
             transfer.task.cancel()
-        if transfer.has_turn:
-            self._turns.release()
+        if transfer.has_slot:
+            self._slots.release()
         _end(transfer, NetworkError("The request was cancelled."))
 
     async def _run(self, transfer: _Transfer, request: Request, redirect: str) -> None:
         try:
-            transfer.has_turn = await self._turns.acquire()
+            transfer.has_slot = await self._slots.acquire()
             await self._follow(transfer, request, redirect)
             _end(transfer)
         except NetworkError as error:
@@ -214,7 +217,9 @@ class Fetcher:
 
     @contextlib.asynccontextmanager
     async def _send(self, request: Request) -> AsyncIterator[_Response]:
-        url, seals, record = request.url, self._seals, self._router.record
+        url = request.url
+        seals = self._seals
+        record = self._router.record
         head = make_request(request.method, url.target.encode(), request.wire_headers())
         route = await self._router.route(url.host, url.port)
         head = seals.fill(head, route, secure=url.secure)
@@ -222,7 +227,9 @@ class Fetcher:
             self._tenant, route, head, request.body or b"", secure=url.secure, record=record
         )
         async with exchange as (response, chunks):
-            status, reason, headers = response.status_code, response.reason, list(response.headers)
+            status = response.status_code
+            reason = response.reason
+            headers = list(response.headers)
             coding = header(headers, b"content-encoding")
             chunks = decoded(chunks, coding, forgives_cut=True)
             if not seals.cover(route):

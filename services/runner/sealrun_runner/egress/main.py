@@ -28,13 +28,16 @@ _MAX_STEP_PATTERNS = 256
 
 
 class Egress:
+    """Holds what all runs share, and gives each run a network under its own policy."""
+
     def __init__(self, shared: EgressResources, furnishing: SandboxExtras) -> None:
-        self._shared, self.furnishing = shared, furnishing
+        self._shared = shared
+        self.furnishing = furnishing
         settings = shared.settings
         self._rules = Rules.parse("the server", settings.egress_allow_hosts, settings.egress_deny_hosts)
 
     def protect(self, port: int) -> None:
-        """One of the server's own listeners, which no step reaches whatever is published."""
+        """Close one of the server's own ports to steps, whatever the operator has published."""
         self._shared.topology.own_ports.add(port)
 
     def for_run(
@@ -66,7 +69,8 @@ async def open_egress(
     """Raises StartupError. Nothing is kept in `folder`: the authority's key stays in memory."""
     topology = Topology.of(settings, environment)
     certificates = trusted_certificates(settings.egress_ca_bundle, environment)
-    seconds, authority = settings.egress_connect_seconds, Authority()
+    seconds = settings.egress_connect_seconds
+    authority = Authority()
     with contextlib.ExitStack() as stack:
         resolver = resolver or stack.enter_context(contextlib.closing(SystemResolver(seconds)))
         dialer = Dialer(resolver, certificates, seconds)

@@ -17,10 +17,14 @@ from sealrun_runner.egress.routes import Router
 _MAX_NAMES = 10_000
 _TTL_SECONDS = 60
 _HEADER = struct.Struct("!6H")
-_A, _INTERNET = 1, 1
+_A = 1
+_INTERNET = 1
 _FORWARDED = {15: "MX", 16: "TXT", 33: "SRV"}
-_OK, _SERVER_FAILURE, _NO_SUCH_NAME = 0, 2, 3
-_RESPONSE, _TRUNCATED = 0x8180, 0x0200  # The first with recursion desired and available.
+_OK = 0
+_SERVER_FAILURE = 2
+_NO_SUCH_NAME = 3
+_RESPONSE = 0x8180
+_TRUNCATED = 0x0200  # The first with recursion desired and available.
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +38,8 @@ class _Question:
     def parse(cls, query: bytes) -> "_Question | None":
         try:
             number, flags, questions, *_ = _HEADER.unpack_from(query)
-            labels, at = [], _HEADER.size
+            labels = []
+            at = _HEADER.size
             while 0 < (size := query[at]) < 64 and at < _HEADER.size + 255:
                 labels.append(query[at + 1 : at + 1 + size])
                 at += 1 + size
@@ -51,14 +56,17 @@ class _Question:
             for each in answers
         )
         if _HEADER.size + len(self.section) + len(records) > max_bytes:
-            code, answers, records = code | _TRUNCATED, [], b""
+            code = code | _TRUNCATED
+            answers = []
+            records = b""
         return _HEADER.pack(self.number, _RESPONSE | code, 1, len(answers), 0, 0) + self.section + records
 
 
 class NameServer:
     def __init__(self, router: Router, own_names: Container[str]) -> None:
         """`own_names` are served by the runner itself."""
-        self._router, self._own_names = router, own_names
+        self._router = router
+        self._own_names = own_names
         self._addresses: dict[str, IPv4Address] = {}
         self._names: dict[str, str] = {}
 
@@ -70,11 +78,14 @@ class NameServer:
         if (question := _Question.parse(query)) is None:
             return None
         try:
-            code, answers = _OK, await self._answers(normalize_host(question.name.decode()), question.kind)
+            code = _OK
+            answers = await self._answers(normalize_host(question.name.decode()), question.kind)
         except (Refused, NoSuchHost, ValueError):  # Any other code would have the step's resolver try again.
-            code, answers = _NO_SUCH_NAME, []
+            code = _NO_SUCH_NAME
+            answers = []
         except NetworkError:
-            code, answers = _SERVER_FAILURE, []
+            code = _SERVER_FAILURE
+            answers = []
         return question.reply(code, answers, max_bytes)
 
     async def _answers(self, name: str, kind: int) -> list[bytes]:

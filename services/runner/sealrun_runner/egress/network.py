@@ -42,10 +42,15 @@ class EgressResources:
 
 
 class RunNetwork:
+    """What a backend uses to give one run its network: `fetch` for an isolate, `serve` for a jail."""
+
     def __init__(
         self, shared: EgressResources, tenant: str, policy: Policy, seals: Mapping[str, Seal]
     ) -> None:
-        self._shared, self._tenant, self._policy, self._record = shared, tenant, policy, NetworkRecord()
+        self._shared = shared
+        self._tenant = tenant
+        self._policy = policy
+        self._record = NetworkRecord()
         self._router = Router(shared.topology, shared.resolver, policy, self._record)
         self._seals = Seals(seals, self._record)
         self._broker: ConnectionBroker | None = None
@@ -54,7 +59,8 @@ class RunNetwork:
 
     async def fetch(self, arguments: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
         if self._fetcher is None:  # Most steps never fetch, and so never pay for one.
-            client, limit = self._shared.client, self._shared.settings.max_step_connections
+            client = self._shared.client
+            limit = self._shared.settings.max_step_connections
             self._fetcher = Fetcher(self._tenant, self._router, self._seals, client, limit)
         return await self._fetcher(arguments, body)
 
@@ -64,7 +70,7 @@ class RunNetwork:
 
     @property
     def warnings(self) -> Sequence[Diagnostic]:
-        """Why connections were refused and seals withheld. A jailed program sees only an errno. Unmasked."""
+        """Why connections were refused and seals withheld. The caller must mask these."""
         return list(self._record.warnings)
 
     @property
@@ -77,13 +83,15 @@ class RunNetwork:
 
     @contextlib.asynccontextmanager
     async def serve(self, listeners: Sequence[socket.socket]) -> AsyncIterator[None]:
+        """Serve the sockets that a jail opened. If it couldn't, it sends one, which holds the reason."""
         if len(listeners) == 1:
             self._record.warn(
                 "NETWORK_UNAVAILABLE", f"Steps have no network: {listeners[0].recv(1000).decode()}."
             )
             yield
             return
-        loop, watched = asyncio.get_running_loop(), [each.fileno() for each in listeners[:3]]
+        loop = asyncio.get_running_loop()
+        watched = [each.fileno() for each in listeners[:3]]
 
         def stop_watching() -> None:
             while watched:
@@ -92,10 +100,8 @@ class RunNetwork:
         def start_broker() -> None:  # Most steps never connect, and so never pay for one.
             if watched:
                 stop_watching()
-                names, limit = (
-                    NameServer(self._router, MIRROR_HOSTS),
-                    self._shared.settings.max_step_connections,
-                )
+                names = NameServer(self._router, MIRROR_HOSTS)
+                limit = self._shared.settings.max_step_connections
                 self._broker = ConnectionBroker(listeners, names, self._open_handler, self._record, limit)
 
         for fd in watched:
@@ -131,7 +137,8 @@ class RunNetwork:
         return PassThroughHandler(upstream)
 
     async def close(self) -> None:
-        broker, self._broker = self._broker, None
+        broker = self._broker
+        self._broker = None
         if broker:
             await broker.close()
         if self._fetcher:

@@ -12,7 +12,8 @@ class Pipe:
         self._buffer = bytearray()
         self._is_closed = False
         self._error: NetworkError | None = None
-        self._readable, self._writable = asyncio.Event(), asyncio.Event()
+        self._readable = asyncio.Event()
+        self._writable = asyncio.Event()
 
     @property
     def is_closed(self) -> bool:
@@ -35,13 +36,15 @@ class Pipe:
     def close(self, error: NetworkError | None = None) -> None:
         """The reader gets what is in the pipe, and then the end or this error."""
         if not self._is_closed:
-            self._is_closed, self._error = True, error
+            self._is_closed = True
+            self._error = error
             self._readable.set()
             self._writable.set()
 
     def take(self) -> bytes:
         """What is in the pipe now, which may be nothing."""
-        data, self._buffer = bytes(self._buffer), bytearray()
+        data = bytes(self._buffer)
+        self._buffer = bytearray()
         self._writable.set()
         return data
 

@@ -47,7 +47,7 @@ def _common(lists: tuple[tuple[HostPattern, ...], ...]) -> tuple[str, ...]:
 
 
 class Policy:
-    """A `port` of None asks whether the host may be reached on any, as a look-up does."""
+    """All the rules of one run. A `port` of None asks whether a host is open on any port, for a look-up."""
 
     def __init__(self, layers: Sequence[Rules]) -> None:
         self._layers = layers
@@ -64,12 +64,14 @@ class Policy:
         return None
 
     def blocked(self) -> str | None:
+        """The rule that closes the whole network, if there is one."""
         for rules in self._layers:
             if rules.allow == ():
                 return f"{rules.owner}'s allow_hosts is empty, which blocks the network"
         return None
 
     def denial(self, host: str, port: int | None) -> str | None:
+        """The entry of a deny-list that matches, whatever the allow-lists say."""
         for rules in self._layers:
             for each in rules.deny:
                 if each.port in (None, port) and each.matches_host(host):

@@ -18,6 +18,8 @@ class Contact:
 
 
 class NetworkRecord:
+    """The hosts that one run reached or was refused, and the warnings for its reply. Both are bounded."""
+
     def __init__(self) -> None:
         self.contacts: dict[Contact, None] = {}  # An ordered set, as is the next.
         self.warnings: dict[Diagnostic, None] = {}
@@ -26,7 +28,7 @@ class NetworkRecord:
         self._add(Contact(host, port))
 
     def refuse(self, host: str, port: int | None, rule: str) -> Refused:
-        """Returns the error to raise."""
+        """Record a refusal, and return the error for the caller to raise."""
         message = f"The connection to {join_host_port(host, port)} was refused: {rule}."
         self._add(Contact(host, port or 0, rule))
         self.warn("NETWORK_REFUSED", message)

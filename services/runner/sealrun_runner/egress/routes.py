@@ -2,14 +2,15 @@
 
 import asyncio
 import copy
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
+from cachetools import TTLCache
+
 from sealrun_base.errors import StartupError
-from sealrun_net.addresses import carried, closed_kind, is_own
+from sealrun_net.addresses import closed_kind, embedded_ipv4, is_own
 from sealrun_net.dialer import Route
 from sealrun_net.errors import NetworkError, NoSuchHost
 from sealrun_net.hosts import Address, as_address, normalize_host
@@ -19,14 +20,14 @@ from sealrun_runner.egress.policy import Policy
 from sealrun_runner.egress.record import NetworkRecord
 from sealrun_runner.egress.settings import EgressSettings, Publication, parse_proxy
 
-_REMEMBER_SECONDS = 30
-_MAX_REMEMBERED = 1000
+_CACHE_SECONDS = 30
+_MAX_CACHED_NAMES = 1000
 _LOOK_UPS_AT_ONCE = 8
 
 
 @dataclass(slots=True)
 class Topology:
-    """What the operator has said of the runner's surroundings."""
+    """What the operator has said of the network that the runner is in."""
 
     publications: dict[str, list[Publication]]
     ranges: list[IPv4Network | IPv6Network]
@@ -52,7 +53,9 @@ class Topology:
         ranges = list(map(ip_network, settings.egress_ranges))
         topology = cls(publications, ranges, proxy, settings.egress_proxy_resolves)
         direct = settings.egress_no_proxy
-        for entry in variable("no_proxy").replace(",", " ").split() if direct is None else direct:
+        if direct is None:
+            direct = tuple(variable("no_proxy").replace(",", " ").split())
+        for entry in direct:
             topology.direct_domains.append(entry.lower().lstrip("*."))
             with suppress(ValueError):
                 topology.direct_ranges.append(ip_network(entry, strict=False))
@@ -61,26 +64,30 @@ class Topology:
     def proxy_for(self, host: str, addresses: Sequence[Address] = ()) -> Registry | None:
         if any(not domain or f".{host}".endswith(f".{domain}") for domain in self.direct_domains):
             return None
-        return (
-            None if any(each in block for each in addresses for block in self.direct_ranges) else self.proxy
-        )
+        if any(address in block for address in addresses for block in self.direct_ranges):
+            return None
+        return self.proxy
 
     def publishes(self, address: Address) -> bool:
         return any(address in block for block in self.ranges)
 
 
 class Router:
-    """One run's. Its methods raise NetworkError, and put each refusal on the record."""
+    """Finds one run's routes. Its methods raise NetworkError, and put each refusal on the record."""
 
     def __init__(
         self, topology: Topology, resolver: DnsResolver, policy: Policy, record: NetworkRecord
     ) -> None:
-        self._topology, self._resolver, self.policy, self.record = topology, resolver, policy, record
-        self._remembered: dict[str, tuple[float, Sequence[Address]]] = {}
-        self._turns = asyncio.Semaphore(_LOOK_UPS_AT_ONCE)
+        self._topology = topology
+        self._resolver = resolver
+        self.policy = policy
+        self.record = record
+        # Made at the first look-up, which most steps never make.
+        self._cache: TTLCache[str, Sequence[Address]] | None = None
+        self._look_up_slots = asyncio.Semaphore(_LOOK_UPS_AT_ONCE)
 
     async def route(self, host: str, port: int | None) -> Route:
-        """For a normalized host. Without a port, the answer only shows that the name may be looked up."""
+        """The route to a normalized host. Without a port, it only shows that the name may be looked up."""
         topology = self._topology
         if rule := self.policy.refusal(host, port):
             raise self.record.refuse(host, port, rule)
@@ -91,19 +98,19 @@ class Router:
                 raise self.record.refuse(host, port, "loopback addresses are closed")
             return Route(host, port or 0, (), port or 0, proxy=proxy)
         found = await self._addresses(host)
-        addresses = self._sift(host, port, {each: self._objection(each, port) for each in found})
+        addresses = self._permitted(host, port, {each: self._broken_rule(each, port) for each in found})
         proxy = topology.proxy_for(host, addresses)
         published = proxy is None and all(map(topology.publishes, addresses))
-        return Route(host, port or 0, addresses, port or 0, published, proxy)
+        return Route(host, port or 0, addresses, target_port=port or 0, published=published, proxy=proxy)
 
     async def trusted_route(self, host: str, port: int, proxy: Registry | None) -> Route:
-        """To a place that the operator chose, not the step, such as a registry. It may be internal."""
+        """The route to a host that the operator chose, such as a registry, which may be internal."""
         if publications := self._topology.publications.get(host):
             return await self._published(publications, host, port)
         if proxy:
             return Route(host, port, (), port, proxy=proxy)
         rules = {each: self._own_listener(each, port) for each in await self._addresses(host)}
-        return Route(host, port, self._sift(host, port, rules), port)
+        return Route(host, port, self._permitted(host, port, rules), port)
 
     async def records(self, name: str, kind: str) -> Sequence[str]:
         if rule := self.policy.refusal(name, None):
@@ -119,7 +126,7 @@ class Router:
         return records
 
     async def _records(self, name: str, kind: str) -> Sequence[str]:
-        async with self._turns:
+        async with self._look_up_slots:
             return await self._resolver.records(name, kind)
 
     async def _has_open_zone(self, name: str) -> bool:
@@ -158,17 +165,20 @@ class Router:
             if each.target_port == fitting[0].target_port
             for address in await self._addresses(each.target)
         }
-        return Route(host, port or 0, self._sift(host, port, rules), target_port, published=True)
+        return Route(host, port or 0, self._permitted(host, port, rules), target_port, published=True)
 
-    def _sift(self, host: str, port: int | None, rules: Mapping[Address, str | None]) -> tuple[Address, ...]:
+    def _permitted(
+        self, host: str, port: int | None, rules: Mapping[Address, str | None]
+    ) -> tuple[Address, ...]:
+        """The addresses that break no rule. If there is none, refuse with the first rule that is broken."""
         if addresses := tuple(address for address, rule in rules.items() if rule is None):
             return addresses
         raise self.record.refuse(host, port, next(filter(None, rules.values())))
 
-    def _objection(self, address: Address, port: int | None) -> str | None:
+    def _broken_rule(self, address: Address, port: int | None) -> str | None:
         if (kind := closed_kind(address)) and not self._topology.publishes(address):
             return f"{kind} addresses are closed unless the operator publishes them"
-        return self.policy.denial(str(carried(address)), port) or self._own_listener(address, port)
+        return self.policy.denial(str(embedded_ipv4(address)), port) or self._own_listener(address, port)
 
     def _own_listener(self, address: Address, port: int | None) -> str | None:
         own = port in self._topology.own_ports and is_own(address)
@@ -177,11 +187,11 @@ class Router:
     async def _addresses(self, host: str) -> Sequence[Address]:
         if address := as_address(host):
             return (address,)
-        async with self._turns:
-            until, addresses = self._remembered.get(host, (0.0, ()))
-            if until < time.monotonic():
+        async with self._look_up_slots:
+            if self._cache is None:
+                self._cache = TTLCache(_MAX_CACHED_NAMES, _CACHE_SECONDS)
+            addresses = self._cache.get(host)
+            if addresses is None:
                 addresses = await self._resolver.addresses(host)
-                if len(self._remembered) >= _MAX_REMEMBERED:
-                    self._remembered.clear()
-                self._remembered[host] = (time.monotonic() + _REMEMBER_SECONDS, addresses)
+                self._cache[host] = addresses
         return addresses

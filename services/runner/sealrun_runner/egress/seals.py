@@ -43,7 +43,7 @@ class Seal:
         return any(pattern_of(text).matches(host, port) for text in self.allowed_hosts)
 
 
-def _addressee(request: h11.Request) -> str | None:
+def _named_host(request: h11.Request) -> str | None:
     """The host that the request itself names. A server that several hosts share goes by this."""
     if not request.target.startswith(b"/"):
         return None
@@ -54,15 +54,17 @@ def _addressee(request: h11.Request) -> str | None:
 
 
 class Seals:
-    """One run's."""
+    """One run's sealed secrets: it fills them into requests, and masks them in replies."""
 
     def __init__(self, seals: Mapping[str, Seal], record: NetworkRecord) -> None:
-        self._seals, self._record = seals, record
+        self._seals = seals
+        self._record = record
         self._pace = Pace()
         self.stand_ins = {name: Secret(f"sealed_{secrets.token_hex(16)}") for name in seals}
         self._names = {stand_in.reveal().encode(): name for name, stand_in in self.stand_ins.items()}
 
     def cover(self, route: Route) -> bool:
+        """Whether any of the secrets may be sent to this route's host."""
         return any(seal.covers(route.host, route.port) for seal in self._seals.values())
 
     def fill(self, request: h11.Request, route: Route, *, secure: bool) -> h11.Request:
@@ -74,7 +76,7 @@ class Seals:
             def replacement(found: re.Match[bytes]) -> bytes:
                 if (name := self._names.get(found[0])) is None:
                     return found[0]
-                if why := _objection(self._seals[name], request, route, secure, in_url):
+                if why := _reason_to_withhold(self._seals[name], request, route, secure, in_url):
                     message = f"{route} got only the stand-in for the sealed secret {name}: {why}."
                     self._record.warn("SEALED_SECRET_WITHHELD", message)
                     return found[0]
@@ -116,7 +118,8 @@ class Seals:
         return [(self.mask(name), self.mask(value)) for name, value in headers]
 
     async def mask_body(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        stream, pace = MaskingStream(self._masker), Pace()
+        stream = MaskingStream(self._masker)
+        pace = Pace()
         async for chunk in chunks:
             if masked := b"".join([piece async for piece in pace.map(stream.feed, chunk)]):
                 yield masked
@@ -148,12 +151,14 @@ class Seals:
         return bytes(masked)
 
 
-def _objection(seal: Seal, request: h11.Request, route: Route, secure: bool, in_url: bool) -> str | None:
+def _reason_to_withhold(
+    seal: Seal, request: h11.Request, route: Route, secure: bool, in_url: bool
+) -> str | None:
     if not seal.covers(route.host, route.port):
         return "it isn't among the secret's allowed_hosts"
     if not (secure or route.published):
         return "plain HTTP carries the value only to hosts that the operator published"
-    if not ((addressee := _addressee(request)) and seal.covers(addressee, route.port)):
+    if not ((named_host := _named_host(request)) and seal.covers(named_host, route.port)):
         return "the request's Host header or URL names another host"
     if request.method.upper() in (b"TRACE", b"TRACK"):
         return "this method asks for the request back"

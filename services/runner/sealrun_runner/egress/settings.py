@@ -30,7 +30,8 @@ class Publication:
         public, equals, internal = text.partition("=")
         if not equals or "/" in text or "@" in text:
             raise ValueError("write a published host as NAME=ADDRESS[:PORT], such as db.corp=10.0.0.5:5432")
-        (name, port), (target, target_port) = split_host_port(public), split_host_port(internal)
+        (name, port) = split_host_port(public)
+        (target, target_port) = split_host_port(internal)
         name = normalize_host(name)
         if as_address(name) or name == "localhost":
             raise ValueError(f"{name} can't be published: choose a name, such as api.internal")

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 
 from sealrun_guest.network import ADMITTED_MARK, RESOLVER, attribute, message, raise_netlink_error
 
-_SYN, _RST, _ACK = 0x02, 0x04, 0x10
+_SYN = 0x02
+_RST = 0x04
+_ACK = 0x10
 
 Endpoint = tuple[str, int]
 
@@ -30,7 +32,8 @@ class Syn:
         if len(segment) < 20 or segment[13] & (_SYN | _RST | _ACK) != _SYN or packet[16] == 127:
             return None
         source_port, port, sequence = struct.unpack_from("!HHI", segment)
-        source, destination = socket.inet_ntoa(packet[12:16]), socket.inet_ntoa(packet[16:20])
+        source = socket.inet_ntoa(packet[12:16])
+        destination = socket.inet_ntoa(packet[16:20])
         return cls((source, source_port), (destination, port), sequence, segment[: (segment[12] >> 4) * 4])
 
     def again(self) -> bytes:
@@ -39,7 +42,8 @@ class Syn:
 
     def reset(self) -> bytes:
         """The answer that makes the step's `connect` fail with ECONNREFUSED."""
-        ports, acknowledged = (self.destination[1], self.source[1]), (self.sequence + 1) % 2**32
+        ports = (self.destination[1], self.source[1])
+        acknowledged = (self.sequence + 1) % 2**32
         segment = struct.pack("!HH4xIBB6x", *ports, acknowledged, 5 << 4, _RST | _ACK)
         return _packet(self.destination[0], self.source[0], segment)
 
@@ -47,7 +51,8 @@ class Syn:
 def _packet(source: str, destination: str, segment: bytes) -> bytes:
     """An IPv4 packet. The kernel fills in its length and the IP checksum, but not TCP's."""
     addresses = socket.inet_aton(source) + socket.inet_aton(destination)
-    before, after = segment[:16], segment[18:]
+    before = segment[:16]
+    after = segment[18:]
     summed = addresses + struct.pack("!HH", socket.IPPROTO_TCP, len(segment)) + before + after
     checksum = -int.from_bytes(summed) % 0xFFFF  # The ones' complement of the sum of its 16-bit words.
     header = struct.pack("!B7xBB2x", 0x45, 64, socket.IPPROTO_TCP) + addresses
@@ -55,8 +60,13 @@ def _packet(source: str, destination: str, segment: bytes) -> bytes:
 
 
 _SO_ATTACH_FILTER = 26
-_LOAD_WORD, _LOAD_BYTE, _LOAD_HEADER_LENGTH, _LOAD_BYTE_PAST_HEADER = 0x20, 0x30, 0xB1, 0x50
-_AND, _JUMP_IF_EQUAL, _RETURN = 0x54, 0x15, 0x06
+_LOAD_WORD = 0x20
+_LOAD_BYTE = 0x30
+_LOAD_HEADER_LENGTH = 0xB1
+_LOAD_BYTE_PAST_HEADER = 0x50
+_AND = 0x54
+_JUMP_IF_EQUAL = 0x15
+_RETURN = 0x06
 _MARK_OFFSET = 0xFFFFF000 + 20
 # Classic BPF: an operation, the instructions to skip if true and if false, and an operand.
 _OUTWARD_SYNS = (
@@ -82,11 +92,15 @@ def watch_syns(raw: socket.socket) -> None:
 
 
 _NFTABLES = 10
-_BATCH_BEGIN, _BATCH_END = 16, 17
-_NEW_TABLE, _NEW_CHAIN, _NEW_RULE = 0, 3, 6
+_BATCH_BEGIN = 16
+_BATCH_END = 17
+_NEW_TABLE = 0
+_NEW_CHAIN = 3
+_NEW_RULE = 6
 _NESTED = 0x8000
 _PREROUTING = 0
-_META_MARK, _META_PROTOCOL = 3, 16
+_META_MARK = 3
+_META_PROTOCOL = 16
 _NAME = b"sealrun\0"
 
 

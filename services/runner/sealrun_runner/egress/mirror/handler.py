@@ -20,11 +20,13 @@ _PAGES_AT_ONCE = 4  # Each is held whole in the runner's memory.
 
 
 class Mirror:
-    """One run's."""
+    """One run's view of the package mirror."""
 
     def __init__(self, access: RegistryAccess, tenant: str, router: Router) -> None:
-        self.access, self.tenant, self.router = access, tenant, router
-        self.turns = asyncio.Semaphore(_PAGES_AT_ONCE)
+        self.access = access
+        self.tenant = tenant
+        self.router = router
+        self.page_slots = asyncio.Semaphore(_PAGES_AT_ONCE)
 
     def handler(self, host: str, port: int) -> "MirrorHandler":
         if port != 80:
@@ -34,13 +36,15 @@ class Mirror:
 
 class MirrorHandler:
     def __init__(self, mirror: Mirror, host: str) -> None:
-        self._mirror, self._host = mirror, host
+        self._mirror = mirror
+        self._host = host
 
     def close(self) -> None:
         pass
 
     async def serve(self, step: Stream) -> None:
-        client, mirror = HttpConnection(step, h11.SERVER, "the step"), self._mirror
+        client = HttpConnection(step, h11.SERVER, "the step")
+        mirror = self._mirror
         try:
             registries, http = await mirror.access.found()
             reader = RegistryReader(
@@ -56,8 +60,10 @@ class MirrorHandler:
                     return
         except HungUp:
             client.abandon()
-        except (NotInRegistry, Refused) as error:
-            await client.explain(404 if isinstance(error, NotInRegistry) else 403, str(error))
+        except NotInRegistry as error:
+            await client.explain(404, str(error))
+        except Refused as error:
+            await client.explain(403, str(error))
         except NetworkError as error:
             mirror.router.record.warn("REGISTRY_FAILED", str(error))
             await client.explain(424, str(error))  # npm would try a 502 again for over a minute.
@@ -70,12 +76,12 @@ class MirrorHandler:
                 parts = urlsplit(url)
                 url = parts._replace(path=f"{parts.path}.metadata").geturl()
         elif self._host == PYPI_HOST:
-            async with self._mirror.turns:
+            async with self._mirror.page_slots:
                 return await _send_page(client, "text/html", await pypi.project_page(reader, path))
         else:
             registry, url, is_tarball = npm.locate(reader, path)
             if not is_tarball:
-                async with self._mirror.turns:
+                async with self._mirror.page_slots:
                     page = await npm.package_document(
                         reader, registry, url, header(request.headers, b"accept")
                     )
@@ -88,7 +94,9 @@ class MirrorHandler:
 
 
 def _head(kind: str, size: int | None) -> h11.Response:
-    headers = [("Content-Type", kind), *([] if size is None else [("Content-Length", str(size))])]
+    headers = [("Content-Type", kind)]
+    if size is not None:
+        headers.append(("Content-Length", str(size)))
     return h11.Response(status_code=200, reason="OK", headers=headers)
 
 

@@ -104,7 +104,8 @@ async def project_page(reader: RegistryReader, path: str) -> bytes:
     """From the first index that has the project, so a public one can't outbid a private one."""
     if not (asked := _PROJECT.fullmatch(path)):
         raise NotInRegistry("The mirror serves only /simple/PROJECT/.")
-    project, indexes = _canonical(asked[1]), in_order(reader.registries)
+    project = _canonical(asked[1])
+    indexes = in_order(reader.registries)
     for index in indexes:
         if (lines := await _listed(reader, index, project)) is not None:
             if index.may_be_a_cache and index is not indexes[-1]:

@@ -29,7 +29,7 @@ _MAX_PAGE_BYTES = 128 * MIB
 
 
 class NotInRegistry(NetworkError):
-    pass
+    """The registry has no such package or file."""
 
 
 class Tickets:
@@ -68,7 +68,8 @@ class RegistryAccess:
             trusted = [*certificates, *certificates_in(registries.ca_files)]
             return registries, HttpClient(Dialer(resolver, list(dict.fromkeys(trusted)), seconds))
 
-        self._find, self._finding = find, asyncio.Lock()
+        self._find = find
+        self._finding = asyncio.Lock()
         self._found: tuple[Registries, HttpClient] | None = None
         self.tickets = Tickets()
 
@@ -82,7 +83,8 @@ class RegistryAccess:
 
     def close(self) -> None:
         if self._found:
-            self._found[1].close()
+            _, client = self._found
+            client.close()
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +96,7 @@ class Download:
 
 @dataclass(frozen=True, slots=True)
 class RegistryReader:
-    """One run's view, for one of the mirror's hosts. Its methods raise NetworkError."""
+    """Reads for one run and one of the mirror's hosts. Its methods raise NetworkError."""
 
     mirror_host: str
     tenant: str
@@ -110,7 +112,11 @@ class RegistryReader:
             return policy.refusal(self.mirror_host, 80)
         place = Url.parse(registry.url)
         denial = policy.denial(self.mirror_host, 80) or policy.denial(place.host, place.port)
-        return denial or (policy.refusal(place.host, place.port) and policy.refusal(self.mirror_host, 80))
+        if denial:
+            return denial
+        if policy.refusal(place.host, place.port) is None:
+            return None
+        return policy.refusal(self.mirror_host, 80)
 
     def _authorization(self, registry: Registry, url: Url) -> bytes | None:
         """A registry's credentials go to its own origin alone."""
@@ -144,7 +150,8 @@ class RegistryReader:
                 self.tenant, route, request, b"", secure=url.secure, record=record
             )
             async with exchange as (response, chunks):
-                status, answer = response.status_code, response.headers
+                status = response.status_code
+                answer = response.headers
                 if status == 200:
                     # Some servers call an archive's own compression an encoding.
                     coding = b"" if codings == b"identity" else header(answer, b"content-encoding")
