@@ -10,6 +10,7 @@ import pytest
 
 from sealrun_base.settings import GIB, MIB
 from sealrun_net.errors import NoSuchHost
+from sealrun_net.registries import RegistrySettings
 from sealrun_runner.backends.jail.backend import LocalSettings
 from sealrun_runner.backends.local import open_local_backends
 from sealrun_runner.egress.main import EgressSettings, TenantPolicy, open_egress
@@ -64,10 +65,10 @@ def tls_api(issuer):
 
 
 @pytest.fixture(scope="session")
-async def first_egress(tmp_path_factory, issuer):
+async def first_egress(issuer):
     settings = EgressSettings(egress_ca_bundle=issuer.bundle)
     async with open_egress(
-        settings, tmp_path_factory.mktemp("egress"), resolver=Zone(), environment={}
+        settings, registries=RegistrySettings(), resolver=Zone(), environment={}
     ) as egress:
         yield egress
 
@@ -87,8 +88,7 @@ async def new_egress(tmp_path, zone, issuer, first_egress, monkeypatch):
             environment = {"HOME": str(tmp_path), "PIP_CONFIG_FILE": os.devnull, **dict(environment)}
             opening = open_egress(
                 EgressSettings(**usual | settings),
-                tmp_path,
-                registries=registries,
+                registries=registries or RegistrySettings(),
                 resolver=zone,
                 environment=environment,
             )
@@ -128,7 +128,7 @@ async def backend(tmp_path_factory, first_egress):
     folder = tmp_path_factory.mktemp("jails")
     settings = LocalSettings(data_dir=folder)
     async with open_local_backends(
-        settings, folder, LIMITS, ISOLATE_LIMITS, first_egress.furnishing
+        settings, folder, LIMITS, ISOLATE_LIMITS, first_egress.sandbox_extras
     ) as backend:
         yield backend
 

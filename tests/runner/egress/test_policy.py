@@ -185,7 +185,7 @@ async def test_a_key_in_the_operators_bundle_stays_out_of_sandboxes(new_egress, 
     (bundle := tmp_path / "both.pem").write_text(
         issuer.bundle.read_text() + "-----BEGIN PRIVATE KEY-----\nAA\n"
     )
-    content = b"".join((await new_egress(egress_ca_bundle=bundle)).furnishing.files.values())
+    content = b"".join((await new_egress(egress_ca_bundle=bundle)).sandbox_extras.files.values())
     assert issuer.bundle.read_bytes() in content and b"PRIVATE" not in content
 
 

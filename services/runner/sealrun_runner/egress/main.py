@@ -1,9 +1,7 @@
 """The runner's way out to the network."""
 
 import contextlib
-import os
 from collections.abc import AsyncIterator, Mapping, Sequence
-from pathlib import Path
 
 from sealrun_base.errors import invalid_field
 from sealrun_net.certificates import Authority
@@ -30,9 +28,9 @@ _MAX_STEP_PATTERNS = 256
 class Egress:
     """Holds what all runs share, and gives each run a network under its own policy."""
 
-    def __init__(self, shared: EgressResources, furnishing: SandboxExtras) -> None:
+    def __init__(self, shared: EgressResources, sandbox_extras: SandboxExtras) -> None:
         self._shared = shared
-        self.furnishing = furnishing
+        self.sandbox_extras = sandbox_extras
         settings = shared.settings
         self._rules = Rules.parse("the server", settings.egress_allow_hosts, settings.egress_deny_hosts)
 
@@ -60,13 +58,12 @@ class Egress:
 @contextlib.asynccontextmanager
 async def open_egress(
     settings: EgressSettings,
-    folder: Path,
     *,
-    registries: RegistrySettings | None = None,
+    registries: RegistrySettings,
+    environment: Mapping[str, str],
     resolver: DnsResolver | None = None,
-    environment: Mapping[str, str] = os.environ,
 ) -> AsyncIterator[Egress]:
-    """Raises StartupError. Nothing is kept in `folder`: the authority's key stays in memory."""
+    """Raises StartupError. Nothing is written to disk: the authority's key stays in memory."""
     topology = Topology.of(settings, environment)
     certificates = trusted_certificates(settings.egress_ca_bundle, environment)
     seconds = settings.egress_connect_seconds
@@ -75,9 +72,7 @@ async def open_egress(
         resolver = resolver or stack.enter_context(contextlib.closing(SystemResolver(seconds)))
         dialer = Dialer(resolver, certificates, seconds)
         client = stack.enter_context(contextlib.closing(HttpClient(dialer)))
-        registry_access = RegistryAccess(
-            registries or RegistrySettings(), environment, resolver, certificates, seconds
-        )
+        registry_access = RegistryAccess(registries, environment, resolver, certificates, seconds)
         stack.callback(registry_access.close)
         shared = EgressResources(settings, topology, resolver, dialer, client, authority, registry_access)
         yield Egress(shared, sandbox_extras_for([*certificates, authority.certificate]))
