@@ -192,10 +192,10 @@ async def open_runner(
 
         # Sandboxes, their way to the network, and the other runners.
         egress = await enter(
-            open_egress(config.egress, folder, registries=config.registries, environment=config.environment)
+            open_egress(config.egress, registries=config.registries, environment=config.environment)
         )
         local = await _open_local_backends(
-            stack, config, folder=folder, blobs=blobs, extras=egress.furnishing, workers=ledger.workers
+            stack, config, folder=folder, blobs=blobs, extras=egress.sandbox_extras, workers=ledger.workers
         )
         cluster = Cluster(database, peers.dial)
         stack.push_async_callback(cluster.leave)

@@ -143,11 +143,18 @@ class Services:
 
     async def _open_builder(self) -> None:
         from sealrun_base.blobs import BlobSettings, open_blob_store
-        from sealrun_builder.main import BuilderSettings, open_builder
+        from sealrun_builder.main import BuilderSettings, ProviderBuildSettings, open_builder
 
         database_url = self._database()
         blobs, access = open_blob_store(self._reader.read(BlobSettings)), self._peer("builder", _ACCESS)
-        opening = open_builder(self._reader.read(BuilderSettings), database_url, blobs, access)
+        opening = open_builder(
+            self._reader.read(BuilderSettings),
+            database_url,
+            blobs,
+            access,
+            provider_settings=self._reader.read(ProviderBuildSettings),
+            environment=self._reader.environment,
+        )
         self.servicers += await self.stack.enter_async_context(opening)
 
     async def _open_runner(self) -> None:
