@@ -6,7 +6,7 @@ import sys
 import zipfile
 
 _LIBRARY = "/opt/sealrun/lib"
-_ALREADY_STARTED = 75  # As in `post`, which can't be imported yet.
+_ALREADY_STARTED = 75  # As in `protocol`, which can't be imported yet.
 
 
 def main() -> None:

@@ -9,14 +9,15 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from .. import deadline, family, outputs, paths, runtimes
-from ..cell import disk, kernel, walls
-from ..cell.orders import CellOrder
-from ..cell.watchdog import Watchdog
+from ..jail import confinement, disk, kernel
+from ..jail.packets import JailConfig
+from ..jail.watchdog import Watchdog
 from ..shell import places
-from . import machine, post
+from . import preparation, protocol
 from .mailbox import Mailbox
 
 _READ_BYTES = 1024 * 1024
@@ -28,32 +29,32 @@ def main(folder: str) -> None:
     mailbox.flush()
     try:
         plan = _prepare(folder, mailbox)
-    except machine.Unfit as unfit:
-        mailbox.put_json(post.UNFIT, dict(zip(("reason", "message"), unfit.args, strict=True)))
+    except preparation.UnfitMachine as unfit:
+        mailbox.put_json(protocol.UNFIT, unfit.report)
     except OSError as error:
         message = f"The provider's machine couldn't be prepared: {error.strerror} ({error.filename})."
-        mailbox.put_json(post.UNFIT, {"reason": "IMAGE_UNFIT", "message": message})
+        mailbox.put_json(protocol.UNFIT, protocol.Unfit(reason="IMAGE_UNFIT", message=message))
     else:
         _report(plan, mailbox, _Step(plan, mailbox).run())
     mailbox.remove_incoming()
     mailbox.flush()
 
 
-def _prepare(folder: str, mailbox: Mailbox) -> post.Plan:
+def _prepare(folder: str, mailbox: Mailbox) -> protocol.Plan:
     frame = mailbox.take()
     if frame is None:
         sys.exit("the step's upload is incomplete")
-    plan: post.Plan = json.loads(frame[1])
+    plan: protocol.Plan = json.loads(frame[1])
     family.adopt_orphans()
-    machine.prepare(folder)
-    machine.install(plan, mailbox)
-    machine.check(plan)
-    machine.place_inputs(mailbox)
+    preparation.prepare(folder)
+    preparation.install(plan, mailbox)
+    preparation.check(plan)
+    preparation.place_inputs(mailbox)
     runtimes.warm()
     return plan
 
 
-def _cell_order(plan: post.Plan) -> CellOrder:
+def _jail_config(plan: protocol.Plan) -> JailConfig:
     return {
         "runtime": plan["runtime"],
         "folders": [],
@@ -63,18 +64,18 @@ def _cell_order(plan: post.Plan) -> CellOrder:
         "disk_bytes": plan["disk_bytes"],
         "watch_memory": True,
         "pin_cpus": True,
-        "rehearse": False,
+        "prefault": False,
     }
 
 
 def _kills_for_memory() -> int:
-    """By the machine's kernel, which can be quicker than the watchdog."""
+    """Count the kills by the machine's kernel, which can be quicker than the watchdog."""
     with contextlib.suppress(OSError), open("/proc/vmstat") as lines:
         return sum(int(line.split()[1]) for line in lines if line.startswith("oom_kill "))
     return 0
 
 
-def _become_step(plan: post.Plan, channel: int, stdout: int, stderr: int) -> NoReturn:
+def _become_step(plan: protocol.Plan, channel: int, stdout: int, stderr: int) -> NoReturn:
     try:
         for fd, number in ((os.open(os.devnull, os.O_RDONLY), 0), (stdout, 1), (stderr, 2)):
             os.dup2(fd, number)
@@ -85,11 +86,11 @@ def _become_step(plan: post.Plan, channel: int, stdout: int, stderr: int) -> NoR
             signal.signal(number, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        machine.enter_environment(plan)
+        preparation.enter_environment(plan)
         os.chdir(paths.WORK)
-        family.become(machine.step_uid())
+        family.become(preparation.step_uid())
         seccomp = kernel.Filter(bytes.fromhex(plan["seccomp"][os.uname().machine]))
-        walls.confine(_cell_order(plan), [], seccomp)
+        confinement.confine(_jail_config(plan), [], seccomp)
         runtimes.serve(plan["runtime"], channel, plan["memory_bytes"], plan["cpus"])
     except OSError as error:
         os.write(2, f"The step couldn't be confined, so it didn't start: {error.strerror}.\n".encode())
@@ -98,18 +99,20 @@ def _become_step(plan: post.Plan, channel: int, stdout: int, stderr: int) -> NoR
 
 
 class _Step:
-    def __init__(self, plan: post.Plan, mailbox: Mailbox) -> None:
-        self._plan, self._mailbox = plan, mailbox
+    def __init__(self, plan: protocol.Plan, mailbox: Mailbox) -> None:
+        self._plan = plan
+        self._mailbox = mailbox
         self._unsent = memoryview(b"")
         self._kills_before = _kills_for_memory()
-        order = _cell_order(plan)
-        order["inherited_disk_bytes"] = disk.used_bytes() or 0  # So that a full session can clean up.
-        self._watchdog = Watchdog(order, family.descendants, [walls.SHARED_MEMORY])
-        ours, theirs = (each.detach() for each in socket.socketpair())
-        (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe()
+        config = _jail_config(plan)
+        config["inherited_disk_bytes"] = disk.used_bytes() or 0  # So that a full session can clean up.
+        self._watchdog = Watchdog(config, family.descendants, [confinement.SHARED_MEMORY])
+        ours, theirs = [each.detach() for each in socket.socketpair()]
+        (stdout, their_stdout) = os.pipe()
+        (stderr, their_stderr) = os.pipe()
         if os.geteuid() == 0:  # Or the step couldn't open /dev/stdout.
             for fd in (their_stdout, their_stderr):
-                os.fchown(fd, machine.step_uid(), -1)
+                os.fchown(fd, preparation.step_uid(), -1)
         self._started = time.monotonic()
         self._pid = os.fork()
         if self._pid == 0:
@@ -117,28 +120,32 @@ class _Step:
         for fd in (theirs, their_stdout, their_stderr):
             os.close(fd)
         self._channel = ours
-        self._open = {stdout: post.STDOUT, stderr: post.STDERR, ours: post.CHANNEL}
+        self._open = {stdout: protocol.STDOUT, stderr: protocol.STDERR, ours: protocol.CHANNEL}
         for fd in self._open:
             os.set_blocking(fd, False)
 
-    def run(self) -> dict[str, Any]:
-        status, breach, place = None, "", {}
+    def run(self) -> protocol.Report:
+        status = None
+        breach = ""
+        place: Mapping[str, Any] = {}
         try:
             while status is None and not breach:
-                self._mailbox.tend()
+                self._mailbox.sync()
                 if not self._mailbox.stopped:  # A step that was cancelled before its start gets no job.
-                    self._carry()
+                    self._relay()
                 if (status := family.reap(self._pid)[0]) is None:
                     breach = self._breach(time.monotonic())
             if breach == "time":
                 place = deadline.ask(self._plan["runtime"], self._pid)
         finally:
             last = family.kill_all(self._pid)
-        seconds, status = time.monotonic() - self._started, last if status is None else status
-        while self._open:  # Every writer has gone, so each ends.
+        seconds = time.monotonic() - self._started
+        if status is None:
+            status = last
+        for fd in self._open:  # Every writer has gone, so each of these comes to an end.
             self._mailbox.wait_for_room()
-            if not self._read(next(iter(self._open))):
-                self._open.pop(next(iter(self._open)))
+            while self._read(fd):
+                self._mailbox.wait_for_room()
         code = os.waitstatus_to_exitcode(signal.SIGKILL if status is None else status)
         if not breach and code in (-9, 137) and _kills_for_memory() > self._kills_before:
             breach = "memory"
@@ -150,6 +157,7 @@ class _Step:
             "signal": next((each.name for each in signal.Signals if each == -code), ""),
             "breach": breach or self._watchdog.final_breach(),
             "place": place,
+            "files": [],
             "wall_seconds": seconds,
             "cpu_seconds": usage.ru_utime + usage.ru_stime,
             "peak_memory_bytes": self._watchdog.peak(usage.ru_maxrss * 1024),
@@ -160,7 +168,8 @@ class _Step:
             return "stopped"
         return "time" if now - self._started > self._plan["timeout"] else self._watchdog.breach(now)
 
-    def _carry(self) -> None:
+    def _relay(self) -> None:
+        """Move bytes between the mailbox and the step, waiting briefly for some."""
         if not self._unsent and self._channel in self._open and (frame := self._mailbox.take()):
             self._unsent = memoryview(frame[1])
         sources = list(self._open) if self._mailbox.has_room else []
@@ -186,12 +195,12 @@ class _Step:
         return bool(data)
 
 
-def _gather(plan: post.Plan) -> outputs.Outputs:
+def _gather(plan: protocol.Plan) -> outputs.Outputs:
     found = outputs.Outputs(plan["output_files"], plan["output_bytes"])
     found.gather()
     if plan["collect_path"] is not None:
         own = os.geteuid()
-        os.seteuid(machine.step_uid())  # The path gets no further than the step itself could.
+        os.seteuid(preparation.step_uid())  # The path gets no further than the step itself could.
         try:
             found.add_path(plan["collect_path"])
         finally:
@@ -199,22 +208,25 @@ def _gather(plan: post.Plan) -> outputs.Outputs:
     return found
 
 
-def _report(plan: post.Plan, mailbox: Mailbox, ending: dict[str, Any]) -> None:
+def _report(plan: protocol.Plan, mailbox: Mailbox, report: protocol.Report) -> None:
     files: list[outputs.Output] = []
-    if not ending["breach"]:
+    if not report["breach"]:
         try:
             found = _gather(plan)
-            files, ending["warnings"] = found.files, found.warnings
+            files = found.files
+            report["warnings"] = found.warnings
         except outputs.Refused as refusal:
-            ending["refusal"] = refusal.fault
+            report["refusal"] = refusal.fault
         except OSError as error:
             message = f"$STEP_OUT can't be read: {error.strerror}."
-            ending["refusal"] = {"reason": "OUTPUT_NOT_FOUND", "message": message}
-    ending["files"] = [{"name": each.name, "size": each.size, "is_result": each.is_result} for each in files]
-    machine.clear()  # The outputs are open, and the next step may come as soon as the last is read.
+            report["refusal"] = {"reason": "OUTPUT_NOT_FOUND", "message": message}
+    report["files"] = [
+        protocol.OutputFile(name=each.name, size=each.size, is_result=each.is_result) for each in files
+    ]
+    preparation.clear()  # The outputs are open, and the next step may come as soon as the last is read.
     mailbox.remove_incoming()
-    mailbox.put_json(post.ENDING, ending)
+    mailbox.put_json(protocol.REPORT, report)
     for file in files:
         for offset in range(0, file.size, _READ_BYTES):
             mailbox.wait_for_room()
-            mailbox.put(post.DATA, os.pread(file.fd, min(_READ_BYTES, file.size - offset), offset))
+            mailbox.put(protocol.DATA, os.pread(file.fd, min(_READ_BYTES, file.size - offset), offset))

@@ -8,7 +8,7 @@ import pytest
 from sealrun_base.errors import FailedPrecondition, StartupError
 from sealrun_base.settings import GIB
 from sealrun_runner.backends.remote.main import RemoteSettings, open_remote_backend, provider_checks
-from sealrun_runner.backends.remote.network import Egress, plan_egress
+from sealrun_runner.backends.remote.network import NetworkPlan, plan_network
 from tests.runner.backends.standins.base import KEY, LOSE_ANSWER
 from tests.runner.backends.steps import SHELL, Policy, eventually, job, run
 
@@ -16,18 +16,18 @@ from tests.runner.backends.steps import SHELL, Policy, eventually, job, run
 @pytest.mark.parametrize(
     ("allow", "deny", "expected"),
     [
-        (None, [], Egress()),
-        (None, ["8.8.4.4"], Egress(denied_addresses=("8.8.4.4",))),
-        ([], ["a.com"], Egress(False)),
-        (["A.com.", "*.b.com", "8.8.4.4"], [], Egress(False, ("*.b.com", "a.com"), ("8.8.4.4",))),
-        (["a.com", "a.com:443"], [], Egress(False, ("a.com",))),
-        (["a.com", "x.b.com", "*.c.b.com"], ["*.b.com"], Egress(False, ("a.com",))),
-        (["*.a.com"], ["a.com"], Egress(False, ("*.a.com",))),
-        (["10.0.0.1", "169.254.169.254", "[::1]:80"], [], Egress(False)),
+        (None, [], NetworkPlan()),
+        (None, ["8.8.4.4"], NetworkPlan(denied_addresses=("8.8.4.4",))),
+        ([], ["a.com"], NetworkPlan(False)),
+        (["A.com.", "*.b.com", "8.8.4.4"], [], NetworkPlan(False, ("*.b.com", "a.com"), ("8.8.4.4",))),
+        (["a.com", "a.com:443"], [], NetworkPlan(False, ("a.com",))),
+        (["a.com", "x.b.com", "*.c.b.com"], ["*.b.com"], NetworkPlan(False, ("a.com",))),
+        (["*.a.com"], ["a.com"], NetworkPlan(False, ("*.a.com",))),
+        (["10.0.0.1", "169.254.169.254", "[::1]:80"], [], NetworkPlan(False)),
     ],
 )
 def test_a_policy_is_put_in_the_providers_terms(allow, deny, expected):
-    assert plan_egress(allow, deny, denies_addresses=True) == expected
+    assert plan_network(allow, deny, denies_addresses=True) == expected
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_a_policy_is_put_in_the_providers_terms(allow, deny, expected):
 )
 def test_a_policy_that_would_be_widened_is_refused(allow, deny, denies_addresses):
     with pytest.raises(FailedPrecondition, match="can't enforce"):
-        plan_egress(allow, deny, denies_addresses=denies_addresses)
+        plan_network(allow, deny, denies_addresses=denies_addresses)
 
 
 async def test_a_machine_has_labels_a_lifetime_a_size_and_the_policy(stand_in, open_backend):

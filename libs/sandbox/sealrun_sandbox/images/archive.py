@@ -22,6 +22,7 @@ _WHITEOUT = ".wh."
 _FIXED_TIME = 1_000_000_000  # Equal content gives an equal archive; ZIP refuses dates before 1980.
 _MAX_ENTRIES = 2_000_000
 _BUFFER = 1024 * 1024
+_NEEDED_MODES = {stat.S_IFDIR: 0o700, stat.S_IFREG: 0o400}
 
 Snapshot = Mapping[str, list[int]]
 
@@ -33,8 +34,10 @@ class BadArchive(Exception):
 def _walk(root: Path, below: str = "") -> Iterator[tuple[str, os.stat_result]]:
     """Parents first, in a fixed order."""
     for entry in sorted(os.scandir(root / below), key=lambda each: each.name):
-        name, status = f"{below}{entry.name}", entry.stat(follow_symlinks=False)
-        needed = 0o700 if stat.S_ISDIR(status.st_mode) else 0o400 if stat.S_ISREG(status.st_mode) else 0
+        name = f"{below}{entry.name}"
+        status = entry.stat(follow_symlinks=False)
+        # An install script may leave a file or folder that even its owner can't read.
+        needed = _NEEDED_MODES.get(stat.S_IFMT(status.st_mode), 0)
         if status.st_mode & needed != needed:
             os.chmod(entry.path, status.st_mode | needed)
         if not entry.name.startswith(_WHITEOUT):
@@ -74,11 +77,13 @@ def pack(root: Path, out: IO[bytes], before: Snapshot | None) -> int:
             if stat.S_ISDIR(status.st_mode):
                 entry.type = tarfile.DIRTYPE
             elif stat.S_ISLNK(status.st_mode):
-                entry.type, entry.linkname = tarfile.SYMTYPE, os.readlink(root / name)
+                entry.type = tarfile.SYMTYPE
+                entry.linkname = os.readlink(root / name)
             elif not stat.S_ISREG(status.st_mode):
                 continue
             elif before is not None and first_names.setdefault(status.st_ino, name) != name:
-                entry.type, entry.linkname = tarfile.LNKTYPE, first_names[status.st_ino]
+                entry.type = tarfile.LNKTYPE
+                entry.linkname = first_names[status.st_ino]
             else:
                 entry.size = status.st_size
                 size += entry.size

@@ -66,8 +66,10 @@ class _Tree:
 
 
 def _groups(image: Image) -> list[Sequence[Layer]]:
+    """Group the layers by the tree that they unpack into. A root's layers share one."""
     root = [layer for layer in image.layers if layer.kind == Layer.KIND_ROOT]
-    return [*([root] if root else []), *([layer] for layer in image.layers if layer.kind != Layer.KIND_ROOT)]
+    others: list[Sequence[Layer]] = [[layer] for layer in image.layers if layer.kind != Layer.KIND_ROOT]
+    return [root, *others] if root else others
 
 
 def _layout(image: Image, groups: Sequence[Sequence[Layer]], trees: Sequence[_Tree]) -> ImageLayout:
@@ -98,12 +100,12 @@ class ImageCache:
         self._traits = host_traits()
         self._trees: dict[str, _Tree] = {}
         self._layouts: dict[tuple[str, str], tuple[ImageLayout, list[_Tree]]] = {}
-        self._litter: list[Path] = []
+        self._to_remove: list[Path] = []
         for path in folder.iterdir():
             if path.name.startswith("tree-"):
                 self._trees[path.name] = _Tree(path, ready=True, last_used=path.stat().st_mtime)
             elif path.is_dir():
-                self._litter.append(path)
+                self._to_remove.append(path)
 
     @contextlib.asynccontextmanager
     async def use(self, image: Image) -> AsyncIterator[ImageLayout]:
@@ -128,7 +130,8 @@ class ImageCache:
             if self._traits.get(trait) != needed:
                 message = f"The image needs the {trait} {needed}, which this runner lacks. Rebuild it."
                 raise FailedPrecondition("IMAGE_INCOMPATIBLE", message)
-        groups, trees = _groups(image), []
+        groups = _groups(image)
+        trees = []
         for group in groups:
             keys = " ".join(layer_key(image.tenant, layer.digest) for layer in group)
             size = sum(layer.unpacked_bytes for layer in group)
@@ -180,12 +183,12 @@ class ImageCache:
             self._layouts = {key: plan for key, plan in self._layouts.items() if tree not in plan[1]}
             if tree.ready:
                 excess -= tree.size
-                self._litter.append(tree.path.rename(self._folder / f"gone-{uuid.uuid4().hex}"))
-        while self._litter:
-            await asyncio.to_thread(remove_tree, self._litter.pop())
+                self._to_remove.append(tree.path.rename(self._folder / f"gone-{uuid.uuid4().hex}"))
+        while self._to_remove:
+            await asyncio.to_thread(remove_tree, self._to_remove.pop())
 
     async def evict_deleted_tenants(self) -> None:
-        """They are those with no layer left in the blob store, which even a runner that was down can tell."""
+        """A deleted tenant has no layer left in the blob store, so even a runner that was down can tell."""
         for tenant in {tree.tenant for tree in self._trees.values()}:
             if tenant and await anext(self._blobs.list(f"{LAYERS_PREFIX}/{tenant}"), None) is None:
                 for tree in self._trees.values():
@@ -193,7 +196,7 @@ class ImageCache:
                         tree.last_used = 0
         await self.evict()
 
-    async def _sweep(self) -> None:
+    async def keep_sweeping(self) -> None:
         for number in itertools.count():
             await asyncio.sleep(_SWEEP_SECONDS)
             try:
@@ -203,8 +206,11 @@ class ImageCache:
             except (OSError, ServiceError) as error:
                 _log.warning("Can't tidy the image cache: %s", error)
 
-    def _fetches(self) -> list[asyncio.Task[None]]:
-        return [tree.fetch for tree in self._trees.values() if tree.fetch]
+    async def close(self) -> None:
+        fetches = [tree.fetch for tree in self._trees.values() if tree.fetch]
+        for task in fetches:
+            task.cancel()
+        await asyncio.gather(*fetches, return_exceptions=True)
 
 
 def _claim_folder(parent: Path, held: contextlib.ExitStack) -> Path:
@@ -225,10 +231,7 @@ async def open_image_cache(settings: ImageCacheSettings, blobs: BlobStore) -> As
     with contextlib.ExitStack() as held:
         cache = ImageCache(settings, blobs, _claim_folder(settings.data_dir.absolute() / "images", held))
         try:
-            async with in_background(cache._sweep()):
+            async with in_background(cache.keep_sweeping()):
                 yield cache
         finally:
-            fetches = cache._fetches()
-            for task in fetches:
-                task.cancel()
-            await asyncio.gather(*fetches, return_exceptions=True)
+            await cache.close()

@@ -62,8 +62,11 @@ async def take_snapshot(tree: Path, record: Path) -> None:
 
 async def pack_layer(tree: Path, out: Path, layer: Layer, snapshot: Path | None = None) -> None:
     """Write the archive to `out`, and its digest and sizes to `layer`."""
-    digest, size, unpacked = (await _archive("pack", tree, out, *filter(None, [snapshot]))).split()
-    layer.digest, layer.size_bytes, layer.unpacked_bytes = digest, int(size), int(unpacked)
+    paths = [tree, out] if snapshot is None else [tree, out, snapshot]
+    digest, size, unpacked = (await _archive("pack", *paths)).split()
+    layer.digest = digest
+    layer.size_bytes = int(size)
+    layer.unpacked_bytes = int(unpacked)
 
 
 async def upload_layer(blobs: BlobStore, tenant: str, layer: Layer, archive: Path) -> None:

@@ -26,7 +26,7 @@ class ImageLayout:
     node_paths: tuple[str, ...] = ()  # node_modules folders, in the jail; the first wins.
     bin_paths: tuple[str, ...] = ()  # Put before the usual PATH.
     environment: Mapping[str, str] = field(default_factory=dict)
-    preload: tuple[str, ...] = ()  # Heavy Python modules that a template may import ahead of time.
+    preload: tuple[str, ...] = ()  # Heavy Python modules that a zygote may import ahead of time.
     copy: str = ""  # Tells one unpacking from another, of another tenant or after an eviction.
 
     @property

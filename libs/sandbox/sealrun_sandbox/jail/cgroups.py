@@ -55,7 +55,7 @@ class Cgroup:
         return controller in self._places
 
     @property
-    def entrances(self) -> list[str]:
+    def join_files(self) -> list[str]:
         """The files that a process with one thread writes "0" to, to join."""
         # Moving just a thread, as `tasks` does, spares a lock that stalls every fork on the host.
         places = set(self._places.values())
@@ -93,7 +93,7 @@ class Cgroup:
         return int(place.read("memory.current" if place.unified else "memory.usage_in_bytes"))
 
     def held_memory_bytes(self) -> int:
-        """Without cached files, which the kernel can always take back."""
+        """Its memory without cached files, which the kernel can always take back."""
         total = self.memory_bytes()
         if total < _SMALL_BYTES:  # The detailed figures cost several times as much to read.
             return total
@@ -102,7 +102,7 @@ class Cgroup:
         return max(0, total - int(figures["active_file"]) - int(figures["inactive_file"]))
 
     def peak_memory_bytes(self) -> int:
-        """0 where the kernel doesn't tell."""
+        """Returns 0 where the kernel doesn't keep that figure."""
         if place := self._places.get("memory"):
             with suppress(FileNotFoundError):
                 return int(place.read("memory.peak" if place.unified else "memory.max_usage_in_bytes"))
@@ -161,7 +161,8 @@ class CgroupTree:
         while True:
             os.mkdir(place.path)
             with suppress(FileNotFoundError):  # Another server's sweep may come before our lock.
-                self._locks.append(lock := os.open(place.path, os.O_RDONLY))
+                lock = os.open(place.path, os.O_RDONLY)
+                self._locks.append(lock)
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if os.path.isdir(place.path):
                     break
@@ -200,6 +201,11 @@ class CgroupTree:
         self._places = {}
 
 
+def _unescape(path: str) -> str:
+    """In mountinfo, spaces and the like are written as octal escapes."""
+    return re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), path)
+
+
 def find_own(membership: str, mountinfo: str) -> dict[str, Place]:
     """This process's cgroup for each controller, from /proc/self/cgroup and /proc/self/mountinfo."""
     paths = {}
@@ -209,8 +215,10 @@ def find_own(membership: str, mountinfo: str) -> dict[str, Place]:
     found: dict[str, Place] = {}
     for line in mountinfo.splitlines():
         fields = line.split(" ")
-        kind, options = fields[-3], fields[-1].split(",")
-        root, folder = (re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), f) for f in fields[3:5])
+        kind = fields[-3]
+        options = fields[-1].split(",")
+        root = _unescape(fields[3])
+        folder = _unescape(fields[4])
         for controller in _CONTROLLERS:
             if kind == "cgroup" and controller in options:
                 own = paths.get(controller)

@@ -35,7 +35,7 @@ def view_image(layout: ImageLayout, hidden: Sequence[Path] = (), *, host_network
     names = _HOST_FOLDERS if root is None else sorted(set(os.listdir(root)) - _NOT_FROM_ROOT)
     targets = [Path(entry.target) for entry in (*added, *layout.mounts)]
     system = [
-        entry for name in names for entry in _graft((root or Path("/")) / name, Path("/", name), targets)
+        entry for name in names for entry in _mount_tree((root or Path("/")) / name, Path("/", name), targets)
     ]
     trees = [*system, *etc_entries(root, host_network), *added]
 
@@ -50,8 +50,8 @@ def view_image(layout: ImageLayout, hidden: Sequence[Path] = (), *, host_network
     )
 
 
-def _graft(source: Path, target: Path, later: Sequence[Path]) -> list[Entry]:
-    """Mount a tree; in pieces if something is to go where it has no place, as it will be read-only."""
+def _mount_tree(source: Path, target: Path, later: Sequence[Path]) -> list[Entry]:
+    """Mount a tree read-only. If a later mount has no mount point in it, mount its children one by one."""
     if source.is_symlink():
         return [Symlink(str(target), os.readlink(source))]
     if not source.exists():
@@ -60,19 +60,19 @@ def _graft(source: Path, target: Path, later: Sequence[Path]) -> list[Entry]:
         names = sorted(os.listdir(source)) if os.access(source, os.R_OK) else []
         inside = [path for path in later if path.is_relative_to(target)]
         if not names or not all(os.path.lexists(source / path.relative_to(target)) for path in inside):
-            pieces = [entry for name in names for entry in _graft(source / name, target / name, inside)]
+            pieces = [entry for name in names for entry in _mount_tree(source / name, target / name, inside)]
             return [Folder(str(target)), *pieces]
     return [Mount(source, str(target))]
 
 
 def _covers(trees: Sequence[Entry], private: Sequence[Path]) -> list[Tmpfs]:
-    places = {
-        Path(tree.target, path.relative_to(source))
-        for tree in trees
-        if isinstance(tree, Mount)
-        for source in [tree.source.resolve()]
-        for path in private
-        if path.is_relative_to(source) and path.is_dir()
-    }
+    """Return empty folders that hide each private folder wherever a mounted tree would show it."""
+    places = set()
+    for tree in trees:
+        if isinstance(tree, Mount):
+            source = tree.source.resolve()
+            for path in private:
+                if path.is_relative_to(source) and path.is_dir():
+                    places.add(Path(tree.target, path.relative_to(source)))
     outermost = [place for place in places if places.isdisjoint(place.parents)]
     return [Tmpfs(str(place)) for place in sorted(outermost)]

@@ -14,8 +14,11 @@ import sys
 
 _STAGE = "/tmp"
 _CLONE_NEWNS = 0x20000
-_MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
-_PR_SET_PDEATHSIG, _SIGKILL = 1, 9
+_MS_BIND = 0x1000
+_MS_REC = 0x4000
+_MS_SLAVE = 0x80000
+_PR_SET_PDEATHSIG = 1
+_SIGKILL = 9
 
 _libc = ctypes.CDLL(None, use_errno=True)
 

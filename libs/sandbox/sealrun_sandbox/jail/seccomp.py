@@ -11,8 +11,8 @@ class Seccomp(Enum):
     STEP = auto()
     # Where no cgroup counts memory: also without the kinds of it that a watchdog can't see.
     STEP_WITHOUT_CGROUP = auto()
-    # May make namespaces and mounts, as it must for its cells. They load a step's filter on top.
-    TEMPLATE = auto()
+    # A zygote may make the namespaces and mounts of its jails, which load a step's filter on top of this.
+    ZYGOTE = auto()
     # `chown` does nothing and succeeds: package managers call it, and the jail has only one uid.
     INSTALLER = auto()
 
@@ -90,17 +90,33 @@ _UNSEEN_MEMORY: _Calls = {
 }
 _FALLOCATE: _Calls = {"fallocate": (285, 47)}
 _CLONE3: _Calls = {"clone3": (435, 435)}
-_CLONE, _IOCTL, _SOCKET, _PRLIMIT = (56, 220), (16, 29), (41, 198), (302, 261)
+_CLONE = (56, 220)
+_IOCTL = (16, 29)
+_SOCKET = (41, 198)
+_PRLIMIT = (302, 261)
 
 _NEW_NAMESPACE_FLAGS = 0x7E020000
 _TERMINAL_INJECTION = (0x5412, 0x541C)  # TIOCSTI and TIOCLINUX.
 # Unix, IPv4, IPv6 and netlink. Some others, such as vsock, ignore network namespaces.
 _SOCKET_FAMILIES = (1, 2, 10, 16)
 _X32_BIT = 0x40000000
+# These are Linux's numbers, since a runner on another system compiles filters for remote machines.
+_ENOSYS = 38
+_EOPNOTSUPP = 95
 
-_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
-_NUMBER, _ARCH, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24  # Offsets in `seccomp_data`.
-_ALLOW, _ERRNO, _KILL = 0x7FFF0000, 0x00050000, 0x80000000
+_LOAD = 0x20
+_IF_EQUAL = 0x15
+_IF_AT_LEAST = 0x35
+_IF_ANY_BIT = 0x45
+_RETURN = 0x06
+# Offsets in `seccomp_data`.
+_NUMBER = 0
+_ARCH = 4
+_FIRST_ARGUMENT = 16
+_SECOND_ARGUMENT = 24
+_ALLOW = 0x7FFF0000
+_ERRNO = 0x00050000
+_KILL = 0x80000000
 
 
 def _op(code: int, operand: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
@@ -126,7 +142,7 @@ def compile_filter(variant: Seccomp, machine: str = platform.machine()) -> bytes
     """The filter as classic BPF, for one of `MACHINES`."""
     column = MACHINES.index(machine)
     denied = _ERRNO | errno.EPERM
-    missing = _ERRNO | 38  # Linux's ENOSYS, on which callers fall back to an older way.
+    missing = _ERRNO | _ENOSYS  # On this, callers fall back to an older way.
 
     def answer(calls: _Calls, action: int) -> list[bytes]:
         numbers = tuple(number for pair in calls.values() if (number := pair[column]) is not None)
@@ -144,14 +160,14 @@ def compile_filter(variant: Seccomp, machine: str = platform.machine()) -> bytes
         *_by_argument(_IOCTL[column], _SECOND_ARGUMENT, _IF_EQUAL, _TERMINAL_INJECTION, denied),
         *_by_argument(_SOCKET[column], _FIRST_ARGUMENT, _IF_EQUAL, _SOCKET_FAMILIES, _ALLOW, denied),
     ]
-    if variant is not Seccomp.TEMPLATE:
+    if variant is not Seccomp.ZYGOTE:
         program += _by_argument(_CLONE[column], _FIRST_ARGUMENT, _IF_ANY_BIT, (_NEW_NAMESPACE_FLAGS,), denied)
     if variant is Seccomp.INSTALLER:
         program += [*answer(_NAMESPACES, denied), *answer(_CHOWN, _ERRNO | 0)]
-    elif variant is not Seccomp.TEMPLATE:
+    elif variant is not Seccomp.ZYGOTE:
         program += answer(_NAMESPACES | _CHROOT, denied)
         # It could fill a disk between two looks of the watchdog. On EOPNOTSUPP, callers write instead.
-        program += answer(_FALLOCATE, _ERRNO | 95)
+        program += answer(_FALLOCATE, _ERRNO | _EOPNOTSUPP)
         # Pid 1 watches over the step, which must not starve it.
         program += _by_argument(_PRLIMIT[column], _FIRST_ARGUMENT, _IF_EQUAL, (1,), denied)
     if variant is Seccomp.STEP_WITHOUT_CGROUP:

@@ -62,11 +62,15 @@ async def spawn(
             "gid": user.gid,
             "parent": os.getpid(),
             "rlimits": dict(spec.rlimits),
-            "cgroups": cgroup.entrances if cgroup else [],
+            "cgroups": cgroup.join_files if cgroup else [],
         }
         plan_fd = in_memory(marshal.dumps(plan))
         return await asyncio.create_subprocess_exec(
-            *(sys.executable, "-I", "-S", _LAUNCHER, str(plan_fd)),
+            sys.executable,
+            "-I",
+            "-S",
+            _LAUNCHER,
+            str(plan_fd),
             stdin=stdin,
             stdout=stdout,
             stderr=stderr,
@@ -78,6 +82,7 @@ async def spawn(
 
 
 def _mark_host_paths(arguments: list[str | Path]) -> list[str | tuple[str, str]]:
+    """Turn each host path into a pair: what the launcher must bind, and the rest of the path from there."""
     marked = [(os.path.abspath(item), "") if isinstance(item, Path) else item for item in arguments]
     for index, item in enumerate(arguments):
         if item == "--overlay" and isinstance(arguments[index + 1], Path):

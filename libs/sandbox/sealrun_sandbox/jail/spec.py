@@ -79,15 +79,17 @@ def bubblewrap_arguments(spec: JailSpec, seccomp_fd: int, file_fds: Mapping[File
         "--unshare-ipc",  # No shared memory or queue of the host's.
         "--unshare-uts",  # Not the host's name.
         "--unshare-cgroup",  # Nor the server's place among cgroups.
-        *(() if spec.host_network else ("--unshare-net",)),  # No route, and no abstract socket of the host's.
-        *("--hostname", HOSTNAME),
-        *("--uid", str(spec.uid), "--gid", str(spec.uid)),  # The same identity whoever runs the server.
-        *("--cap-drop", "ALL"),  # Start from none; bubblewrap always sets no-new-privileges.
+        "--hostname", HOSTNAME,
+        "--uid", str(spec.uid),  # The same identity whoever runs the server.
+        "--gid", str(spec.uid),
+        "--cap-drop", "ALL",  # Start from none; bubblewrap always sets no-new-privileges.
         "--die-with-parent",  # A killed server leaves nothing running.
         "--new-session",  # No way to type into the server's terminal.
         "--clearenv",  # The server's variables hold credentials.
-        *("--seccomp", str(seccomp_fd)),  # Less of the kernel to attack.
-    ]
+        "--seccomp", str(seccomp_fd),  # Less of the kernel to attack.
+    ]  # fmt: skip
+    if not spec.host_network:
+        arguments.append("--unshare-net")  # No route, and no abstract socket of the host's.
     for capability in spec.capabilities:
         arguments += ["--cap-add", capability]
     for name, value in spec.environment.items():
@@ -99,10 +101,13 @@ def bubblewrap_arguments(spec: JailSpec, seccomp_fd: int, file_fds: Mapping[File
     arguments += ["--dev", "/dev"]  # Only harmless devices, such as null and urandom.
     if spec.shared_memory_bytes:
         arguments += _entry_arguments(Tmpfs("/dev/shm", spec.shared_memory_bytes), file_fds)
-    # Bubblewrap's own tmpfs mounts have no size, and all the steps of a template share them.
-    covers = [entry.target for entry in spec.entries if isinstance(entry, Tmpfs) and not entry.size_bytes]
+    # Bubblewrap's own tmpfs mounts have no size, and all the steps of a zygote share them.
+    read_only = [entry.target for entry in spec.entries if isinstance(entry, Tmpfs) and not entry.size_bytes]
     own_root = any(entry.target == "/" for entry in spec.entries) or "/" in spec.extra_arguments
-    for target in (*covers, "/dev", *(() if own_root else ("/",))):
+    read_only.append("/dev")
+    if not own_root:
+        read_only.append("/")
+    for target in read_only:
         arguments += ["--remount-ro", target]
     return [*arguments, "--chdir", spec.cwd]
 
@@ -120,7 +125,7 @@ def _entry_arguments(entry: Entry, file_fds: Mapping[File, int]) -> list[str | P
         case Symlink(target, points_to):
             return ["--symlink", points_to, target]
         case Tmpfs(target, size):
-            return [*(("--size", str(size)) if size else ()), "--tmpfs", target]
+            return ["--size", str(size), "--tmpfs", target] if size else ["--tmpfs", target]
         case Overlay(target, lower, upper, work):
             sources: list[str | Path] = []
             for folder_below in lower:

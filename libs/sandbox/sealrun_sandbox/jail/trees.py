@@ -27,7 +27,10 @@ def remove_tree(path: Path | str) -> None:
 def _remove_leaf(name: str, parent: int, is_folder: bool = True) -> bool:
     """Remove anything but a folder with something in it."""
     try:
-        (os.rmdir if is_folder else os.unlink)(name, dir_fd=parent)
+        if is_folder:
+            os.rmdir(name, dir_fd=parent)
+        else:
+            os.unlink(name, dir_fd=parent)
     except FileNotFoundError:
         pass
     except NotADirectoryError:

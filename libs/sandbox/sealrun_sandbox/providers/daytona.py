@@ -45,5 +45,6 @@ async def calling(seconds: float | None = CALL_SECONDS) -> AsyncIterator[None]:
     except ProviderFailure:
         raise
     except Exception as error:
-        detail, wait = str(error) or type(error).__name__, getattr(error, "retry_after_seconds", None)
+        detail = str(error) or type(error).__name__
+        wait = getattr(error, "retry_after_seconds", None)
         raise ProviderFailure("daytona", _trouble(error), detail, wait or 0) from None

@@ -2,12 +2,11 @@
 
 import asyncio
 import contextlib
-import random
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from enum import StrEnum
 from typing import TypeVar
 
+from sealrun_base import retry
 from sealrun_base.errors import (
     Aborted,
     FailedPrecondition,
@@ -20,7 +19,8 @@ from sealrun_sandbox.providers.settings import TITLES
 T = TypeVar("T")
 
 CALL_SECONDS = 120  # For one attempt.
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 10.0
+_FIRST_PAUSE = 0.2
+_LONGEST_PAUSE = 10.0
 _MAX_DETAIL = 300
 
 
@@ -48,7 +48,9 @@ def trouble_of_status(status: int | None) -> Trouble:
         return Trouble.BAD_KEY
     if status == 429:
         return Trouble.RATE_LIMIT
-    return Trouble.REFUSAL if status and 400 <= status < 500 and status != 408 else Trouble.OUTAGE
+    if status and 400 <= status < 500 and status != 408:
+        return Trouble.REFUSAL
+    return Trouble.OUTAGE
 
 
 class ProviderFailure(Exception):
@@ -57,7 +59,9 @@ class ProviderFailure(Exception):
         detail = "" if trouble is Trouble.BAD_KEY else " ".join(detail.split())[:_MAX_DETAIL].rstrip(".")
         meaning = _MEANINGS[trouble][1].format(TITLES[provider])
         super().__init__(f"{meaning}: {detail}." if detail else f"{meaning}.")
-        self.provider, self.trouble, self.retry_after = provider, trouble, retry_after
+        self.provider = provider
+        self.trouble = trouble
+        self.retry_after = retry_after
 
     @property
     def may_pass(self) -> bool:
@@ -92,14 +96,9 @@ async def bounded(seconds: float | None) -> AsyncIterator[None]:
 
 async def retrying(seconds: float, attempt: Callable[[], Awaitable[T]]) -> T:
     """Repeat a call that is safe to repeat, with jittered back-off, until `seconds` after it first failed."""
-    pause, deadline = _FIRST_PAUSE, None
-    while True:
-        try:
-            return await attempt()
-        except ProviderFailure as failure:
-            deadline = deadline or time.monotonic() + seconds
-            wait = max(failure.retry_after, random.uniform(pause / 2, pause))
-            if not failure.may_pass or time.monotonic() + wait > deadline:
-                raise
-        await asyncio.sleep(wait)
-        pause = min(2 * pause, _LONGEST_PAUSE)
+    return await retry.retrying(
+        attempt,
+        retry.RetryPolicy(patience=seconds, first_pause=_FIRST_PAUSE, longest_pause=_LONGEST_PAUSE),
+        may_pass=lambda error: isinstance(error, ProviderFailure) and error.may_pass,
+        asked_pause=lambda error: error.retry_after if isinstance(error, ProviderFailure) else 0,
+    )

@@ -43,7 +43,8 @@ def provider_key(provider: str, settings: ProviderSettings) -> Secret:
     """Raises StartupError unless the provider is known, its SDK installed and its key set."""
     if provider not in TITLES:
         raise StartupError(f"There is no provider {provider!r}; choose {' or '.join(TITLES)}.")
-    title, variable = TITLES[provider], f"{provider.upper()}_API_KEY"
+    title = TITLES[provider]
+    variable = f"{provider.upper()}_API_KEY"
     if importlib.util.find_spec(provider) is None:
         raise StartupError(f"{title}'s SDK isn't installed. Run `pip install 'sealrun[{provider}]'`.")
     given = settings.e2b_api_key if provider == "e2b" else settings.daytona_api_key

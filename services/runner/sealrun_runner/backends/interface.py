@@ -36,10 +36,14 @@ class Backend(Protocol):
     async def run(self, job: Job, sink: Sink) -> ExitReport:
         """Run the job in a fresh sandbox.
 
-        However this ends, even cancelled, none of the step's code runs afterwards, and the sink isn't called
-        again. In a session the step's processes are also gone, so the next step has the files to itself.
-        Otherwise the kernel may still be freeing them, and the backend removes the sandbox in the background.
-        A remote machine that can't be reached is the exception: it lasts until its lease runs out.
+        However this ends, even cancelled, the step can affect nothing afterwards: the sink isn't called
+        again, its host calls have ended, its network is closed, and its files are never read again.
+
+        In a session its processes are also gone, so the next step has the files to itself. Outside one, the
+        backend doesn't wait for that, since freeing a process's memory can take longer than a short step
+        did. It kills them unasked, within milliseconds, whatever the step claimed about its own end.
+
+        A provider's machine that can't be reached is the exception: it runs until its lease ends.
 
         The step's own faults are an `ExitReport` or `StepFailed`; the backend's are a `ServiceError`.
         """

@@ -14,9 +14,9 @@ from sealrun_runner.backends.isolate.unjailed import UnjailedIsolates
 from sealrun_runner.backends.jail.backend import JailBackend, LocalSettings
 from sealrun_runner.backends.jail.checks import prove_isolation, prove_unjailed
 from sealrun_runner.backends.jail.metering import RunningSteps
-from sealrun_runner.backends.jail.nursery import Nursery
+from sealrun_runner.backends.jail.pool import JailPool
 from sealrun_runner.backends.jail.scratch import ScratchFolders
-from sealrun_runner.backends.jail.template import JailHost, TemplateKind
+from sealrun_runner.backends.jail.zygote import JailHost, ZygoteKind
 from sealrun_runner.backends.usage import Sandboxes
 from sealrun_runner.model.job import Check, Limits, SandboxExtras
 from sealrun_runner.model.runtimes import RUNTIMES, Runtime
@@ -67,7 +67,7 @@ async def open_local_backends(
 
         jails = JailBackend(host, settings, scratch, steps, images, process_limits)
         stack.push_async_callback(jails.close)
-        worker_jails = Nursery(host, DEFAULT_IMAGE, TemplateKind(Runtime.ISOLATE), scratch.hold("isolates"))
+        worker_jails = JailPool(host, DEFAULT_IMAGE, ZygoteKind(Runtime.ISOLATE), scratch.hold("isolates"))
         workers = WorkerPool(worker_jails, steps, isolate_limits.memory_bytes)
         stack.push_async_callback(workers.close)
 

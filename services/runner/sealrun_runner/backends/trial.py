@@ -9,7 +9,7 @@ from sealrun_runner.model.runtimes import Runtime
 Run = Callable[[Job, Sink], Awaitable[ExitReport]]
 
 
-class _Answer:
+class _ResultSink:
     """A sink that keeps only the result."""
 
     def __init__(self) -> None:
@@ -36,8 +36,18 @@ class _Answer:
 async def trial_result(
     run: Run, runtime: Runtime, source: str, limits: Limits, inputs: bytes = b"{}"
 ) -> bytes:
-    answer = _Answer()
-    ending = await run(Job("", "", runtime, "function", source, source, limits, inputs=inputs), answer)
+    answer = _ResultSink()
+    job = Job(
+        run_id="",
+        tenant="",
+        runtime=runtime,
+        dialect="function",
+        source=source,
+        written=source,
+        limits=limits,
+        inputs=inputs,
+    )
+    ending = await run(job, answer)
     if ending.error or ending.stop or ending.exit_code:
         problem = ending.error.message if ending.error else ending.stop or f"exit code {ending.exit_code}"
         raise ServiceError("PROBE_FAILED", f"A trial step failed: {problem}")

@@ -17,7 +17,7 @@ Content = bytes | Callable[[], AsyncIterator[bytes]]
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    timeout: float  # Seconds.
+    timeout: float  # In seconds.
     memory_bytes: int
     cpus: int
     processes: int
@@ -52,7 +52,8 @@ class HostCallError(Exception):
 
     def __init__(self, name: str, message: str) -> None:
         super().__init__(message)
-        self.name, self.message = name, message
+        self.name = name
+        self.message = message
 
 
 class HostCall(Protocol):
@@ -186,12 +187,11 @@ class ExitReport:
     wall_seconds: float = 0.0
     cpu_seconds: float = 0.0
     peak_memory_bytes: int = 0
-    place: Diagnostic = Diagnostic(
-        "", ""
-    )  # Its line, column and stack say where the code stopped, if that is known.
+    # Its line, column and stack say where the code stopped, if that is known.
+    place: Diagnostic = Diagnostic("", "")
 
     def timed_out(self, answer: Diagnostic | None) -> "ExitReport":
-        """This ending as a time-out. How the guest exited once asked for its place doesn't count."""
+        """Return this report as a time-out. How the guest exited once asked for its place doesn't count."""
         return replace(
             self,
             exit_code=137,

@@ -16,7 +16,7 @@ from subprocess import DEVNULL, PIPE
 from sealrun_base.errors import Unavailable
 from sealrun_base.settings import KIB, MIB
 from sealrun_guest.deadline import ANSWER_SECONDS, SIGNALS
-from sealrun_runner.backends.conversation import GuestChannel, job_parts
+from sealrun_runner.backends.guest_channel import GuestChannel, job_parts
 from sealrun_runner.backends.jail.descriptors import send_all
 from sealrun_runner.model.job import Diagnostic, ExitReport, Job, Sink, Stop
 
@@ -37,7 +37,11 @@ class _Worker:
         with theirs:
             ours.setblocking(False)
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", _WORKER, str(theirs.fileno())),
+                sys.executable,
+                "-P",
+                "-m",
+                _WORKER,
+                str(theirs.fileno()),
                 stdin=PIPE,  # Its end tells the worker that the runner has gone.
                 stdout=DEVNULL,
                 stderr=DEVNULL,
@@ -74,17 +78,17 @@ class _Worker:
 
 
 async def _send_job(worker: _Worker, job: Job) -> None:
-    with contextlib.suppress(ConnectionError):  # Its ending says why.
+    with contextlib.suppress(ConnectionError):  # The exit report will say why.
         for part in job_parts(job):
             await send_all(worker.channel, part)
 
 
-async def _talk(worker: _Worker, job: Job, conversation: GuestChannel) -> None:
+async def _talk(worker: _Worker, job: Job, guest: GuestChannel) -> None:
     await _send_job(worker, job)
     loop = asyncio.get_running_loop()
     with contextlib.suppress(ConnectionError):
-        while conversation.done is None and (data := await loop.sock_recv(worker.channel, _READ_BYTES)):
-            await conversation.feed(data)
+        while guest.done is None and (data := await loop.sock_recv(worker.channel, _READ_BYTES)):
+            await guest.feed(data)
 
 
 async def _watch(worker: _Worker, job: Job) -> Stop:
@@ -98,13 +102,14 @@ async def _watch(worker: _Worker, job: Job) -> Stop:
 
 
 async def _run(worker: _Worker, job: Job, sink: Sink) -> ExitReport:
-    conversation = GuestChannel(job, sink, lambda data: send_all(worker.channel, data))
+    guest = GuestChannel(job, sink, lambda data: send_all(worker.channel, data))
     started = time.monotonic()
-    talking = asyncio.create_task(_talk(worker, job, conversation))
+    talking = asyncio.create_task(_talk(worker, job, guest))
     watching = asyncio.create_task(_watch(worker, job))
     try:
         await asyncio.wait([talking, watching], return_when=asyncio.FIRST_COMPLETED)
-        stop, seconds = watching.result() if watching.done() else None, time.monotonic() - started
+        stop = watching.result() if watching.done() else None
+        seconds = time.monotonic() - started
         with contextlib.suppress(ProcessLookupError):
             if stop is Stop.TIMED_OUT:
                 worker.process.send_signal(SIGNALS[job.runtime])
@@ -115,12 +120,12 @@ async def _run(worker: _Worker, job: Job, sink: Sink) -> ExitReport:
         talking.cancel()
         watching.cancel()
         await asyncio.wait([talking, watching])
-        await conversation.close()
+        await guest.close()
     if stop is Stop.TIMED_OUT:
-        return ExitReport(wall_seconds=seconds).timed_out(conversation.error)
-    if (done := conversation.done) is not None:
+        return ExitReport(wall_seconds=seconds).timed_out(guest.error)
+    if (done := guest.done) is not None:
         stop = Stop.OUT_OF_MEMORY if done.get("out_of_memory") else None
-        return ExitReport(stop=stop, error=conversation.error, wall_seconds=seconds)
+        return ExitReport(stop=stop, error=guest.error, wall_seconds=seconds)
     error = None if stop else Diagnostic("WORKER_CRASHED", "The JavaScript engine crashed.")
     return ExitReport(stop=stop, error=error, wall_seconds=seconds)
 
@@ -130,7 +135,8 @@ class UnjailedIsolates:
         self._spare: asyncio.Task[_Worker] | None = None
 
     async def run(self, job: Job, sink: Sink) -> ExitReport:
-        spare, self._spare = self._spare, asyncio.create_task(_Worker.start())
+        spare = self._spare
+        self._spare = asyncio.create_task(_Worker.start())
         worker = await (spare or _Worker.start())
         try:
             if not await worker.is_ready():

@@ -1,1 +1,1 @@
-"""Runs steps on this host: in cells that are forked, ahead of time, from jailed templates."""
+"""Runs steps on this host: in jails that are forked, ahead of time, from jailed zygotes."""

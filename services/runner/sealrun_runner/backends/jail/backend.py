@@ -13,13 +13,13 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from sealrun_base.errors import DataLoss
 from sealrun_base.settings import GIB
 from sealrun_runner.backends.interface import ImageSource
-from sealrun_runner.backends.jail.cell import Cell, CellKind
 from sealrun_runner.backends.jail.checks import require_isolation
+from sealrun_runner.backends.jail.jail import Jail, JailKind
 from sealrun_runner.backends.jail.metering import RunningSteps
-from sealrun_runner.backends.jail.nursery import Nursery
-from sealrun_runner.backends.jail.running import Running
+from sealrun_runner.backends.jail.pool import JailPool
+from sealrun_runner.backends.jail.run import JailRun
 from sealrun_runner.backends.jail.scratch import ScratchFolders
-from sealrun_runner.backends.jail.template import JailHost, TemplateKind
+from sealrun_runner.backends.jail.zygote import JailHost, ZygoteKind
 from sealrun_runner.buffers.spool import full_disk_explained
 from sealrun_runner.model.job import Check, ExitReport, Image, InputFile, Job, Limits, Sink
 from sealrun_runner.model.runtimes import RUNTIMES, Runtime
@@ -28,8 +28,7 @@ from sealrun_sandbox.images.layout import DEFAULT_IMAGE, ImageLayout
 from sealrun_sandbox.jail.trees import remove_tree
 from sealrun_sandbox.jail.user import JailSettings, host_user
 
-_PLAIN = TemplateKind()
-_DEFAULT_KEY = (DEFAULT_IMAGE.key, _PLAIN)
+_DEFAULT_KEY = (DEFAULT_IMAGE.key, ZygoteKind())
 
 
 class LocalSettings(JailSettings):
@@ -53,24 +52,24 @@ class _JailImage(Image):
     imports: Sequence[str] = ()
 
 
-def _template_kind(job: Job, usual_memory_bytes: int) -> TemplateKind:
+def _zygote_kind(job: Job, usual_memory_bytes: int) -> ZygoteKind:
     spec = RUNTIMES[job.runtime]
     imports = job.image.imports if isinstance(job.image, _JailImage) else ()
     preload = spec.preloads(job.image.layout, imports)
     if spec.zygote_fixes_memory:
-        return TemplateKind(spec.zygote, preload, memory_bytes=usual_memory_bytes)
-    return TemplateKind(spec.zygote, preload, cpus=job.limits.cpus if preload else 1)
+        return ZygoteKind(spec.zygote, preload, memory_bytes=usual_memory_bytes)
+    return ZygoteKind(spec.zygote, preload, cpus=job.limits.cpus if preload else 1)
 
 
-def _cell_kind(
+def _jail_kind(
     runtime: Runtime,
     limits: Limits,
     *,
     workspace: str | None = None,
     has_files: bool = False,
     disk_room: int = 0,
-) -> CellKind:
-    return CellKind(
+) -> JailKind:
+    return JailKind(
         runtime=runtime,
         memory_bytes=limits.memory_bytes,
         cpus=limits.cpus,
@@ -82,7 +81,7 @@ def _cell_kind(
     )
 
 
-async def _place(file: InputFile, folder: Path) -> None:
+async def _write_input(file: InputFile, folder: Path) -> None:
     path = folder / file.name
     with full_disk_explained():
         for parent in reversed(Path(file.name).parents[:-1]):
@@ -116,30 +115,30 @@ class JailBackend:
         self._steps = steps
         self._images = images
         self._usual_memory_bytes = usual_limits.memory_bytes
-        self._always_ready = frozenset(_cell_kind(runtime, usual_limits) for runtime in RUNTIMES)
-        self._nurseries: dict[tuple[str, TemplateKind], Nursery] = {}
+        self._always_ready = frozenset(_jail_kind(runtime, usual_limits) for runtime in RUNTIMES)
+        self._pools: dict[tuple[str, ZygoteKind], JailPool] = {}
         self._closing: set[asyncio.Task[None]] = set()
         self._workspaces: dict[str, tuple[str, Path]] = {}  # Each session's image key and folder.
         self.checks: Sequence[Check] = ()  # They are set once trial steps have run here.
 
-    def _nursery(self, image: ImageLayout, kind: TemplateKind) -> Nursery:
-        if (key := (image.key, kind)) not in self._nurseries:
-            self._nurseries[key] = Nursery(self._host, image, kind, self._scratch.hold(image.key))
-        return self._nurseries[key]
+    def _pool(self, image: ImageLayout, kind: ZygoteKind) -> JailPool:
+        if (key := (image.key, kind)) not in self._pools:
+            self._pools[key] = JailPool(self._host, image, kind, self._scratch.hold(image.key))
+        return self._pools[key]
 
-    def _retire_idle_templates(self, idle_seconds: float) -> None:
-        """Those that are past the cap, or that have been idle for that long."""
-        idle = [key for key, nursery in self._nurseries.items() if key != _DEFAULT_KEY and not nursery.users]
-        idle.sort(key=lambda key: self._nurseries[key].last_use, reverse=True)
+    def _retire_idle_zygotes(self, idle_seconds: float) -> None:
+        """Stop the idle zygotes that are past the cap, or that have been idle for that long."""
+        idle = [key for key, pool in self._pools.items() if key != _DEFAULT_KEY and not pool.users]
+        idle.sort(key=lambda key: self._pools[key].last_use, reverse=True)
         stale = time.monotonic() - idle_seconds
         for rank, key in enumerate(idle):
-            if rank >= self._settings.max_templates or self._nurseries[key].last_use < stale:
-                task = asyncio.create_task(self._close_nursery(key[0], self._nurseries.pop(key)))
+            if rank >= self._settings.max_templates or self._pools[key].last_use < stale:
+                task = asyncio.create_task(self._close_pool(key[0], self._pools.pop(key)))
                 self._closing.add(task)
                 task.add_done_callback(self._closing.discard)
 
-    async def _close_nursery(self, image_key: str, nursery: Nursery) -> None:
-        await nursery.close()
+    async def _close_pool(self, image_key: str, pool: JailPool) -> None:
+        await pool.close()
         self._scratch.release(image_key)
 
     @contextlib.asynccontextmanager
@@ -159,32 +158,32 @@ class JailBackend:
 
     async def run(self, job: Job, sink: Sink) -> ExitReport:
         self.admit(job)
-        kind = _cell_kind(
+        kind = _jail_kind(
             job.runtime,
             job.limits,
             workspace=self._workspace(job),
             has_files=bool(job.files),
             disk_room=self._scratch.room_below(job.limits.disk_bytes),
         )
-        nursery = self._nursery(job.image.layout, _template_kind(job, self._usual_memory_bytes))
-        cell = await nursery.take(kind)
+        pool = self._pool(job.image.layout, _zygote_kind(job, self._usual_memory_bytes))
+        jail = await pool.take(kind)
         try:
-            return await self._run_in(cell, job, sink)
+            return await self._run_in(jail, job, sink)
         except BaseException:
-            await cell.killed()
+            await jail.kill_and_wait()
             raise
         finally:
-            nursery.release(cell)
-            if len(self._nurseries) > self._settings.max_templates:
-                self._retire_idle_templates(self._settings.pool_idle_seconds)
+            pool.release(jail)
+            if len(self._pools) > self._settings.max_templates:
+                self._retire_idle_zygotes(self._settings.pool_idle_seconds)
 
-    async def _run_in(self, cell: Cell, job: Job, sink: Sink) -> ExitReport:
+    async def _run_in(self, jail: Jail, job: Job, sink: Sink) -> ExitReport:
         for file in job.files:
-            await _place(file, cell.inputs)
-        async with job.network.serve(cell.network) if job.network else contextlib.nullcontext():
-            running = Running(cell, job, sink)
-            with self._steps.tracking(job.run_id, running):
-                return await running.run()
+            await _write_input(file, jail.inputs)
+        async with job.network.serve(jail.network) if job.network else contextlib.nullcontext():
+            run = JailRun(jail, job, sink)
+            with self._steps.tracking(job.run_id, run):
+                return await run.run()
 
     def _workspace(self, job: Job) -> str | None:
         if job.session is None:
@@ -203,9 +202,9 @@ class JailBackend:
 
     def trim(self) -> None:
         """Shrink the pools to what has been used since the last trim."""
-        self._retire_idle_templates(self._settings.pool_idle_seconds)
-        for key, nursery in self._nurseries.items():
-            nursery.trim(self._always_ready if key == _DEFAULT_KEY else frozenset())
+        self._retire_idle_zygotes(self._settings.pool_idle_seconds)
+        for key, pool in self._pools.items():
+            pool.trim(self._always_ready if key == _DEFAULT_KEY else frozenset())
 
     async def close(self) -> None:
-        await asyncio.gather(*self._closing, *(each.close() for each in self._nurseries.values()))
+        await asyncio.gather(*self._closing, *(each.close() for each in self._pools.values()))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sealrun_base.errors import FailedPrecondition, ServiceError
 from sealrun_guest import paths
-from sealrun_runner.backends.jail.template import JailHost
+from sealrun_runner.backends.jail.zygote import JailHost
 from sealrun_runner.backends.trial import Run, trial_result
 from sealrun_runner.model.job import Check, Limits
 from sealrun_runner.model.runtimes import Runtime
@@ -120,7 +120,7 @@ def _programs() -> list[Check]:
             bool(present),
             f"{'Found' if present else 'Missing'}, for {use}.",
             f"Install {package}.",
-            False,
+            required=False,
         )
         for name, (present, use, package) in found.items()
     ]

@@ -1,11 +1,11 @@
-"""Lets admission measure and stop the steps that run in cells."""
+"""Lets admission measure and stop the steps that run in jails."""
 
 import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator
 
-from sealrun_runner.backends.jail.cell_run import CellRun
+from sealrun_runner.backends.jail.base_run import BaseRun
 from sealrun_runner.backends.usage import DiskSpace, Shortage, Usage
 
 _NEIGHBOUR_SECONDS = 2
@@ -16,11 +16,13 @@ class Arrivals:
 
     def __init__(self) -> None:
         self._latest_tenant = ""
-        self._latest = self._latest_of_the_others = -math.inf
+        self._latest = -math.inf
+        self._latest_of_the_others = -math.inf
 
     def note(self, tenant: str, now: float) -> None:
         if tenant != self._latest_tenant:
-            self._latest_tenant, self._latest_of_the_others = tenant, self._latest
+            self._latest_tenant = tenant
+            self._latest_of_the_others = self._latest
         self._latest = now
 
     def has_neighbours(self, tenant: str, now: float) -> bool:
@@ -31,11 +33,11 @@ class Arrivals:
 class RunningSteps:
     def __init__(self, disk_space: Callable[[], DiskSpace]) -> None:
         self._disk_space = disk_space
-        self._by_run_id: dict[str, CellRun] = {}
+        self._by_run_id: dict[str, BaseRun] = {}
         self._arrivals = Arrivals()
 
     @contextlib.contextmanager
-    def tracking(self, run_id: str, running: CellRun) -> Iterator[None]:
+    def tracking(self, run_id: str, running: BaseRun) -> Iterator[None]:
         self._by_run_id[run_id] = running
         tenant = running.tenant
         self._arrivals.note(tenant, time.monotonic())

@@ -15,10 +15,12 @@ _SIGNIFICANT_BITS = 3
 
 
 class ScratchFolders:
-    """One for each image: a template may load its image's packages, so it sees no other image's steps."""
+    """One for each image: a zygote may load its image's packages, so it sees no other image's steps."""
 
     def __init__(self, parent: Path, settings: JailSettings, min_free_bytes: int) -> None:
-        self._parent, self._settings, self._min_free_bytes = parent, settings, min_free_bytes
+        self._parent = parent
+        self._settings = settings
+        self._min_free_bytes = min_free_bytes
         self._folders: dict[str, Path] = {}
         self._holders = Counter[str]()
 

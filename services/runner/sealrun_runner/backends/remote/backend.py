@@ -10,10 +10,10 @@ from sealrun_base.settings import MIB
 from sealrun_runner.backends.interface import ImageSource
 from sealrun_runner.backends.remote.fleet import Fleet, Lease
 from sealrun_runner.backends.remote.image import MachineImage, machine_image
-from sealrun_runner.backends.remote.link import Link
-from sealrun_runner.backends.remote.network import plan_egress
-from sealrun_runner.backends.remote.provider import Provider, Shape
-from sealrun_runner.backends.remote.running import Running
+from sealrun_runner.backends.remote.launcher_channel import LauncherChannel
+from sealrun_runner.backends.remote.network import plan_network
+from sealrun_runner.backends.remote.provider import MachineSpec, Provider
+from sealrun_runner.backends.remote.run import RemoteRun
 from sealrun_runner.backends.remote.settings import RemoteSettings
 from sealrun_runner.model.job import Check, ExitReport, Image, Job, Sink
 from sealrun_runner.model.runtimes import RUNTIMES
@@ -21,7 +21,8 @@ from sealrun_sandbox.providers.failures import ProviderFailure, Trouble
 from sealrun_sandbox.providers.settings import TITLES
 
 _SYSTEM_MEMORY_MIB = 256  # For the kernel, the provider's daemon and the launcher.
-_MIN_MEMORY_MIB, _MEMORY_STEP_MIB = 512, 128
+_MIN_MEMORY_MIB = 512
+_MEMORY_STEP_MIB = 128
 _STOP_SECONDS = 30
 
 
@@ -29,7 +30,9 @@ class RemoteBackend:
     uses_runner_memory = False
 
     def __init__(self, provider: Provider, fleet: Fleet, settings: RemoteSettings) -> None:
-        self._provider, self._fleet, self._settings = provider, fleet, settings
+        self._provider = provider
+        self._fleet = fleet
+        self._settings = settings
         self._sessions: dict[str, Lease] = {}
         self._title = TITLES[provider.name]
         self.name = provider.name
@@ -45,25 +48,26 @@ class RemoteBackend:
             return job.image
         return MachineImage(reference=self._settings.own_image(self.name))
 
-    def _shape(self, job: Job) -> Shape:
-        image, limits = self._image(job), job.limits
-        egress = plan_egress(
+    def _spec(self, job: Job) -> MachineSpec:
+        image = self._image(job)
+        limits = job.limits
+        network = plan_network(
             job.network.allowed if job.network else None,
             job.network.denied if job.network else (),
             denies_addresses=self._provider.denies_addresses,
         )
-        if image.setup and not egress.is_open:
+        if image.setup and not network.is_open:
             message = (
                 f"This step's packages are installed as it starts on {self._title}, which takes an open"
                 " network. Lift its network policy, or have its image built."
             )
             raise FailedPrecondition("NETWORK_POLICY_UNENFORCEABLE", message)
         memory = math.ceil((limits.memory_bytes / MIB + _SYSTEM_MEMORY_MIB) / _MEMORY_STEP_MIB)
-        return Shape(
+        return MachineSpec(
             image.reference,
             limits.cpus,
             max(_MIN_MEMORY_MIB, memory * _MEMORY_STEP_MIB),
-            egress,
+            network,
         )
 
     def admit(self, job: Job) -> None:
@@ -77,17 +81,17 @@ class RemoteBackend:
                 " Leave it out with `secret_access`, or use the local backend."
             )
             raise FailedPrecondition("SEALS_UNSUPPORTED", message)
-        shape = self._shape(job)
+        spec = self._spec(job)
         if job.session is not None and (lease := self._sessions.get(job.session)):
-            self._admit_to_session(shape, lease)
+            self._admit_to_session(spec, lease)
 
-    def _admit_to_session(self, wanted: Shape, lease: Lease) -> None:
+    def _admit_to_session(self, wanted: MachineSpec, lease: Lease) -> None:
         if lease.is_lost:
             message = f"The session's machine at {self._title} is gone, with its files. Open another session."
             raise FailedPrecondition("SESSION_LOST", message)
-        held = lease.shape
+        held = lease.spec
         changes = {
-            "another network policy": wanted.egress != held.egress,
+            "another network policy": wanted.network != held.network,
             "more memory": wanted.memory_mib > held.memory_mib,
             "more CPUs": wanted.cpus > held.cpus,
         }
@@ -104,33 +108,35 @@ class RemoteBackend:
             lease = await self._lease(job)
         except ProviderFailure as failure:
             raise failure.for_caller() from None
-        running = Running(Link(self.name, lease.machine, self._settings), job, self._image(job), sink)
+        run = RemoteRun(
+            LauncherChannel(self.name, lease.machine, self._settings), job, self._image(job), sink
+        )
         try:
-            ending = await running.run()
+            ending = await run.run()
         except BaseException as error:
             is_gone = isinstance(error, ProviderFailure) and error.trouble is Trouble.GONE
-            await self._halt(running, lease, keep=job.session is not None and not is_gone)
+            await self._halt(run, lease, keep=job.session is not None and not is_gone)
             if isinstance(error, ProviderFailure):
-                raise error.for_caller(step_started=running.started) from None
+                raise error.for_caller(step_started=run.started) from None
             raise
         else:
             if job.session is None:  # Its processes have ended, so nobody need wait for this.
                 self._fleet.release(lease)
             return ending
         finally:
-            await running.close()
+            await run.close()
 
     async def _lease(self, job: Job) -> Lease:
         if job.session is None:
-            return await self._fleet.acquire(self._shape(job), job.run_id)
+            return await self._fleet.acquire(self._spec(job), job.run_id)
         if job.session not in self._sessions:
-            self._sessions[job.session] = await self._fleet.acquire(self._shape(job), job.run_id)
+            self._sessions[job.session] = await self._fleet.acquire(self._spec(job), job.run_id)
         return self._sessions[job.session]
 
-    async def _halt(self, running: Running, lease: Lease, *, keep: bool) -> None:
+    async def _halt(self, run: RemoteRun, lease: Lease, *, keep: bool) -> None:
         stopped = False
         try:
-            stopped = keep and await running.stop(_STOP_SECONDS)
+            stopped = keep and await run.stop(_STOP_SECONDS)
         finally:
             deleting = None if stopped else self._fleet.release(lease)
         if deleting is not None:

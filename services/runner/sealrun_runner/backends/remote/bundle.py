@@ -13,7 +13,8 @@ _ALSO_FOR_NODE = {f"javascript/vendor/{name}.js" for name in ("encoding", "chars
 
 @cache
 def guest_bundle() -> bytes:
-    top, content = Path(sealrun_guest.__file__).parent, io.BytesIO()
+    top = Path(sealrun_guest.__file__).parent
+    content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for path in sorted(top.rglob("*")):
             inside = path.relative_to(top)

@@ -7,8 +7,8 @@ from datetime import datetime
 from daytona import v2
 
 from sealrun_base.secret import Secret
-from sealrun_runner.backends.remote.network import Egress
-from sealrun_runner.backends.remote.provider import Listed, Shape
+from sealrun_runner.backends.remote.network import NetworkPlan
+from sealrun_runner.backends.remote.provider import ListedMachine, MachineSpec
 from sealrun_sandbox.providers.daytona import calling, new_client
 from sealrun_sandbox.providers.failures import CALL_SECONDS, ProviderFailure, Trouble
 
@@ -16,11 +16,11 @@ _START_SECONDS = CALL_SECONDS - 20
 _ENDED = ("destroying", "destroyed")
 
 
-def _network_policy(egress: Egress) -> v2.NetworkPolicyInput:
-    if egress.is_open:
+def _network_policy(network: NetworkPlan) -> v2.NetworkPolicyInput:
+    if network.is_open:
         return {}
     # With no list of names, even an empty one, DNS queries would still get out.
-    return {"block_all": True, "allow_domains": list(egress.names), "allow_cidrs": list(egress.addresses)}
+    return {"block_all": True, "allow_domains": list(network.names), "allow_cidrs": list(network.addresses)}
 
 
 def _ends_at(sandbox: v2.AsyncSandbox) -> datetime | None:
@@ -71,14 +71,14 @@ class Daytona:
         self._client = self._root.v2
 
     async def create(
-        self, key: str, shape: Shape, labels: Mapping[str, str], lifetime: int
+        self, key: str, spec: MachineSpec, labels: Mapping[str, str], lifetime: int
     ) -> DaytonaMachine:
         async with calling():
             sandbox = await self._client.create(
-                shape.image,
+                spec.image,
                 labels=labels,
                 # Only these cap a machine; the other fields reserve. A core is two CPUs.
-                resources=v2.Resources(cpu_max=shape.cpus / 2, memory_max_mib=shape.memory_mib),
+                resources=v2.Resources(cpu_max=spec.cpus / 2, memory_max_mib=spec.memory_mib),
                 user="root",
                 persistent=False,
                 # The project's default might stop a session's machine between its steps.
@@ -87,7 +87,7 @@ class Daytona:
                     "on_timeout": "delete",
                     "idle_expiry_seconds": v2.DISABLED,
                 },
-                network_policy=_network_policy(shape.egress),
+                network_policy=_network_policy(spec.network),
                 idempotency_key=key,
                 wait_seconds=0,  # Or the SDK would retry too.
                 create_timeout_seconds=2 * CALL_SECONDS,
@@ -103,10 +103,10 @@ class Daytona:
             with contextlib.suppress(v2.NotFoundError):
                 await self._client.delete(machine_id)
 
-    async def find(self, labels: Mapping[str, str]) -> list[Listed]:
+    async def find(self, labels: Mapping[str, str]) -> list[ListedMachine]:
         async with calling():
             return [
-                Listed(each.id, each.labels or {}, _ends_at(each))
+                ListedMachine(each.id, each.labels or {}, _ends_at(each))
                 async for each in self._client.search_iter(labels=labels)
                 if each.state not in _ENDED
             ]

@@ -8,20 +8,20 @@ from datetime import datetime
 import e2b
 
 from sealrun_base.secret import Secret
-from sealrun_runner.backends.remote.network import Egress
-from sealrun_runner.backends.remote.provider import Listed, Shape
+from sealrun_runner.backends.remote.network import NetworkPlan
+from sealrun_runner.backends.remote.provider import ListedMachine, MachineSpec
 from sealrun_sandbox.providers.e2b import api_options, calling
 from sealrun_sandbox.providers.failures import ProviderFailure, Trouble
 
 _PRIVATE_RANGES = ("10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16")
 
 
-def _network(egress: Egress) -> e2b.SandboxNetworkOpts:
-    denied = [*_PRIVATE_RANGES, *egress.denied_addresses] if egress.is_open else [e2b.ALL_TRAFFIC]
-    network: e2b.SandboxNetworkOpts = {"allow_public_traffic": False, "deny_out": denied}
-    if egress.names or egress.addresses:
-        network["allow_out"] = [*egress.names, *egress.addresses]
-    return network
+def _network(network: NetworkPlan) -> e2b.SandboxNetworkOpts:
+    denied = [*_PRIVATE_RANGES, *network.denied_addresses] if network.is_open else [e2b.ALL_TRAFFIC]
+    options: e2b.SandboxNetworkOpts = {"allow_public_traffic": False, "deny_out": denied}
+    if network.names or network.addresses:
+        options["allow_out"] = [*network.names, *network.addresses]
+    return options
 
 
 class E2BMachine:
@@ -81,17 +81,19 @@ class E2B:
     def __init__(self, key: Secret) -> None:
         self._key = key
 
-    async def create(self, key: str, shape: Shape, labels: Mapping[str, str], lifetime: int) -> E2BMachine:
+    async def create(
+        self, key: str, spec: MachineSpec, labels: Mapping[str, str], lifetime: int
+    ) -> E2BMachine:
         async with calling():
             sandbox = await e2b.AsyncSandbox.create(
-                shape.image,
+                spec.image,
                 timeout=lifetime,
                 metadata=dict(labels),
-                network=_network(shape.egress),
+                network=_network(spec.network),
                 lifecycle={"on_timeout": "kill"},
                 idempotency_key=key,
-                cpu_count=shape.cpus,
-                memory_mb=shape.memory_mib,
+                cpu_count=spec.cpus,
+                memory_mb=spec.memory_mib,
                 **api_options(self._key),
             )
         return E2BMachine(sandbox)
@@ -100,13 +102,14 @@ class E2B:
         async with calling():
             await e2b.AsyncSandbox.kill(machine_id, **api_options(self._key))
 
-    async def find(self, labels: Mapping[str, str]) -> list[Listed]:
+    async def find(self, labels: Mapping[str, str]) -> list[ListedMachine]:
         found = []
         async with calling():
             pages = e2b.AsyncSandbox.list(e2b.SandboxQuery(metadata=dict(labels)), **api_options(self._key))
             while pages.has_next:
                 found += [
-                    Listed(each.sandbox_id, each.metadata, each.end_at) for each in await pages.next_items()
+                    ListedMachine(each.sandbox_id, each.metadata, each.end_at)
+                    for each in await pages.next_items()
                 ]
         return found
 

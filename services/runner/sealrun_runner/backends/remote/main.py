@@ -9,7 +9,7 @@ from sealrun_base.settings import MIB
 from sealrun_base.tasks import every, in_background
 from sealrun_runner.backends.interface import Backend
 from sealrun_runner.backends.remote.backend import RemoteBackend
-from sealrun_runner.backends.remote.fleet import OURS, Fleet
+from sealrun_runner.backends.remote.fleet import OUR_LABELS, Fleet
 from sealrun_runner.backends.remote.provider import Provider
 from sealrun_runner.backends.remote.settings import RemoteSettings
 from sealrun_runner.backends.trial import trial_result
@@ -21,7 +21,17 @@ from sealrun_sandbox.providers.settings import TITLES, provider_key
 __all__ = ["RemoteSettings", "open_remote_backend", "provider_checks"]
 
 # They come to the size of E2B's own `base` template, which has no other.
-_TRIAL_LIMITS = Limits(60, 256 * MIB, 2, 64, 64 * MIB, MIB, 20, 1, MIB)
+_TRIAL_LIMITS = Limits(
+    timeout=60,
+    memory_bytes=256 * MIB,
+    cpus=2,
+    processes=64,
+    disk_bytes=64 * MIB,
+    result_bytes=MIB,
+    json_depth=20,
+    output_files=1,
+    output_bytes=MIB,
+)
 _TRIAL_RETRY_SECONDS = 5
 
 
@@ -63,7 +73,7 @@ async def provider_checks(name: str, settings: RemoteSettings) -> Sequence[Check
     settings = settings.model_copy(update={"provider_retry_seconds": patience})
     try:
         async with _open(name, settings, f"doctor-{secrets.token_hex(6)}") as (provider, fleet):
-            await retrying(patience, lambda: provider.find(OURS))
+            await retrying(patience, lambda: provider.find(OUR_LABELS))
             accepted = Check(f"{name} key", True, f"{TITLES[name]} accepts the key.")
             return [accepted, await _trial_step(RemoteBackend(provider, fleet, settings))]
     except StartupError as error:
@@ -75,7 +85,8 @@ async def provider_checks(name: str, settings: RemoteSettings) -> Sequence[Check
 
 
 async def _trial_step(backend: RemoteBackend) -> Check:
-    name, source = f"{backend.name} step", "__sim_result__ = 6 * 7"
+    name = f"{backend.name} step"
+    source = "__sim_result__ = 6 * 7"
     remedy = "Check the account's limits, and that its image has Python 3.11 or later."
     try:
         result = await trial_result(backend.run, Runtime.PYTHON, source, _TRIAL_LIMITS)

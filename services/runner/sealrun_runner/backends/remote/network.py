@@ -8,11 +8,12 @@ from sealrun_net.hosts import HostPattern, as_address, parse_host_pattern
 
 
 @dataclass(frozen=True, slots=True)
-class Egress:
+class NetworkPlan:
     is_open: bool = True
-    names: tuple[str, ...] = ()  # Allowed, if it isn't open. Each may start with `*.`.
-    addresses: tuple[str, ...] = ()  # Likewise.
-    denied_addresses: tuple[str, ...] = ()  # If it is open.
+    # A closed network allows only these names and addresses. A name may start with `*.`.
+    names: tuple[str, ...] = ()
+    addresses: tuple[str, ...] = ()
+    denied_addresses: tuple[str, ...] = ()  # An open network allows everything but these.
 
 
 def _unenforceable(problem: str) -> FailedPrecondition:
@@ -27,8 +28,9 @@ def _covers(outer: HostPattern, inner: HostPattern) -> bool:
     return outer.matches_host(inner.host)
 
 
-def _only(allowed: list[HostPattern], denied: list[HostPattern]) -> Egress:
-    names, addresses = set(), set()
+def _plan_allow_list(allowed: list[HostPattern], denied: list[HostPattern]) -> NetworkPlan:
+    names = set()
+    addresses = set()
     for pattern in allowed:
         address = as_address(pattern.host)
         if address is not None and not address.is_global:
@@ -49,16 +51,16 @@ def _only(allowed: list[HostPattern], denied: list[HostPattern]) -> Egress:
             addresses.add(pattern.host)
         else:
             raise _unenforceable(f"it can't allow the IPv6 address {pattern}")
-    return Egress(False, tuple(sorted(names)), tuple(sorted(addresses)))
+    return NetworkPlan(is_open=False, names=tuple(sorted(names)), addresses=tuple(sorted(addresses)))
 
 
-def plan_egress(allow: Sequence[str] | None, deny: Sequence[str], *, denies_addresses: bool) -> Egress:
+def plan_network(allow: Sequence[str] | None, deny: Sequence[str], *, denies_addresses: bool) -> NetworkPlan:
     """Raises FailedPrecondition unless the provider's policy would be no wider than the step's."""
     denied = [parse_host_pattern(each) for each in deny]
     if allow is not None:
-        return _only([parse_host_pattern(each) for each in allow], denied)
+        return _plan_allow_list([parse_host_pattern(each) for each in allow], denied)
     for pattern in denied:
         address = as_address(pattern.host)
         if not (denies_addresses and address and address.version == 4 and pattern.port is None):
             raise _unenforceable(f"it can't deny {pattern} and leave other hosts open")
-    return Egress(denied_addresses=tuple(sorted({pattern.host for pattern in denied})))
+    return NetworkPlan(denied_addresses=tuple(sorted({pattern.host for pattern in denied})))

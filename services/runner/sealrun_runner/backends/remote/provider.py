@@ -5,21 +5,21 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
 
-from sealrun_runner.backends.remote.network import Egress
+from sealrun_runner.backends.remote.network import NetworkPlan
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class MachineSpec:
     """All that is fixed when a machine is made."""
 
     image: str | None  # None: the provider's default.
     cpus: int
     memory_mib: int
-    egress: Egress
+    network: NetworkPlan
 
 
 @dataclass(frozen=True, slots=True)
-class Listed:
+class ListedMachine:
     id: str
     labels: Mapping[str, str]
     ends_at: datetime | None  # A listing may lag.
@@ -48,13 +48,13 @@ class Provider(Protocol):
     name: str
     denies_addresses: bool  # Whether it can close some addresses and leave the rest open.
 
-    async def create(self, key: str, shape: Shape, labels: Mapping[str, str], lifetime: int) -> Machine:
+    async def create(self, key: str, spec: MachineSpec, labels: Mapping[str, str], lifetime: int) -> Machine:
         """Calls with one key give one machine."""
 
     async def delete(self, machine_id: str) -> None:
         """It is no failure if it has gone."""
 
-    async def find(self, labels: Mapping[str, str]) -> list[Listed]: ...
+    async def find(self, labels: Mapping[str, str]) -> list[ListedMachine]: ...
 
     async def ends_at(self, machine_id: str) -> datetime | None:
         """The present end of its lifetime."""

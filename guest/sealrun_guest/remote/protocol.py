@@ -5,7 +5,8 @@ travels as numbered files of whole `wire` frames, and the launcher's stdout only
 """
 
 import struct
-from typing import TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, NotRequired, TypedDict
 
 FOLDERS = "/step/post"  # Has a folder for each run.
 BUNDLE = "guest.zip"
@@ -15,23 +16,23 @@ RECEIPT = "read-"  # Followed by the number of the launcher's files that the run
 STOP = "stop"
 LENGTH = struct.Struct("!I")
 
-PARCEL_BYTES = 4 * 1024 * 1024  # A file is sent once it has this much; it never has twice that.
-WINDOW_BYTES = 8 * PARCEL_BYTES  # With this much unread, the step's writes wait.
-RECEIPT_EVERY = 8  # Files.
+BATCH_BYTES = 4 * 1024 * 1024  # A file is sent once it has this much; it never has twice that.
+WINDOW_BYTES = 8 * BATCH_BYTES  # With this much unread, the step's writes wait.
+RECEIPT_EVERY = 8  # The runner sends a receipt after this many files.
 HEARTBEAT_SECONDS = 5
 ALREADY_STARTED = 75  # The exit code of a second launcher for the same run.
 
-# From the runner, in this order.
-PLAN = b"P"  # JSON: a Plan.
+# The runner sends these kinds of frame, in this order.
+PLAN = b"P"  # A Plan.
 INPUT = b"I"  # An input file's name. DATA frames follow.
 DATA = b"d"
 CHANNEL = b"c"  # Either way: bytes of the step's own channel.
 
-# From the launcher.
+# The launcher sends these, besides DATA and CHANNEL.
 STDOUT = b"o"
 STDERR = b"e"
-ENDING = b"Z"  # JSON: how the step ended. DATA frames follow for each file that it lists.
-UNFIT = b"U"  # JSON: {reason, message}. The machine can't run the step, which didn't start.
+REPORT = b"Z"  # A Report. DATA frames follow for each file that it lists.
+UNFIT = b"U"  # An Unfit.
 
 
 class Plan(TypedDict):
@@ -50,3 +51,31 @@ class Plan(TypedDict):
     seccomp: dict[str, str]  # The filter for each processor, in hexadecimal.
     setup: str  # A script that installs the image's packages, if they aren't built in.
     setup_seconds: float
+
+
+class Unfit(TypedDict):
+    """The machine can't run the step, which didn't start."""
+
+    reason: str
+    message: str
+
+
+class OutputFile(TypedDict):
+    name: str
+    size: int
+    is_result: bool
+
+
+class Report(TypedDict):
+    """How the step ended. All of its processes have been killed and reaped."""
+
+    code: int  # The exit code, or a signal's number negated.
+    signal: str
+    breach: str  # A `jail.packets.Breach`, "time" or "stopped".
+    wall_seconds: float
+    cpu_seconds: float
+    peak_memory_bytes: int
+    files: list[OutputFile]
+    place: Mapping[str, Any]  # A `messages.Place`, for a step that can't report its own.
+    refusal: NotRequired[Mapping[str, Any]]  # A `messages.Diagnostic` that says why no file is returned.
+    warnings: NotRequired[Sequence[Mapping[str, Any]]]

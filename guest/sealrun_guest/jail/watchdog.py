@@ -1,4 +1,4 @@
-"""Holds a cell to its disk limit, and to its memory limit where no cgroup does, and reports what it uses."""
+"""Holds a jail to its disk limit, and to its memory limit where no cgroup does, and reports what it uses."""
 
 import json
 import os
@@ -6,14 +6,19 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 
-from . import disk, walls
-from .orders import CellOrder, UsageReport
+from . import confinement, disk
+from .packets import Breach, JailConfig, UsageReport
 
-_QUICK_PAUSE, _USUAL_PAUSE, _IDLE_PAUSE = 0.02, 0.1, 0.25  # Seconds.
-_IDLE_SECONDS = 1.0  # Without CPU time, after which a step is looked at less often.
-_REST_FOR_WORK = 5  # Looking takes at most a fifth of the time.
-_BUSY_SHARE = 0.25  # Of one CPU.
-_PAGE, _TICKS_IN_A_SECOND = os.sysconf("SC_PAGE_SIZE"), os.sysconf("SC_CLK_TCK")
+# The seconds between two checks.
+_QUICK_PAUSE = 0.02
+_USUAL_PAUSE = 0.1
+_IDLE_PAUSE = 0.25
+
+_IDLE_SECONDS = 1.0  # A step that has used no CPU time for this long is checked less often.
+_REST_FOR_WORK = 5  # Measuring takes at most a fifth of the time.
+_BUSY_SHARE = 0.25  # A step that uses this much of one CPU counts as busy.
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_TICKS_IN_A_SECOND = os.sysconf("SC_CLK_TCK")
 _MIB = 1 << 20
 _SMALL_BYTES = 32 * _MIB  # Up to here, a rough figure for the memory will do.
 _CLEAN_UP_BYTES = _MIB  # What a step may write in a session that was over its limit already.
@@ -37,12 +42,13 @@ def _processes() -> list[str]:
 
 
 def resident_bytes(pid: str) -> tuple[int, int]:
-    """All of it, and the part without mapped files, which the host can always take back."""
+    """Return a process's resident memory with and without mapped files, which the host can take back."""
     fields = _read(f"/proc/{pid}/statm").split()
     return (int(fields[1]) * _PAGE, (int(fields[1]) - int(fields[2])) * _PAGE) if fields else (0, 0)
 
 
 def _rollup(pids: list[str], *names: bytes) -> list[int]:
+    """Sum the named figures of `smaps_rollup` over these processes, in bytes."""
     lines = [line.split() for pid in pids for line in _read(f"/proc/{pid}/smaps_rollup").splitlines()]
     return [sum(int(line[1]) * 1024 for line in lines if line[0] == name) for name in names]
 
@@ -63,32 +69,39 @@ def _has_runnable_thread(pid: str) -> bool:
 class Watchdog:
     def __init__(
         self,
-        order: CellOrder,
+        config: JailConfig,
         processes: Callable[[], list[str]] = _processes,
-        in_memory: Sequence[str] = walls.IN_MEMORY,
+        in_memory: Sequence[str] = confinement.IN_MEMORY,
         report_to: socket.socket | None = None,
     ) -> None:
-        self._order, self._processes, self._in_memory = order, processes, in_memory
+        self._config = config
+        self._processes = processes
+        self._in_memory = in_memory
         self._report_to = report_to
-        self._baseline = resident_bytes("self")[1]  # What the step's process shares with the template.
-        self._disk_due = self._memory_due = 0.0
-        self._last_look = self._last_active = self._last_rollup = 0.0
+        self._baseline = resident_bytes("self")[1]  # What the step's process shares with the zygote.
+        self._disk_due = 0.0
+        self._memory_due = 0.0
+        self._last_check = 0.0
+        self._last_active = 0.0
+        self._last_rollup = 0.0
         self._ticks: dict[str, int] = {}
         self._resident_at_rollup = 0
         self._is_busy = True
-        self._memory_bytes = self._disk_bytes = self._peak = 0
+        self._memory_bytes = 0
+        self._disk_bytes = 0
+        self._peak = 0
         self._reported: UsageReport | None = None
 
     def pause(self) -> float:
-        is_idle = self._last_look - self._last_active > _IDLE_SECONDS
-        if self._order["watch_memory"] or self._order.get("disk_room"):
+        is_idle = self._last_check - self._last_active > _IDLE_SECONDS
+        if self._config["watch_memory"] or self._config.get("disk_room"):
             return _USUAL_PAUSE if is_idle else _QUICK_PAUSE
         return _IDLE_PAUSE if is_idle else _USUAL_PAUSE
 
-    def breach(self, now: float) -> str:
-        """What the step has too much of: "memory", "disk", "disk_room" or nothing."""
+    def breach(self, now: float) -> Breach:
+        """Measure the step, report any change, and return the limit that it has passed."""
         pids = self._processes()
-        if self._order["watch_memory"] and now >= self._memory_due:
+        if self._config["watch_memory"] and now >= self._memory_due:
             if self._over_memory(pids, now):
                 return "memory"
             self._memory_due = now + _REST_FOR_WORK * (time.monotonic() - now)
@@ -97,12 +110,12 @@ class Watchdog:
         if now >= self._disk_due + (0 if now - self._last_active < _IDLE_SECONDS else _IDLE_SECONDS):
             if breach := self._disk_breach(pids):
                 return breach
-            least = _QUICK_PAUSE if self._order.get("disk_room") else _USUAL_PAUSE
+            least = _QUICK_PAUSE if self._config.get("disk_room") else _USUAL_PAUSE
             self._disk_due = now + max(least, _REST_FOR_WORK * (time.monotonic() - now))
         self._report()
         return ""
 
-    def final_breach(self) -> str:
+    def final_breach(self) -> Breach:
         return self._disk_breach([])
 
     def peak(self, largest_process: int) -> int:
@@ -116,16 +129,17 @@ class Watchdog:
         is_active = ticks != self._ticks
         # On a crowded machine a busy step gets little time, so wanting a CPU counts as well.
         self._is_busy = (
-            spent > _BUSY_SHARE * (now - self._last_look)
+            spent > _BUSY_SHARE * (now - self._last_check)
             or any(fields[0] == b"R" for fields in statuses.values())
             or (is_active and any(map(_has_runnable_thread, statuses)))
         )
-        self._ticks, self._last_look = ticks, now
+        self._ticks = ticks
+        self._last_check = now
         if is_active or self._is_busy:
             self._last_active = now
 
     def _over_memory(self, pids: list[str], now: float) -> bool:
-        limit = self._order["memory_bytes"]
+        limit = self._config["memory_bytes"]
         sizes = map(os.statvfs, self._in_memory)
         files = sum((each.f_blocks - each.f_bfree) * each.f_frsize for each in sizes)
         # Each process's own share costs a walk of its pages; the plain sum is quick, and never less.
@@ -139,23 +153,27 @@ class Watchdog:
             if not has_changed and self._last_active < self._last_rollup + _IDLE_SECONDS:
                 return False
         anonymous, shared = _rollup(pids, b"Pss_Anon:", b"Pss_Shmem:")
-        self._last_rollup, self._resident_at_rollup = now, resident
+        self._last_rollup = now
+        self._resident_at_rollup = resident
         self._memory_bytes = max(0, anonymous - self._baseline + max(files, shared))
         self._peak = max(self._peak, self._memory_bytes)
         return self._memory_bytes > limit
 
-    def _disk_breach(self, pids: list[str]) -> str:
-        limit, inherited = self._order["disk_bytes"], self._order.get("inherited_disk_bytes", 0)
+    def _disk_breach(self, pids: list[str]) -> Breach:
+        limit = self._config["disk_bytes"]
+        inherited = self._config.get("inherited_disk_bytes", 0)
         if inherited > limit:  # Otherwise no step could ever delete them.
             limit = inherited + _CLEAN_UP_BYTES
         used = disk.used_bytes(pids, enough=limit)
         if used is None or used > limit:
             return "disk"
         self._disk_bytes = max(0, used - inherited)
-        return "disk_room" if 0 < self._order.get("disk_room", 0) < self._disk_bytes else ""
+        return "disk_room" if 0 < self._config.get("disk_room", 0) < self._disk_bytes else ""
 
     def _report(self) -> None:
+        # Whole MiB are enough for admission, and spare the runner a packet for each small change.
         usage: UsageReport = {
+            "kind": "usage",
             "memory_bytes": self._memory_bytes // _MIB * _MIB,
             "disk_bytes": self._disk_bytes // _MIB * _MIB,
             "is_busy": self._is_busy,
@@ -163,7 +181,7 @@ class Watchdog:
         if self._report_to is None or usage == self._reported:
             return
         try:
-            self._report_to.send(json.dumps({"usage": usage}).encode(), socket.MSG_DONTWAIT)
+            self._report_to.send(json.dumps(usage).encode(), socket.MSG_DONTWAIT)
         except OSError:  # The runner is behind, and the watch must go on. The next look tries again.
             return
         self._reported = usage

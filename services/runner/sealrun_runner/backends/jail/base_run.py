@@ -1,43 +1,46 @@
-"""What every job in a cell needs: to be sent, to have a clock, and to be cleaned up after."""
+"""What every job in a jail needs: to be sent, to have a clock, and to be cleaned up after."""
 
 import asyncio
 import contextlib
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from sealrun_runner.backends.conversation import GuestChannel, job_parts
-from sealrun_runner.backends.jail.cell import Cell
+from sealrun_runner.backends.guest_channel import GuestChannel, job_parts
 from sealrun_runner.backends.jail.descriptors import send_all, send_now
+from sealrun_runner.backends.jail.jail import Jail
 from sealrun_runner.backends.usage import Shortage, Usage
 from sealrun_runner.model.job import Content, ExitReport, Job, Sink
 
 _READS_BETWEEN_YIELDS = 8
-_FLOOD_BYTES = 32 * 1024  # Read without a rest.
+_FLOOD_BYTES = 32 * 1024  # This much is read without a pause.
 _REST_SECONDS = 0.001
 _READ_BYTES = 256 * 1024
-_BUSY_OUTPUT_BYTES = 32 * 1024  # Between two samples.
+_BUSY_OUTPUT_BYTES = 32 * 1024  # A step that writes this much between two samples counts as busy.
 
 
-def figure(done: dict[str, Any], name: str, most: float) -> float:
+def reported_number(done: Mapping[str, Any], name: str, most: float) -> float:
     """A number that the guest reported, if it is plausible."""
     return value if isinstance(value := done.get(name), int | float) and 0 <= value < most else 0.0
 
 
-class CellRun(ABC):
-    def __init__(self, cell: Cell, job: Job, sink: Sink) -> None:
-        self._cell, self._job, self._sink = cell, job, sink
-        self._conversation = GuestChannel(job, sink, lambda data: send_all(cell.channel, data))
+class BaseRun(ABC):
+    def __init__(self, jail: Jail, job: Job, sink: Sink) -> None:
+        self._jail = jail
+        self._job = job
+        self._sink = sink
+        self._guest = GuestChannel(job, sink, lambda data: send_all(jail.channel, data))
         self._started = time.monotonic()
         self._timer: asyncio.TimerHandle | None = None
         self._timed_out = False
         self._shortage: Shortage | None = None
         self._bytes_since_sample = 0
         self._is_sent = True  # Whether the guest took the whole job.
-        self._reads = self._bytes_since_rest = 0
+        self._reads = 0
+        self._bytes_since_rest = 0
         self.tenant = job.tenant
         self.has_neighbours: Callable[[], bool] = lambda: False
 
@@ -49,14 +52,14 @@ class CellRun(ABC):
             await self._listen()
             if sending is not None and sending.done():
                 sending.result()
-            return await self._ending()
+            return await self._exit_report()
         finally:
             self._cancel_timer()
             if sending is not None and not sending.done():
                 self._is_sent = False
                 sending.cancel()
                 await asyncio.wait([sending])
-            await self._conversation.close()
+            await self._guest.close()
 
     def evict(self, shortage: Shortage) -> None:
         if not self._timed_out:
@@ -65,7 +68,8 @@ class CellRun(ABC):
 
     def usage(self) -> Usage:
         """A step that floods its output sleeps on a full pipe, but it keeps the runner busy in its stead."""
-        usage, is_flooding = self._measure(), self._bytes_since_sample >= _BUSY_OUTPUT_BYTES
+        usage = self._measure()
+        is_flooding = self._bytes_since_sample >= _BUSY_OUTPUT_BYTES
         self._bytes_since_sample = 0
         return replace(usage, is_busy=True) if is_flooding else usage
 
@@ -85,7 +89,7 @@ class CellRun(ABC):
         """Pass the step's output on until it has ended."""
 
     @abstractmethod
-    async def _ending(self) -> ExitReport: ...
+    async def _exit_report(self) -> ExitReport: ...
 
     def _read(self, fd: int) -> bytes:
         try:
@@ -96,8 +100,8 @@ class CellRun(ABC):
         self._bytes_since_rest += len(data)
         return data
 
-    async def _give_way(self) -> None:
-        """Between reads. Another tenant's step needs many turns of the loop, so for it a flood rests."""
+    async def _yield_to_others(self) -> None:
+        """Call this between reads. A flood pauses for other tenants, whose steps need many loop turns."""
         self._reads += 1
         if self._bytes_since_rest >= _FLOOD_BYTES and self.has_neighbours():
             self._bytes_since_rest = 0
@@ -117,16 +121,15 @@ class CellRun(ABC):
         """Returns the task that sends the rest, unless one write took it all."""
         first, *others = job_parts(self._job)
         assert isinstance(first, bytes)
-        self._cell.steps += 1
         rest = memoryview(b"")
-        with contextlib.suppress(ConnectionError):  # Its ending says why.
-            rest = send_now(self._cell.channel, first)
+        with contextlib.suppress(ConnectionError):  # The exit report will say why.
+            rest = send_now(self._jail.channel, first)
         return asyncio.create_task(self._send_rest([rest, *others])) if rest or others else None
 
     async def _send_rest(self, parts: list[Content | memoryview]) -> None:
         try:
             for part in parts:
-                await send_all(self._cell.channel, part)
+                await send_all(self._jail.channel, part)
         except ConnectionError:
             pass
         except Exception:  # A value couldn't be read.

@@ -3,21 +3,22 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 from sealrun_base.settings import MIB
-from sealrun_guest import wire
+from sealrun_guest import messages, wire
 from sealrun_runner.model.job import Content, Diagnostic, HostCallError, Job, Sink, StepFailed
 from sealrun_runner.model.runtimes import RUNTIMES
 
-_MAX_CALLS = 2000  # Waiting or running.
+_MAX_CALLS = 2000  # This counts calls that wait as well as those that run.
 _RUNNING_CALLS = 16
 _MAX_HELD_BYTES = 64 * MIB  # The bodies of those calls together.
 _PART_BYTES = MIB
 
 
-def job_header(job: Job) -> wire.JobHeader:
+def job_header(job: Job) -> messages.JobHeader:
     return {
         "runtime": job.runtime,
         "dialect": job.dialect,
@@ -67,7 +68,7 @@ def _broken(problem: str) -> StepFailed:
     return StepFailed(Diagnostic("CHANNEL_BROKEN", f"The step wrote {problem} to its result channel."))
 
 
-def _record(payload: bytes) -> dict[str, Any]:
+def _json_object(payload: bytes) -> dict[str, Any]:
     try:
         fields = json.loads(payload.decode(errors="replace"))
     except (ValueError, RecursionError):
@@ -77,7 +78,9 @@ def _record(payload: bytes) -> dict[str, Any]:
     return fields
 
 
-def fault_from(fields: dict[str, Any]) -> Diagnostic:
+def diagnostic_from(fields: Mapping[str, Any]) -> Diagnostic:
+    """Read a `messages.Diagnostic` or `messages.Place`, dropping any field of the wrong type."""
+
     def text(name: str) -> str:
         return value if isinstance(value := fields.get(name), str) else ""
 
@@ -85,28 +88,43 @@ def fault_from(fields: dict[str, Any]) -> Diagnostic:
         return value if isinstance(value := fields.get(name), int) and 0 < value < 2**31 else 0
 
     return Diagnostic(
-        text("reason"), text("message"), text("type"), number("line"), number("column"), text("stack")
+        reason=text("reason"),
+        message=text("message"),
+        type=text("type"),
+        line=number("line"),
+        column=number("column"),
+        stack=text("stack"),
     )
 
 
 class GuestChannel:
-    """One step's. `send` writes whole frames to the guest; `close` must follow."""
+    """One step's channel. `send` writes whole frames to the guest; `close` must follow."""
 
     def __init__(self, job: Job, sink: Sink, send: Callable[[bytes], Awaitable[None]]) -> None:
-        self._job, self._sink, self._send = job, sink, send
+        self._job = job
+        self._sink = sink
+        self._send = send
         self._unread = bytearray()
         self._body = bytearray()
         self._held = 0
         self._calls: dict[int, asyncio.Task[None]] = {}
-        self._turns: tuple[asyncio.Semaphore, asyncio.Lock] | None = None
         self._answering: int | None = None
         self.error: Diagnostic | None = None
         self.done: dict[str, Any] | None = None
-        self.is_tidy = True  # Whether both directions stand between frames, so the channel could go on.
+        self.is_reusable = True  # Whether both directions stand between frames, so the channel could go on.
+
+    # These two are made on first use, since most steps make no call.
+    @cached_property
+    def _call_slots(self) -> asyncio.Semaphore:
+        return asyncio.Semaphore(_RUNNING_CALLS)
+
+    @cached_property
+    def _writing(self) -> asyncio.Lock:
+        return asyncio.Lock()
 
     async def feed(self, data: bytes) -> None:
         if self.done is not None:
-            self.is_tidy = False
+            self.is_reusable = False
             return
         unread = self._unread
         unread += data
@@ -127,51 +145,58 @@ class GuestChannel:
             case wire.RESULT_IS_BYTES:
                 self._sink.result_is_bytes()
             case wire.DISPLAY:
-                await self._display(_record(payload))
+                await self._display(_json_object(payload))
             case wire.DONE:
-                self.done = _record(payload)
+                self.done = _json_object(payload)
             case wire.STDOUT:
                 await self._sink.stdout(payload)
             case wire.STDERR:
                 await self._sink.stderr(payload)
             case wire.WARNING:
-                self._sink.warn(fault_from(_record(payload)))
+                self._sink.warn(diagnostic_from(_json_object(payload)))
             case wire.ERROR:
-                self.error = self.error or fault_from(_record(payload))
+                self.error = self.error or diagnostic_from(_json_object(payload))
             case wire.PART:
                 self._hold(payload)
             case wire.CALL:
-                self._begin_call(_record(payload))
+                self._begin_call(_json_object(payload))
             case wire.ABORT:
-                number = _record(payload).get("id")
+                number = _json_object(payload).get("id")
                 if isinstance(number, int) and number in self._calls and number != self._answering:
                     self._calls[number].cancel()
             case _:
                 raise _broken("an unknown frame")
 
     async def _display(self, fields: dict[str, Any]) -> None:
-        content, self._body = bytes(self._body), bytearray()
+        content = bytes(self._body)
+        self._body = bytearray()
         media_type = str(fields.get("media_type"))
         await self._sink.display(media_type, content, starts_display=bool(fields.get("starts_display")))
 
     def _hold(self, part: bytes) -> None:
         self._body += part
+        self._check_held_bytes()
+
+    def _check_held_bytes(self) -> None:
         if self._held + len(self._body) > _MAX_HELD_BYTES:
             message = f"The step's unfinished requests hold more than {_MAX_HELD_BYTES // MIB} MiB."
             raise StepFailed(Diagnostic("REQUESTS_TOO_LARGE", message))
 
     def _begin_call(self, fields: dict[str, Any]) -> None:
-        number, method, arguments = fields.get("id"), fields.get("method"), fields.get("arguments")
+        number = fields.get("id")
+        method = fields.get("method")
+        arguments = fields.get("arguments")
         if not (isinstance(number, int) and isinstance(arguments, dict)) or number in self._calls:
             raise _broken("a malformed call")
         if len(self._calls) >= _MAX_CALLS:
             raise StepFailed(
                 Diagnostic("TOO_MANY_REQUESTS", f"The step has over {_MAX_CALLS:,} requests open.")
             )
-        body, self._body = bytes(self._body), bytearray()
+        body = bytes(self._body)
+        self._body = bytearray()
         size = len(body) + len(str(arguments))
         self._held += size
-        self._hold(b"")
+        self._check_held_bytes()
 
         def forget(_: object) -> None:
             self._held -= size
@@ -181,18 +206,17 @@ class GuestChannel:
         task.add_done_callback(forget)
 
     async def _call(self, number: int, method: str, arguments: dict[str, Any], body: bytes) -> None:
-        running, writing = self._turns = self._turns or (asyncio.Semaphore(_RUNNING_CALLS), asyncio.Lock())
         # `fetch` has limits of its own. Under this one, requests that wait would keep bodies from being read.
-        async with contextlib.nullcontext() if method == "fetch" else running:
+        async with contextlib.nullcontext() if method == "fetch" else self._call_slots:
             answer, reply = await self._answer(method, arguments, body)
-            async with writing:
+            async with self._writing:
                 self._answering = number
                 try:
                     for start in range(0, len(reply), _PART_BYTES):
                         await self._send(wire.frame(wire.PART, reply[start : start + _PART_BYTES]))
                     await self._send(wire.frame(wire.ANSWER, json.dumps({"id": number, **answer}).encode()))
                 except OSError:  # The step has ended.
-                    self.is_tidy = False
+                    self.is_reusable = False
                 finally:
                     self._answering = None
 
@@ -210,7 +234,7 @@ class GuestChannel:
         return {"result": result}, reply
 
     async def close(self) -> None:
-        self.is_tidy &= self._answering is None and not self._unread and not self._body
+        self.is_reusable &= self._answering is None and not self._unread and not self._body
         if calls := list(self._calls.values()):
             for task in calls:
                 task.cancel()

@@ -1,4 +1,4 @@
-"""Measures the files in a cell's folders."""
+"""Measures the files in a jail's folders."""
 
 import os
 import stat
@@ -39,11 +39,12 @@ def _deleted_files(pids: Sequence[str]) -> Iterator[os.stat_result]:
 
 
 def used_bytes(pids: Sequence[str] = (), enough: int | None = None) -> int | None:
-    """The size of the cell's files, and of deleted ones that `pids` hold open. Counting stops past `enough`.
+    """The size of the jail's files, and of deleted ones that `pids` hold open. Counting stops past `enough`.
 
     None if they can't be measured, as in a tree too deep to have a path, in which anything could hide.
     """
-    used, seen = 0, set()
+    used = 0
+    seen = set()
     try:
         for files in (*map(_files, ON_DISK), _deleted_files(pids)):
             for found in files:

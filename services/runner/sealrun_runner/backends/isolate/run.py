@@ -3,25 +3,29 @@
 import time
 
 from sealrun_guest.deadline import ANSWER_SECONDS, SIGNALS
-from sealrun_runner.backends.jail.cell_run import CellRun, figure
+from sealrun_runner.backends.isolate.worker import Worker
+from sealrun_runner.backends.jail.base_run import BaseRun, reported_number
 from sealrun_runner.backends.jail.descriptors import readable
 from sealrun_runner.backends.usage import Usage
-from sealrun_runner.model.job import Diagnostic, ExitReport, Stop
+from sealrun_runner.model.job import Diagnostic, ExitReport, Job, Sink, Stop
 
 
-class WorkerRun(CellRun):
-    _is_over_memory = False  # By the runner's own measure, which matters only where there is no cgroup.
-    _ended_well = False
+class WorkerRun(BaseRun):
+    def __init__(self, worker: Worker, job: Job, sink: Sink) -> None:
+        super().__init__(worker.jail, job, sink)
+        self._worker = worker
+        # This is by the runner's own measure, which matters only where there is no cgroup.
+        self._is_over_memory = False
+        self._ended_well = False
 
     @property
     def reusable(self) -> bool:
         """Whether the worker may be given another job, once `run` has returned."""
-        return self._ended_well and self._is_sent and self._conversation.is_tidy
+        return self._ended_well and self._is_sent and self._guest.is_reusable
 
     def _measure(self) -> Usage:
-        assert self._cell.worker_meter
-        usage = self._cell.worker_meter.usage()
-        if usage.memory_bytes > self._cell.kind.memory_bytes:
+        usage = self._worker.usage()
+        if usage.memory_bytes > self._jail.kind.memory_bytes:
             self._is_over_memory = True
             self._stop()
         return usage
@@ -32,17 +36,17 @@ class WorkerRun(CellRun):
     def _time_out(self) -> None:
         """The step is first asked where its code was. See `guest.deadline`."""
         self._timed_out = True
-        self._cell.send_signal(SIGNALS[self._job.runtime])
+        self._jail.send_signal(SIGNALS[self._job.runtime])
         self._set_timer(ANSWER_SECONDS, self._stop)
 
     def _stop(self) -> None:
         self._cancel_timer()
-        self._cell.kill()
+        self._jail.kill()
 
     async def _listen(self) -> None:
-        channel = self._cell.channel.fileno()
+        channel = self._jail.channel.fileno()
         await readable(channel)
-        while self._conversation.done is None:
+        while self._guest.done is None:
             try:
                 data = self._read(channel)
             except BlockingIOError:
@@ -50,20 +54,21 @@ class WorkerRun(CellRun):
                 continue
             if not data:
                 return
-            await self._conversation.feed(data)
-            await self._give_way()
+            await self._guest.feed(data)
+            await self._yield_to_others()
 
-    async def _ending(self) -> ExitReport:
-        done, error = self._conversation.done, self._conversation.error
+    async def _exit_report(self) -> ExitReport:
+        done = self._guest.done
+        error = self._guest.error
         seconds = time.monotonic() - self._started
         if done is not None and not self._timed_out:
             stop = Stop.OUT_OF_MEMORY if done.get("out_of_memory") else None
             breached = stop or self._is_over_memory or (error and error.reason == "OUT_OF_MEMORY")
             self._ended_well = not (breached or self._shortage)
-            cpu_seconds = figure(done, "cpu_seconds", 1e6)
+            cpu_seconds = reported_number(done, "cpu_seconds", 1e6)
             return ExitReport(stop=stop, error=error, wall_seconds=seconds, cpu_seconds=cpu_seconds)
-        await self._cell.killed()
-        if self._is_over_memory or self._cell.cgroup.out_of_memory():
+        await self._jail.kill_and_wait()
+        if self._is_over_memory or self._jail.cgroup.out_of_memory():
             return ExitReport(stop=Stop.OUT_OF_MEMORY, wall_seconds=seconds)
         if self._timed_out:
             return ExitReport(wall_seconds=seconds).timed_out(error)

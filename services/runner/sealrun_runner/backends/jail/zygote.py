@@ -1,4 +1,4 @@
-"""Starts a template: a jailed Python process, with an image mounted, that forks cells."""
+"""Starts a zygote: a jailed Python process, with an image mounted, that forks jails."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ import sealrun_guest
 from sealrun_base.errors import FailedPrecondition
 from sealrun_base.settings import GIB
 from sealrun_guest import paths
-from sealrun_guest.cell import orders
+from sealrun_guest.jail import packets
 from sealrun_guest.runtimes import THREAD_VARIABLES
 from sealrun_runner.backends.jail.descriptors import readable
 from sealrun_runner.model.job import SandboxExtras
@@ -31,14 +31,14 @@ _LIBRARY = "/opt/sealrun/lib"
 _BOOT = (
     "import os, sys; shown = os.environ.get('PYTHONPATH', '').split(':');"
     f"sys.path[:] = ['{_LIBRARY}', *(each for each in sys.path if each and each not in shown)];"
-    "from sealrun_guest.cell.template import main; del sys.path[0]; main(int(sys.argv[1]))"
+    "from sealrun_guest.jail.zygote import main; del sys.path[0]; main(int(sys.argv[1]))"
 )
 _START_SECONDS = 120
-_MEMORY_BYTES = 2 * GIB  # For what it preloads. Its cells leave its cgroup.
+_MEMORY_BYTES = 2 * GIB  # This limits only what it preloads, since its jails leave its cgroup.
 
 
 @dataclass(frozen=True, slots=True)
-class TemplateKind:
+class ZygoteKind:
     runtime: Runtime = Runtime.PYTHON  # One for Python serves Bash too.
     preload: tuple[str, ...] = ()
     cpus: int = 1  # Preloaded Python packages size their thread pools as they load.
@@ -67,19 +67,19 @@ def _v8_folder() -> Path:
     return Path(spec.origin).parent
 
 
-def template_spec(host: JailHost, image: ImageLayout, kind: TemplateKind, scratch: Path, fd: int) -> JailSpec:
+def zygote_spec(host: JailHost, image: ImageLayout, kind: ZygoteKind, scratch: Path, fd: int) -> JailSpec:
     view = view_image(image, [host.settings.data_dir])
     entries: list[Entry] = [
         *view.entries,
         Mount(Path(sealrun_guest.__file__).parent, f"{_LIBRARY}/sealrun_guest"),
-        Mount(scratch, orders.SCRATCH, writable=True),
+        Mount(scratch, packets.SCRATCH, writable=True),
         *map(Folder, (paths.WORK, paths.HOME, "/tmp", paths.OUT, paths.INPUTS, paths.PRIVATE)),
         *(File(path, content) for path, content in host.extras.files.items()),
     ]
     if image.root is None:
         entries.append(Symlink("/var/tmp", "/tmp"))
     if kind.runtime is Runtime.ISOLATE:
-        entries.append(Mount(_v8_folder(), orders.V8))
+        entries.append(Mount(_v8_folder(), packets.V8))
     environment = {
         **view.environment,
         **host.extras.environment,
@@ -97,45 +97,45 @@ def template_spec(host: JailHost, image: ImageLayout, kind: TemplateKind, scratc
     if image.node_paths:
         environment["NODE_PATH"] = ":".join(image.node_paths)
         entries.append(Symlink("/node_modules", image.node_paths[0]))  # For modules, which ignore NODE_PATH.
-    return JailSpec(
-        (view.python, "-c", _BOOT, str(fd)), tuple(entries), environment, seccomp=Seccomp.TEMPLATE
-    )
+    return JailSpec((view.python, "-c", _BOOT, str(fd)), tuple(entries), environment, seccomp=Seccomp.ZYGOTE)
 
 
-class Template:
+class Zygote:
     def __init__(self, process: asyncio.subprocess.Process, control: socket.socket, cgroup: Cgroup) -> None:
-        self._process, self._control, self._cgroup = process, control, cgroup
-        self._said = b""
-        self._listening = asyncio.create_task(self._listen())
+        self._process = process
+        self._control = control
+        self._cgroup = cgroup
+        self._stderr_tail = b""
+        self._reading_stderr = asyncio.create_task(self._read_stderr())
 
     @classmethod
-    async def start(cls, host: JailHost, image: ImageLayout, kind: TemplateKind, scratch: Path) -> "Template":
+    async def start(cls, host: JailHost, image: ImageLayout, kind: ZygoteKind, scratch: Path) -> "Zygote":
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs, contextlib.ExitStack() as on_failure:
             on_failure.enter_context(ours)
-            spec = await asyncio.to_thread(template_spec, host, image, kind, scratch, theirs.fileno())
+            spec = await asyncio.to_thread(zygote_spec, host, image, kind, scratch, theirs.fileno())
             cgroup = host.cgroups.create(memory_bytes=_MEMORY_BYTES if kind.preload else None)
             on_failure.callback(cgroup.remove)
             process = await spawn.spawn(
                 spec, host.settings, stdout=DEVNULL, stderr=PIPE, pass_fds=[theirs.fileno()], cgroup=cgroup
             )
             on_failure.pop_all()
-        template = cls(process, ours, cgroup)
+        zygote = cls(process, ours, cgroup)
         try:
-            await template._greet(host, image, kind)
+            await zygote._configure(host, image, kind)
         except BaseException:
-            await template.stop()
+            await zygote.stop()
             raise
-        return template
+        return zygote
 
-    async def _listen(self) -> None:
+    async def _read_stderr(self) -> None:
         assert self._process.stderr
         while data := await self._process.stderr.read(4096):
-            self._said = (self._said + data)[-500:]
+            self._stderr_tail = (self._stderr_tail + data)[-500:]
 
-    async def _greet(self, host: JailHost, image: ImageLayout, kind: TemplateKind) -> None:
+    async def _configure(self, host: JailHost, image: ImageLayout, kind: ZygoteKind) -> None:
         seccomp = Seccomp.STEP if host.cgroups.controls("memory") else Seccomp.STEP_WITHOUT_CGROUP
-        order: orders.TemplateOrder = {
+        config: packets.ZygoteConfig = {
             "runtime": kind.runtime,
             "memory_bytes": kind.memory_bytes,
             "python_paths": list(image.python_paths),
@@ -143,33 +143,33 @@ class Template:
             "seccomp": compile_filter(seccomp).hex(),
         }
         with contextlib.suppress(ConnectionError, TimeoutError):
-            orders.send(self._control, order)
+            packets.send(self._control, config)
             async with asyncio.timeout(_START_SECONDS):
                 await readable(self._control.fileno())
-            if orders.receive(self._control)[0] is not None:
+            if packets.receive(self._control)[0] is not None:
                 self._control.setblocking(False)
                 return
-        await asyncio.wait([self._listening], timeout=1)
-        last = self._said.decode(errors="replace").strip().rpartition("\n")[2]
+        await asyncio.wait([self._reading_stderr], timeout=1)
+        last = self._stderr_tail.decode(errors="replace").strip().rpartition("\n")[2]
         raise isolation_unavailable(last.rstrip(".") or "its first process didn't start")
 
     @property
     def alive(self) -> bool:
         return self._process.returncode is None and self._control.fileno() >= 0
 
-    async def order_cell(self, order: orders.CellOrder, fds: Sequence[int]) -> None:
-        """Raises OSError if the template has gone."""
+    async def fork_jail(self, config: packets.JailConfig, fds: Sequence[int]) -> None:
+        """Raises OSError if the zygote has gone."""
         while True:
             try:
-                return orders.send(self._control, order, fds)
+                return packets.send(self._control, config, fds)
             except BlockingIOError:
                 await asyncio.sleep(0.005)
 
     async def stop(self) -> None:
-        """Its cells die with it."""
+        """Its jails die with it."""
         self._control.close()
         with contextlib.suppress(ProcessLookupError):
             self._process.kill()
         await self._process.wait()
-        await self._listening
+        await self._reading_stderr
         await asyncio.to_thread(self._cgroup.remove)

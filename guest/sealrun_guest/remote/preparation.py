@@ -9,8 +9,8 @@ import tempfile
 import time
 
 from .. import family, paths
-from ..cell.walls import SHARED_MEMORY
-from . import post
+from ..jail.confinement import SHARED_MEMORY
+from . import protocol
 from .mailbox import Mailbox
 
 _STEP_UID = 61000  # No image's own user, so that the process limit counts only the step.
@@ -19,8 +19,10 @@ _SET_UP = "/step/set-up"
 _SETUP_LOG_BYTES = 2000
 
 
-class Unfit(Exception):
-    """Its arguments are a reason and a message."""
+class UnfitMachine(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.report = protocol.Unfit(reason=reason, message=message)
 
 
 def step_uid() -> int:
@@ -53,8 +55,8 @@ def _is_the_steps(entry: os.DirEntry[str]) -> bool:
 
 
 def prepare(own_folder: str) -> None:
-    os.chmod(post.FOLDERS, 0o700)
-    _remove(*(entry.path for entry in os.scandir(post.FOLDERS) if entry.path != own_folder))
+    os.chmod(protocol.FOLDERS, 0o700)
+    _remove(*(entry.path for entry in os.scandir(protocol.FOLDERS) if entry.path != own_folder))
     clear()
     _add_user()
     os.makedirs(paths.INPUTS)
@@ -67,19 +69,19 @@ def prepare(own_folder: str) -> None:
 
 
 def place_inputs(mailbox: Mailbox) -> None:
-    while (frame := mailbox.peek()) and frame[0] == post.INPUT:
+    while (frame := mailbox.peek()) and frame[0] == protocol.INPUT:
         mailbox.take()
         path = f"{paths.INPUTS}/{frame[1].decode()}"
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "xb") as file:
             os.fchmod(file.fileno(), 0o444)
-            while (frame := mailbox.peek()) and frame[0] == post.DATA:
+            while (frame := mailbox.peek()) and frame[0] == protocol.DATA:
                 file.write(frame[1])
                 mailbox.take()
-                mailbox.tend()
+                mailbox.sync()
 
 
-def install(plan: post.Plan, mailbox: Mailbox) -> None:
+def install(plan: protocol.Plan, mailbox: Mailbox) -> None:
     """Run the image's set-up script, once for the machine."""
     if not plan["setup"] or os.path.exists(_SET_UP):
         return
@@ -88,18 +90,18 @@ def install(plan: post.Plan, mailbox: Mailbox) -> None:
         command = ["bash", "-ec", plan["setup"]]
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         while (code := process.poll()) is None and time.monotonic() < deadline and not mailbox.stopped:
-            mailbox.tend()
+            mailbox.sync()
             time.sleep(0.05)
         family.kill_all(process.pid)
         if code != 0:
             log.seek(max(0, os.fstat(log.fileno()).st_size - _SETUP_LOG_BYTES))
             ending = "took too long" if code is None else "failed"
             said = log.read().decode(errors="replace").strip()
-            raise Unfit("BUILD_FAILED", f"Installing the step's packages {ending}:\n{said}")
+            raise UnfitMachine("BUILD_FAILED", f"Installing the step's packages {ending}:\n{said}")
     os.mkdir(_SET_UP)
 
 
-def enter_environment(plan: post.Plan) -> None:
+def enter_environment(plan: protocol.Plan) -> None:
     """Of the provider's variables only PATH is kept."""
     path = ":".join((f"{paths.HOME}/.local/bin", *plan["bin_paths"], os.environ.get("PATH", os.defpath)))
     os.environ.clear()
@@ -116,10 +118,12 @@ def enter_environment(plan: post.Plan) -> None:
     )
 
 
-def check(plan: post.Plan) -> None:
+def check(plan: protocol.Plan) -> None:
     """Refuse what would otherwise pass unnoticed, or look like the step's own failure."""
     if plan["time_zone"] != "UTC" and not os.path.exists(f"/usr/share/zoneinfo/{plan['time_zone']}"):
-        raise Unfit("IMAGE_UNFIT", f"The provider's image lacks the time zone {plan['time_zone']} (tzdata).")
+        raise UnfitMachine(
+            "IMAGE_UNFIT", f"The provider's image lacks the time zone {plan['time_zone']} (tzdata)."
+        )
     program = {"node": "node", "shell": "bash"}.get(plan["runtime"])
     if program and not shutil.which(program, path=":".join((*plan["bin_paths"], os.environ["PATH"]))):
-        raise Unfit("IMAGE_UNFIT", f"The provider's image has no `{program}` on its PATH.")
+        raise UnfitMachine("IMAGE_UNFIT", f"The provider's image has no `{program}` on its PATH.")
