@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
-from sealrun_sandbox.jail.trees import remove_tree
+from sealrun_sandbox.trees import remove_tree
 
 
 def _sweep(parent: Path) -> None:

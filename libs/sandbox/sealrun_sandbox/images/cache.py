@@ -24,7 +24,7 @@ from sealrun_base.settings import GIB, Settings
 from sealrun_base.tasks import in_background
 from sealrun_sandbox.images.layers import LAYERS_PREFIX, layer_key, unpack_layer
 from sealrun_sandbox.images.layout import DEFAULT_IMAGE, DEFAULT_IMAGE_ID, ImageLayout, Mount
-from sealrun_sandbox.jail.trees import remove_tree
+from sealrun_sandbox.trees import remove_tree
 
 ROOT_PYTHON = "/usr/bin/python3"
 _SWEEP_SECONDS = 60

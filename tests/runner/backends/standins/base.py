@@ -12,7 +12,7 @@ from pathlib import Path
 from aiohttp import web
 
 from sealrun_base.tasks import every, in_background
-from sealrun_sandbox.jail.trees import remove_tree
+from sealrun_sandbox.trees import remove_tree
 from tests.runner.backends.standins.images import INSTALLERS
 from tests.runner.backends.standins.machine import Machine
 

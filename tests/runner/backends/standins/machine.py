@@ -13,8 +13,8 @@ from sealrun_sandbox.images.layout import DEFAULT_IMAGE, Mount
 from sealrun_sandbox.jail import spawn
 from sealrun_sandbox.jail.image import view_image
 from sealrun_sandbox.jail.spec import File, JailSpec
-from sealrun_sandbox.jail.trees import remove_tree
 from sealrun_sandbox.jail.user import JailSettings, host_user
+from sealrun_sandbox.trees import remove_tree
 
 WRITABLE = ("/work", "/home/step", "/tmp", "/step", "/opt/sealrun/lib", "/opt/sealrun/image")
 _SETTINGS = JailSettings()

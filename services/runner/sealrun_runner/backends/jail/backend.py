@@ -25,8 +25,8 @@ from sealrun_runner.model.job import Check, ExitReport, Image, InputFile, Job, L
 from sealrun_runner.model.runtimes import RUNTIMES, Runtime
 from sealrun_sandbox.images.cache import ImageCache
 from sealrun_sandbox.images.layout import DEFAULT_IMAGE, ImageLayout
-from sealrun_sandbox.jail.trees import remove_tree
 from sealrun_sandbox.jail.user import JailSettings, host_user
+from sealrun_sandbox.trees import remove_tree
 
 _DEFAULT_KEY = (DEFAULT_IMAGE.key, ZygoteKind())
 

@@ -16,8 +16,8 @@ from sealrun_guest.jail import packets
 from sealrun_runner.backends.jail.descriptors import readable
 from sealrun_runner.backends.jail.zygote import JailHost, Zygote
 from sealrun_runner.model.runtimes import RUNTIMES, Runtime
-from sealrun_sandbox.jail.trees import remove_tree
 from sealrun_sandbox.jail.user import host_user
+from sealrun_sandbox.trees import remove_tree
 
 _READY_SECONDS = 60
 # These last for the length of a session.

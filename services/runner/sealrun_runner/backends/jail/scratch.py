@@ -7,8 +7,8 @@ from pathlib import Path
 
 from sealrun_base.settings import MIB
 from sealrun_runner.backends.usage import DiskSpace
-from sealrun_sandbox.jail.trees import remove_tree
 from sealrun_sandbox.jail.user import JailSettings, host_user
+from sealrun_sandbox.trees import remove_tree
 
 _MOST_OF_A_DISK_KEPT = 4  # A quarter.
 _SIGNIFICANT_BITS = 3
