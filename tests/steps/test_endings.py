@@ -55,11 +55,16 @@ def test_a_step_that_claims_to_have_ended_is_killed(run):
     sleeper, mark = long_sleep()
     code = f"""
 const child = require('child_process').spawn('bash', ['-c', {sleeper!r}]);
-const channel = fs.readFileSync('/proc/self/cmdline', 'utf8').split('\\0')[4];
+const fs = require('fs');
+const command = fs.readFileSync('/proc/self/cmdline', 'utf8').split('\\0');
+const channel = command[command.findIndex((word) => word.endsWith('/start.js')) + 1];
+fs.writeSync(1, 'claiming');
 fs.writeSync(+channel, Buffer.from('D\\0\\0\\0\\x02{{}}'));
 await new Promise((resolve) => child.on('exit', resolve));"""
-    statuses = {ran.status for ran in run(code, "javascript", limits={"timeout": {"seconds": 1}})}
-    assert statuses <= {"succeeded", "timed_out"}
+    for ran in run(code, "javascript", limits={"timeout": {"seconds": 2}}):
+        # The claim is believed only within the step's first moments, which a busy machine can miss.
+        assert ran.status in ("succeeded", "timed_out")
+        assert ran.stdout == "claiming"
     eventually(lambda: not running_with(mark), 5)
 
 

@@ -21,7 +21,7 @@ from sealrun_builder.requirements import npm_name, pip_name
 from sealrun_sandbox.images.cache import ROOT_PYTHON, host_traits
 from sealrun_sandbox.images.layers import is_intact, pack_layer, take_snapshot, unpack_layer, upload_layer
 from sealrun_sandbox.images.layout import ImageLayout, Mount
-from sealrun_sandbox.jail.trees import remove_tree
+from sealrun_sandbox.trees import remove_tree
 
 _LAYERS = "/opt/sealrun/layers"
 

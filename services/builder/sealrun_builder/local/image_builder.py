@@ -20,8 +20,8 @@ from sealrun_net.resolver import SystemResolver
 from sealrun_sandbox.images.cache import ImageCache, host_traits, open_image_cache
 from sealrun_sandbox.jail.cgroups import CgroupTree
 from sealrun_sandbox.jail.interpreters import find_node
-from sealrun_sandbox.jail.trees import remove_tree
 from sealrun_sandbox.scratch import own_folder
+from sealrun_sandbox.trees import remove_tree
 
 
 def _describe_platform() -> str:
