@@ -9,9 +9,9 @@ import contextlib
 import os
 import select
 import signal
-from typing import Any
 
 from . import family
+from .messages import Place
 from .shell import position
 
 ANSWER_SECONDS = 0.25
@@ -32,7 +32,7 @@ def _kill_all_but(step: int) -> None:
                 os.kill(pid, signal.SIGKILL)
 
 
-def ask(runtime: str, step: int) -> dict[str, Any]:
+def ask(runtime: str, step: int) -> Place:
     """Signal `step`, a child that hasn't been reaped, and wait briefly for it to answer and exit.
 
     Returns the place of a step that doesn't answer for itself.
@@ -47,4 +47,4 @@ def ask(runtime: str, step: int) -> dict[str, Any]:
             _kill_all_but(step)  # Node can't answer while it is in `execSync`.
             select.select([ended], [], [], ANSWER_SECONDS - _PROMPT_SECONDS)
         os.close(ended)
-    return {}
+    return Place()

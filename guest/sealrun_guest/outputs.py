@@ -6,6 +6,7 @@ import stat
 from typing import NamedTuple
 
 from . import paths
+from .messages import Diagnostic
 
 _MAX_NAME_BYTES = 1024
 _MAX_ENTRIES = 10_000
@@ -16,7 +17,7 @@ _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\\\u2028-\u202e\u2066-\u2069]")
 
 class Refused(Exception):
     def __init__(self, reason: str, message: str) -> None:
-        self.fault = {"reason": reason, "message": message}
+        self.fault = Diagnostic(reason=reason, message=message)
 
 
 class Output(NamedTuple):
@@ -35,7 +36,7 @@ class Outputs:
         self._max_files = max_files
         self._max_bytes = max_bytes
         self.files: list[Output] = []
-        self.warnings: list[dict[str, str]] = []
+        self.warnings: list[Diagnostic] = []
 
     def gather(self) -> None:
         """The regular files under `$STEP_OUT`, by name. No link is followed."""
@@ -58,7 +59,7 @@ class Outputs:
                     self._add(name, fd, is_result=name == paths.RESULT_FILE)
                 elif len(self.warnings) < _MAX_WARNINGS:
                     message = f"$STEP_OUT/{_printable(name)} isn't a regular file, so it wasn't returned."
-                    self.warnings.append({"reason": "OUTPUT_SKIPPED", "message": message})
+                    self.warnings.append(Diagnostic(reason="OUTPUT_SKIPPED", message=message))
         self.files.sort()
 
     def add_path(self, path: str) -> None:

@@ -12,10 +12,7 @@ import struct
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from . import messages
-from .messages import Diagnostic, ValueHeader
-
-JobHeader = messages.JobHeader
+from .messages import Diagnostic, JobHeader, ValueHeader
 
 HEADER = struct.Struct("!cI")
 MAX_REPORT_PAYLOAD = 1024 * 1024  # The runner refuses a guest's frame that is larger.

@@ -7,9 +7,9 @@ and the trace of `set -x` as they were.
 
 import os
 import re
-from typing import Any
 
 from .. import paths
+from ..messages import Place
 from .names import SCRIPT
 
 _NOTES = f"{paths.PRIVATE}/stopped"
@@ -62,7 +62,7 @@ def setup(source: str) -> str:
     return code
 
 
-def read() -> dict[str, Any]:
+def read() -> Place:
     """The line and stack of the first note, since any later one comes from the script's clean-up."""
     try:
         # The step could have put anything there.
@@ -75,8 +75,8 @@ def read() -> dict[str, Any]:
             if name == SCRIPT
         ]
     except (OSError, ValueError):
-        return {}
+        return Place()
     if not frames:
-        return {}
+        return Place()
     stack = "\n".join(f"at {function} ({SCRIPT}:{line})" for function, line in frames)
-    return {"line": frames[0][1], "stack": stack if len(frames) > 1 else ""}
+    return Place(line=frames[0][1], stack=stack if len(frames) > 1 else "")

@@ -7,9 +7,9 @@ is always 1. It does export its globals, for loadable builtins. Reading them cos
 import os
 import re
 import struct
-from typing import Any
 
 from .. import family, paths
+from ..messages import Place
 from .elf import MAX_READ_BYTES, read_at, symbol_addresses
 from .names import SCRIPT
 
@@ -88,9 +88,9 @@ def _line() -> int:
     return line if line <= source.count(b"\n") + 1 else 0
 
 
-def find() -> dict[str, Any]:
+def find() -> Place:
     """In an ancestor of the step's processes: its place, or nothing if this Bash can't be read."""
     try:
-        return {"line": _line()}
+        return Place(line=_line())
     except (OSError, LookupError, ValueError, OverflowError, struct.error):
-        return {}
+        return Place()
