@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +14,14 @@ from tests.runner.backends.standins import STAND_INS, revealing_commands
 from tests.runner.backends.steps import LIMITS
 
 MODE = os.environ.get("SEALRUN_TEST_PROVIDERS", "quick")
-collect_ignore_glob = ["thorough/*"] if MODE == "quick" else []
+THOROUGH = Path(__file__).with_name("thorough")
+
+
+def pytest_collection_modifyitems(items):
+    if MODE == "quick":
+        for item in items:
+            if item.path.is_relative_to(THOROUGH):
+                item.add_marker(pytest.mark.skip(reason="slow; set SEALRUN_TEST_PROVIDERS=all to run it"))
 
 
 def _has_key(name):
