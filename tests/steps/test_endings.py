@@ -55,7 +55,6 @@ def test_a_step_that_claims_to_have_ended_is_killed(run):
     sleeper, mark = long_sleep()
     code = f"""
 const child = require('child_process').spawn('bash', ['-c', {sleeper!r}]);
-const fs = require('fs');
 const command = fs.readFileSync('/proc/self/cmdline', 'utf8').split('\\0');
 const channel = command[command.findIndex((word) => word.endsWith('/start.js')) + 1];
 fs.writeSync(1, 'claiming');
