@@ -34,9 +34,10 @@ def pauses(monkeypatch):
     asked, sleep = [], asyncio.sleep
 
     async def noting(seconds, *args):
-        if asyncio.current_task().get_name() != "retrying":
-            return await sleep(seconds, *args)
-        asked.append(seconds)
+        if asyncio.current_task().get_name() == "retrying":
+            asked.append(seconds)
+        else:
+            await sleep(seconds, *args)
 
     monkeypatch.setattr(asyncio, "sleep", noting)
     return asked

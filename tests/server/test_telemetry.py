@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import os
 import re
 import secrets
 import socket
@@ -17,7 +18,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from sealrun_base.telemetry import metrics
-from sealrun_base.telemetry.settings import otlp_protocol
+from sealrun_base.telemetry.settings import OtelVariables
 from tests.server.collector import Collector, collecting
 from tests.support.registry import open_registry
 from tests.support.server import (
@@ -247,10 +248,10 @@ def run_python(code, **variables):
 
 
 OPEN = """
-import sys, logging, asyncio
+import os, sys, logging, asyncio
 import sealrun_server.lifetime, sealrun_runner.main, sealrun_builder.main, sealrun_secrets.main
 from sealrun_base.telemetry.main import TelemetrySettings, open_telemetry
-with open_telemetry(TelemetrySettings(), "sealrun", "127.0.0.1", "info"):
+with open_telemetry(TelemetrySettings(), "sealrun", "127.0.0.1", "info", os.environ):
 """
 
 
@@ -286,7 +287,8 @@ def test_a_librarys_report_of_an_exception_loses_its_text():
 )
 def test_the_standard_variables_choose_the_exporters(monkeypatch, variables, protocols):
     monkeypatch.setattr("os.environ", {f"OTEL_{name}": value for name, value in variables.items()})
-    assert [otlp_protocol("TRACES"), otlp_protocol("METRICS")] == protocols
+    found = OtelVariables(os.environ)
+    assert [found.otlp_protocol("TRACES"), found.otlp_protocol("METRICS")] == protocols
 
 
 def test_a_silent_collector_stops_nothing_and_a_taken_port_is_explained(server, tmp_path):

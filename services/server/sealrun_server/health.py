@@ -12,7 +12,7 @@ from sealrun_base.rpc.server import RpcServer
 CHECK_SECONDS = 0.5
 _log = logging.getLogger("sealrun")
 
-# Says what is wrong, in a sentence, or None.
+# A probe says in a sentence what is wrong, or returns None if all is well.
 Probe = Callable[[], Awaitable[str | None]]
 
 
@@ -26,14 +26,14 @@ class Need:
 
 def tolerating(seconds: float, probe: Probe, clock: Callable[[], float] = time.monotonic) -> Probe:
     """Reports a problem only once it has lasted that long."""
-    last_well = clock()
+    last_healthy = clock()
 
     async def tolerant() -> str | None:
-        nonlocal last_well
+        nonlocal last_healthy
         problem = await probe()
         if problem is None:
-            last_well = clock()
-        return problem if clock() - last_well > seconds else None
+            last_healthy = clock()
+        return problem if clock() - last_healthy > seconds else None
 
     return tolerant
 
@@ -41,12 +41,15 @@ def tolerating(seconds: float, probe: Probe, clock: Callable[[], float] = time.m
 class Health:
     def __init__(self, server: RpcServer, needs: Sequence[Need], ready_file: Path | None) -> None:
         """`ready_file` exists while all is well, for probes that can't speak gRPC over TLS."""
-        self._server, self._needs, self._ready_file = server, needs, ready_file
+        self._server = server
+        self._needs = needs
+        self._ready_file = ready_file
         self._problems: list[str] | None = None
         self._is_draining = False
 
     async def check(self) -> None:
-        problems, broken = [], set[str]()
+        problems = []
+        broken: set[str] = set()
         for need in self._needs:
             if problem := await need.probe():
                 problems.append(problem)

@@ -159,7 +159,13 @@ class _Life:
         name = f"sealrun-{only}" if only else "sealrun"
         ready_file = self._own_file("ready") if self._is_first and not self.is_private else None
         metrics_port = stack.enter_context(
-            open_telemetry(self.reader.read(TelemetrySettings), name, settings.host, settings.log_level)
+            open_telemetry(
+                self.reader.read(TelemetrySettings),
+                name,
+                settings.host,
+                settings.log_level,
+                self.reader.environment,
+            )
         )
         ledger = plan.open_ledger() if plan else Ledger()
         services = Services(self.reader, stack, ledger)

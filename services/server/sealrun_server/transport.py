@@ -40,7 +40,8 @@ def _is_loopback(host: str) -> bool:
 
 
 def server_credentials(settings: ServerSettings) -> grpc.ServerCredentials | None:
-    cert, key = settings.tls_cert_file, settings.tls_key_file
+    cert = settings.tls_cert_file
+    key = settings.tls_key_file
     if cert is None and key is None:
         if _is_loopback(settings.host) or settings.allow_plaintext:
             return None

@@ -145,13 +145,11 @@ class Services:
         from sealrun_base.blobs import BlobSettings, open_blob_store
         from sealrun_builder.main import BuilderSettings, ProviderBuildSettings, open_builder
 
-        database_url = self._database()
-        blobs, access = open_blob_store(self._reader.read(BlobSettings)), self._peer("builder", _ACCESS)
         opening = open_builder(
-            self._reader.read(BuilderSettings),
-            database_url,
-            blobs,
-            access,
+            settings=self._reader.read(BuilderSettings),
+            database_url=self._database(),
+            blobs=open_blob_store(self._reader.read(BlobSettings)),
+            access=self._peer("builder", _ACCESS),
             provider_settings=self._reader.read(ProviderBuildSettings),
             environment=self._reader.environment,
         )

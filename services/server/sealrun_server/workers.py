@@ -36,7 +36,7 @@ class WorkerPlan:
     port: int
     own_ports: Sequence[int]
     ledger_descriptor: int
-    sockets_descriptor: int  # Of the folder that holds their Unix sockets.
+    sockets_descriptor: int  # It refers to the folder that holds their Unix sockets.
     sockets_folder: str
     index: int = 0
 
@@ -99,7 +99,8 @@ def worker_count(settings: ServerSettings, only: str | None) -> int:
 def planned_workers(settings: ServerSettings, count: int) -> Iterator[WorkerPlan]:
     # Once the port is shared, a second server could join it in silence. So it is tried unshared first.
     with contextlib.ExitStack() as held:
-        port, *own_ports = (_free_port(settings.host, each, held) for each in (settings.port, *[0] * count))
+        port = _free_port(settings.host, settings.port, held)
+        own_ports = [_free_port(settings.host, 0, held) for _ in range(count)]
     with own_folder(settings.data_dir.absolute() / "scratch") as folder:
         folder.chmod(0o700)
         yield WorkerPlan(
@@ -112,7 +113,7 @@ def planned_workers(settings: ServerSettings, count: int) -> Iterator[WorkerPlan
 
 
 class WorkerSupervisor:
-    """Runs the workers other than the first, and starts any that ends again."""
+    """Runs the workers other than the first, and restarts any that ends."""
 
     def __init__(
         self,

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import MutableMapping
 from typing import NamedTuple
 
 import grpc
@@ -44,7 +45,7 @@ def remote_authenticator(channel: grpc.aio.Channel) -> Authenticator:
 def cached(inner: Authenticator) -> Authenticator:
     """Remember valid tokens briefly, so that a repeated step makes no other call."""
     # An answer's age counts from the question, since the token may be revoked while the answer travels.
-    answers = TLRUCache[bytes, _Answer](
+    answers: MutableMapping[bytes, _Answer] = TLRUCache(
         _MAX_IDENTITIES, ttu=lambda _key, answer, _now: answer.asked_at + IDENTITY_TTL_SECONDS
     )
 
