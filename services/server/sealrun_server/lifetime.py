@@ -7,7 +7,6 @@ import gc
 import logging
 import os
 import re
-import resource
 import signal
 import sys
 from collections.abc import Iterator
@@ -19,8 +18,7 @@ import grpc
 import uvloop
 
 from sealrun_base import telemetry
-from sealrun_base.copies import RELEASE_SECONDS, release_freed_memory, reuse_freed_memory
-from sealrun_base.errors import StartupError
+from sealrun_base.copies import RELEASE_SECONDS, release_freed_memory
 from sealrun_base.ledger import Ledger
 from sealrun_base.rpc.relay import Relay
 from sealrun_base.rpc.server import RpcServer
@@ -29,6 +27,7 @@ from sealrun_base.telemetry.lag import measure_loop_lag
 from sealrun_base.telemetry.main import TelemetrySettings, open_telemetry
 from sealrun_server import private
 from sealrun_server.health import CHECK_SECONDS, Health
+from sealrun_server.process import prepare_process
 from sealrun_server.reader import SettingsReader
 from sealrun_server.settings import ServerSettings
 from sealrun_server.transport import reachable_address, server_credentials
@@ -39,8 +38,6 @@ if TYPE_CHECKING:
     from sealrun_runner.main import Runner
 
 _LAST_CALLS_SECONDS = 5
-_MAX_DESCRIPTORS = 65_536
-_OBJECTS_BETWEEN_COLLECTIONS = 5000
 _RELAYED_METHODS = frozenset(
     f"sealrun.runner.v1.{name}"
     for name in (
@@ -53,28 +50,9 @@ _RELAYED_METHODS = frozenset(
 _log = logging.getLogger("sealrun")
 
 
-def _prepare_process(settings: ServerSettings) -> None:
-    # uvloop starts a program with a plain fork, in whose child gRPC's fork handlers can crash or hang.
-    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
-    reuse_freed_memory()
-    # Beside a busy thread, the event loop waits this long after each system call.
-    sys.setswitchinterval(0.0002)
-    # A step makes hundreds of objects. By default, a burst of steps has them all walked again and again.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    try:
-        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise StartupError(f"Can't make the data folder {settings.data_dir}: {error.strerror}.") from None
-    if not os.access(settings.data_dir, os.W_OK):
-        raise StartupError(f"Can't write to the data folder {settings.data_dir}. Try --data-dir.")
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(OSError, ValueError):  # Each ready sandbox holds a few descriptors.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_DESCRIPTORS)), hard))
-
-
 @contextlib.contextmanager
 def _published(path: Path, text: str) -> Iterator[None]:
-    """The lock tells clients that the file isn't one that a killed server left."""
+    """Keep a file for the length of the block. Its lock tells it from one that a killed server left."""
     partial = path.with_suffix(f".{os.getpid()}")
     with partial.open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
@@ -92,7 +70,9 @@ def _has_no_session(request: Any) -> bool:
 
 
 @dataclass
-class _Life:
+class _Server:
+    """One server process. Of several workers, the first starts the others and announces the address."""
+
     reader: SettingsReader
     settings: ServerSettings
     only: str | None
@@ -124,12 +104,14 @@ class _Life:
         if not self._stopping.is_set():
             self._on_signal()
 
-    async def live(self) -> None:
-        loop, self._starting = asyncio.get_running_loop(), asyncio.current_task()
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._starting = asyncio.current_task()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._on_signal)
         if not self._is_first:
-            loop.add_reader(sys.stdin.fileno(), os._exit, 1)  # The first process was killed.
+            # Standard input ends only if the first worker was killed, and then this one exits too.
+            loop.add_reader(sys.stdin.fileno(), os._exit, 1)
         async with contextlib.AsyncExitStack() as stack:
             stack.enter_context(when_a_task_dies(self._on_dead_task))
             server, health = await self._start(stack)
@@ -155,7 +137,9 @@ class _Life:
         await asyncio.gather(*stopping)
 
     async def _start(self, stack: contextlib.AsyncExitStack) -> tuple[RpcServer, Health]:
-        settings, only, plan = self.settings, self.only, self.plan
+        settings = self.settings
+        only = self.only
+        plan = self.plan
         name = f"sealrun-{only}" if only else "sealrun"
         ready_file = self._own_file("ready") if self._is_first and not self.is_private else None
         metrics_port = stack.enter_context(
@@ -200,7 +184,7 @@ class _Life:
         health = Health(server, services.needs(), ready_file)
         stack.callback(health.withdraw)
         await health.check()
-        gc.freeze()  # Or each full collection would walk all the modules, while every step waits.
+        gc.freeze()  # Otherwise each full collection would walk all the modules while every step waits.
         await server.start()
         await stack.enter_async_context(in_background(every(CHECK_SECONDS, health.check)))
         await stack.enter_async_context(in_background(every(RELEASE_SECONDS, release_freed_memory)))
@@ -226,6 +210,7 @@ class _Life:
         return [f"{address.rpartition(':')[0]}:{own_port}" for own_port in self.plan.own_ports]
 
     async def _join(self, runner: "Runner", port: int, metrics_port: int | None) -> None:
+        """Put the installation's own ports out of steps' reach, and then join the cluster."""
         self._runner = runner
         own_ports, own_index = (self.plan.own_ports, self.plan.index) if self.plan else ([port], 0)
         for index, each in enumerate(own_ports):
@@ -266,13 +251,13 @@ def run_server(
 ) -> None:
     """Serve all four services, or `only` one, until a signal says to stop."""
     settings = reader.read(ServerSettings)
-    _prepare_process(settings)
+    prepare_process(settings)
     credentials = server_credentials(settings)
     with contextlib.ExitStack() as stack:
         if plan is None and not is_private and (count := worker_count(settings, only)) > 1:
             plan = stack.enter_context(planned_workers(settings, count))
-        life = _Life(reader, settings, only, is_private, plan, credentials)
+        server = _Server(reader, settings, only, is_private, plan, credentials)
         with contextlib.suppress(asyncio.CancelledError):  # Stopped during start-up.
-            uvloop.run(life.live())
-    if life.has_failed:
+            uvloop.run(server.run())
+    if server.has_failed:
         sys.exit("sealrun: Stopped because a background task died; the log above names it.")

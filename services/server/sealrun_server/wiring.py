@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from google.protobuf.descriptor import ServiceDescriptor
@@ -35,33 +34,44 @@ _SECRETS = secrets_pb2.DESCRIPTOR.services_by_name["SecretsService"]
 _ACCESS = access_pb2.DESCRIPTOR.services_by_name["AccessService"]
 
 
-@dataclass
 class Services:
-    _reader: SettingsReader
-    stack: contextlib.AsyncExitStack
-    ledger: Ledger
-    servicers: list[Servicer] = field(default_factory=list)
-    runner: "Runner | None" = None
-    _authenticate: Authenticator | None = None
-    database_url: Secret | None = None
-    _own_identities: dict[str, Principal] = field(default_factory=dict)
+    """The services of this process, each connected to the others: directly if they are here, or by gRPC."""
 
-    def __post_init__(self) -> None:
-        self.settings = self._reader.read(ServerSettings)
-        self.channels = Channels(self.settings)
-        self.stack.push_async_callback(self.channels.close)
+    def __init__(self, reader: SettingsReader, stack: contextlib.AsyncExitStack, ledger: Ledger) -> None:
+        """All that is opened is closed by `stack`."""
+        self._reader = reader
+        self._stack = stack
+        self._ledger = ledger
+        self._settings = reader.read(ServerSettings)
+        self.channels = Channels(self._settings)
+        stack.push_async_callback(self.channels.close)
+        self.servicers: list[Servicer] = []
+        self.runner: Runner | None = None
+        self.database_url: Secret | None = None
+        # These two are filled only if the secrets service runs in this process.
+        self._authenticate: Authenticator | None = None
+        self._own_identities: dict[str, Principal] = {}
 
     async def open(self, only: str | None) -> Authenticator:
-        if given := given_credential(self.settings, "database_url"):
+        """Open all four services, or `only` one, and return the check of callers' tokens."""
+        if given := given_credential(self._settings, "database_url"):
             self.database_url = given.read()
         if only is None and self.database_url is None:
             from sealrun_base.database import DatabaseSettings, embedded_postgres
 
-            self.database_url = await self.stack.enter_async_context(
-                embedded_postgres(self.settings.data_dir, self._reader.read(DatabaseSettings))
+            self.database_url = await self._stack.enter_async_context(
+                embedded_postgres(self._settings.data_dir, self._reader.read(DatabaseSettings))
             )
-        for name in [only] if only else ["compiler", "secrets", "builder", "runner"]:
-            await getattr(self, f"_open_{name}")()
+        # Each service comes after those that it calls.
+        openers = {
+            "compiler": self._open_compiler,
+            "secrets": self._open_secrets,
+            "builder": self._open_builder,
+            "runner": self._open_runner,
+        }
+        for name, open_service in openers.items():
+            if only in (None, name):
+                await open_service()
         return cached(
             self._authenticate or remote_authenticator(self.channels.to_service(self._address("secrets")))
         )
@@ -74,18 +84,18 @@ class Services:
             from sealrun_base.database.probe import DatabaseProbe
 
             database = DatabaseProbe(self.database_url)
-            self.stack.callback(database.close)
+            self._stack.callback(database.close)
             needs.append(Need(database.problem, names))
         if self._authenticate is None:
-            needs.append(Need(self._reaching("secrets"), names))
+            needs.append(Need(self._reachability_probe("secrets"), names))
         if self.runner is not None:
             runners = [servicer.descriptor.full_name for servicer in self.runner.servicers]
             needs.append(Need(self.runner.problem, runners))
             if _COMPILER.full_name not in names:
-                needs.append(Need(self._reaching("compiler"), runners))
+                needs.append(Need(self._reachability_probe("compiler"), runners))
         return needs
 
-    def _reaching(self, service: str) -> Probe:
+    def _reachability_probe(self, service: str) -> Probe:
         channel = self.channels.to_service(self._address(service))
 
         async def problem() -> str | None:
@@ -100,7 +110,7 @@ class Services:
         return self.database_url
 
     def _address(self, service: str) -> str:
-        if address := getattr(self.settings, f"{service}_address"):
+        if address := getattr(self._settings, f"{service}_address"):
             return str(address)
         raise StartupError(f"This service calls the {service} service: give --{service}-address HOST:PORT.")
 
@@ -129,13 +139,13 @@ class Services:
         from sealrun_compiler.main import CompilerSettings, open_compiler
 
         settings = self._reader.read(CompilerSettings)
-        self.servicers += await self.stack.enter_async_context(open_compiler(settings))
+        self.servicers += await self._stack.enter_async_context(open_compiler(settings))
 
     async def _open_secrets(self) -> None:
         from sealrun_secrets.main import SecretsSettings, open_secrets
 
         settings = self._reader.read(SecretsSettings)
-        service = await self.stack.enter_async_context(open_secrets(settings, self._database()))
+        service = await self._stack.enter_async_context(open_secrets(settings, self._database()))
         self.servicers += service.servicers
         self._authenticate = service.authenticate
         for identity, token in (("runner", service.runner_token), ("builder", service.builder_token)):
@@ -153,22 +163,26 @@ class Services:
             provider_settings=self._reader.read(ProviderBuildSettings),
             environment=self._reader.environment,
         )
-        self.servicers += await self.stack.enter_async_context(opening)
+        self.servicers += await self._stack.enter_async_context(opening)
 
     async def _open_runner(self) -> None:
         from sealrun_base.blobs import BlobSettings, open_blob_store
         from sealrun_runner.main import RunnerConfig, RunnerPeers, open_runner
 
         database_url = self._database()
-        compiler, builder, secrets, access = (
-            self._peer("runner", service) for service in (_COMPILER, _BUILDER, _SECRETS, _ACCESS)
+        peers = RunnerPeers(
+            compiler=self._peer("runner", _COMPILER),
+            builder=self._peer("runner", _BUILDER),
+            secrets=self._peer("runner", _SECRETS),
+            access=self._peer("runner", _ACCESS),
+            dial=self.channels.dial_runner,
         )
         opening = open_runner(
             self._reader.read_all(RunnerConfig),
             database_url,
             open_blob_store(self._reader.read(BlobSettings)),
-            RunnerPeers(compiler, builder, secrets, access, self.channels.dial_runner),
-            self.ledger,
+            peers,
+            self._ledger,
         )
-        self.runner = await self.stack.enter_async_context(opening)
+        self.runner = await self._stack.enter_async_context(opening)
         self.servicers += self.runner.servicers

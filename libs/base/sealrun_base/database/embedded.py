@@ -262,7 +262,7 @@ async def embedded_postgres(
     data_dir: Path, settings: DatabaseSettings | None = None
 ) -> AsyncIterator[Secret]:
     """Run a private PostgreSQL on a Unix socket, and yield its URL."""
-    settings = settings or DatabaseSettings()
+    settings = settings or DatabaseSettings.model_construct()  # The defaults, whatever the environment.
     async with contextlib.AsyncExitStack() as stack:
         server = _EmbeddedServer(data_dir, settings, stack)
         try:

@@ -132,7 +132,7 @@ async def open_database(
     """
     if not _SCHEMA_NAME.fullmatch(schema):
         raise ValueError(f"{schema!r} isn't a schema name")
-    settings = settings or DatabaseSettings()
+    settings = settings or DatabaseSettings.model_construct()  # The defaults, whatever the environment.
     await _prepare(url, schema, await asyncio.to_thread(read_migrations, migrations), settings)
     pool = await asyncpg.create_pool(
         url.reveal(),
