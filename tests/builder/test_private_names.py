@@ -12,7 +12,8 @@ from sealrun.type.v1.code_pb2 import LANGUAGE_JAVASCRIPT
 from sealrun_builder.providers import commands
 from sealrun_builder.providers.scripts import install
 from sealrun_net.pip_indexes import in_order
-from sealrun_net.registries import RegistrySettings, find_registries
+from sealrun_net.registries import RegistrySettings
+from sealrun_net.registry_discovery import find_registries
 from tests.support.registry import open_registry
 
 

@@ -16,10 +16,10 @@ from sealrun_builder.local.apt_sources import find_apt_sources
 from sealrun_builder.local.failures import explain
 from sealrun_builder.local.routes import is_public
 from sealrun_builder.log import BuildLog
-from sealrun_builder.recipe import BuildFailed, Source
+from sealrun_builder.recipe import BuildFailed, PackageSource
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.spec import parse_spec
-from sealrun_net.registries import find_registries
+from sealrun_net.registry_discovery import find_registries
 
 SETTINGS = BuilderSettings()
 PIP, NPM = Ecosystem.PIP, Ecosystem.NPM
@@ -184,7 +184,7 @@ def test_the_hosts_registries_are_found_with_their_credentials_kept_apart(tmp_pa
 )
 def test_a_failed_download_names_the_package_and_not_its_file(file):
     ending = f"error: Request failed\n  cause: Failed to fetch: https://files.test/47/{file}\n  cause: tunnel"
-    assert explain(Source.PIP, ending).failure.package == "a-b"
+    assert explain(PackageSource.PIP, ending).failure.package == "a-b"
 
 
 def test_every_language_has_its_installer():

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from sealrun_builder.detection import imported_packages
-from sealrun_builder.recipe import BuiltImage, Source
+from sealrun_builder.recipe import BuiltImage, PackageSource
 from sealrun_builder.requirements import npm_name, pip_name
 from sealrun_builder.spec import Spec
 
@@ -17,20 +17,22 @@ def npm_pins(spec: Spec, imports: Collection[str], built: BuiltImage) -> list[st
     return [
         f"{each.name}@{each.version}"
         for each in built.packages
-        if each.source is Source.NPM and each.name in names and not each.nested
+        if each.source is PackageSource.NPM and each.name in names and not each.nested
     ]
 
 
 def _pip_pins(
     spec: Spec, imports: Collection[str], built: BuiltImage, base_image: BuiltImage
 ) -> Iterator[str]:
-    versions = built.versions(Source.PIP)
-    below = base_image.versions(Source.PIP)
+    versions = built.versions(PackageSource.PIP)
+    below = base_image.versions(PackageSource.PIP)
     declared = {pip_name(each) for each in spec.pip}
     for requirement in spec.pip:
         if (match := _WITH_EXTRAS.match(requirement)) and (version := versions.get(pip_name(requirement))):
             yield f"{match[0]}=={version}"
-    others = [each for each in built.packages if each.source is Source.PIP and each.name not in declared]
+    others = [
+        each for each in built.packages if each.source is PackageSource.PIP and each.name not in declared
+    ]
     yield from (f"{each.name}=={each.version}" for each in others if set(each.modules) & set(imports))
     yield from (f"{each.name}=={each.version}" for each in others if below.get(each.name) != each.version)
 

@@ -43,7 +43,7 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
         return text[: _SUMMARY_LENGTH - 3] + "..." if len(text) > _SUMMARY_LENGTH else text or "nothing"
 
 
-class Source(StrEnum):
+class PackageSource(StrEnum):
     PIP = "pip"
     NPM = "npm"
     APT = "apt"
@@ -51,7 +51,7 @@ class Source(StrEnum):
 
 
 class Package(Struct, frozen=True, order=True):
-    source: Source
+    source: PackageSource
     name: str
     version: str
     modules: tuple[str, ...] = ()  # The top-level modules of a Python package.
@@ -72,7 +72,7 @@ class BuiltImage(Struct, frozen=True):
     def image(self) -> Image:
         return Image.FromString(self.packed_image)
 
-    def versions(self, source: Source) -> dict[str, str]:
+    def versions(self, source: PackageSource) -> dict[str, str]:
         return {each.name: each.version for each in self.packages if each.source is source}
 
 

@@ -31,7 +31,7 @@ async def test_pip_installs_into_the_session_and_nowhere_else(new_network, run, 
     install = f"pip install -q plum && ! grep -rqs {PASSWORD} ~ /tmp /work /proc/self/environ"
     await run(network, "shell", install, session="one")
     assert await run(network, "python", "import plum; __sim_result__ = plum.WORD", session="one") == "plum"
-    await backend.end_session("one")
+    await backend.jails.end_session("one")
     probe = "import importlib.util; __sim_result__ = importlib.util.find_spec('plum')"
     assert await run(network, "python", probe) is None
     assert any(each.target.endswith(".whl.metadata") for each in registry.seen)

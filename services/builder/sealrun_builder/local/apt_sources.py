@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from sealrun_builder.recipe import BuildFailed
 from sealrun_builder.settings import BuilderSettings
-from sealrun_net.registries import Registry, basic
+from sealrun_net.registries import Registry, basic_authorization
 
 _DEBIAN_KEYS = Path("/usr/share/keyrings")
 _LINE = re.compile(r"\s*deb\s+(?:\[([^\]]*)\]\s*)?(\S+)\s+(\S+)([^#]*)(?:#.*)?")
@@ -83,7 +83,7 @@ def _registry(url: str, logins: str) -> Registry:
     registry = Registry.parse(url)
     for place, user, password in _LOGIN.findall(logins):
         if not registry.authorization and f"{url.partition('://')[2]}/".startswith(place.rstrip("/") + "/"):
-            return Registry(registry.url, basic(user, password))
+            return Registry(registry.url, basic_authorization(user, password))
     return registry
 
 

@@ -16,7 +16,7 @@ from sealrun_builder.local import clis, debian, npm, pip
 from sealrun_builder.local.apt_sources import AptSources, find_apt_sources
 from sealrun_builder.local.build_jail import BuildJail, InstallerFailed
 from sealrun_builder.local.failures import explain
-from sealrun_builder.recipe import BuildFailed, BuiltImage, Package, Source, digest_of
+from sealrun_builder.recipe import BuildFailed, BuiltImage, Package, PackageSource, digest_of
 from sealrun_builder.requirements import npm_name, pip_name
 from sealrun_sandbox.images.cache import ROOT_PYTHON, host_traits
 from sealrun_sandbox.images.layers import is_intact, pack_layer, take_snapshot, unpack_layer, upload_layer
@@ -27,7 +27,7 @@ _LAYERS = "/opt/sealrun/layers"
 
 
 @contextlib.contextmanager
-def _explained(source: Source, package: str = "") -> Iterator[None]:
+def _explained(source: PackageSource, package: str = "") -> Iterator[None]:
     try:
         yield
     except InstallerFailed as error:
@@ -70,13 +70,13 @@ class Assembly:
         """All of the image that installers need to run in."""
         return image_of(self._job.tenant, self._of_kind(Layer.KIND_ROOT))
 
-    def _lock(self, source: Source, packages: Iterable[Package], **changes: object) -> None:
+    def _lock(self, source: PackageSource, packages: Iterable[Package], **changes: object) -> None:
         others = [each for each in self._known.packages if each.source is not source]
         self._known = msgspec.structs.replace(
             self._known, packages=tuple(sorted([*others, *packages])), **changes
         )
 
-    def _locked(self, source: Source) -> dict[str, Package]:
+    def _locked(self, source: PackageSource) -> dict[str, Package]:
         return {each.name: each for each in self._known.packages if each.source is source}
 
     async def _add_layer(self, kind: Layer.Kind.ValueType, tree: Mount, snapshot: Path | None = None) -> None:
@@ -109,7 +109,7 @@ class Assembly:
                 self._layers.append(layer)
             return await self._unpack(Layer.KIND_ROOT, root.source)
         self._jail.log(f"Downloading a minimal Debian {apt.suite}, which later builds will reuse.")
-        self._lock(Source.APT, await debian.bootstrap(self._jail, root.source, apt))
+        self._lock(PackageSource.APT, await debian.bootstrap(self._jail, root.source, apt))
         nothing = self._jail.folder / "empty.json"
         nothing.write_text("{}")
         await self._add_layer(Layer.KIND_ROOT, root, nothing)
@@ -122,7 +122,7 @@ class Assembly:
         apt = await asyncio.to_thread(find_apt_sources, jail.settings)
         root = Mount(jail.new_tree("root"), "/")
         snapshot = jail.folder / "snapshot.json"
-        with _explained(Source.APT):
+        with _explained(PackageSource.APT):
             if self._of_kind(Layer.KIND_ROOT):
                 await self._unpack(Layer.KIND_ROOT, root.source)
             else:
@@ -131,7 +131,7 @@ class Assembly:
             await take_snapshot(root.source, snapshot)
             jail.log(f"Installing with apt: {' '.join(recipe.system_packages)}")
             installed = await debian.install(jail, root.source, apt, recipe.system_packages, recipe.aliases)
-        self._lock(Source.APT, installed)
+        self._lock(PackageSource.APT, installed)
         await self._add_layer(Layer.KIND_ROOT, root, snapshot)
         return ImageLayout("root", root.source, ROOT_PYTHON)
 
@@ -141,10 +141,10 @@ class Assembly:
         parent = self._job.parent
         own = set(map(pip_name, recipe.pip))
         requirements = (*(each for each in parent.pip_requirements if pip_name(each) not in own), *recipe.pip)
-        below = parent.versions(Source.PIP)
-        locked = self._locked(Source.PIP)
+        below = parent.versions(PackageSource.PIP)
+        locked = self._locked(PackageSource.PIP)
         jail.log(f"Resolving with uv: {' '.join(requirements)}")
-        with _explained(Source.PIP):
+        with _explained(PackageSource.PIP):
             resolved = await pip.resolve(jail, layout, requirements, below)
             versions = resolved.versions
             new = {name: version for name, version in versions.items() if below.get(name) != version}
@@ -159,7 +159,7 @@ class Assembly:
         if below.keys().isdisjoint(new):
             modules |= parent.modules
         kept = () if recipe.is_base else tuple(sorted(requirements))
-        self._lock(Source.PIP, locked.values(), modules=frozenset(modules), pip_requirements=kept)
+        self._lock(PackageSource.PIP, locked.values(), modules=frozenset(modules), pip_requirements=kept)
 
     async def add_npm_packages(self, layout: ImageLayout) -> None:
         jail = self._jail
@@ -167,16 +167,19 @@ class Assembly:
         home = Mount(jail.new_tree("node"), f"{_LAYERS}/node", writable=True)
         await self._unpack(Layer.KIND_NODE, home.source)
         jail.log(f"Installing with npm: {' '.join(wanted)}")
-        with _explained(Source.NPM):
+        with _explained(PackageSource.NPM):
             installed = await npm.install(jail, layout, wanted, home)
-        self._lock(Source.NPM, installed, npm_names=self._known.npm_names | set(map(npm_name, wanted)))
+        self._lock(PackageSource.NPM, installed, npm_names=self._known.npm_names | set(map(npm_name, wanted)))
         await self._add_layer(Layer.KIND_NODE, home)
 
     async def add_cli(self, layout: ImageLayout, cli: ManagedCli) -> None:
         home = Mount(self._jail.new_tree("cli"), f"{_LAYERS}/clis/{cli.name}", writable=True)
         self._jail.log(f"Downloading {cli.name} {cli.version}.")
-        with _explained(Source.MANAGED_CLI, cli.name):
+        with _explained(PackageSource.MANAGED_CLI, cli.name):
             await clis.install(self._jail, layout, cli, home)
-        package = Package(Source.MANAGED_CLI, cli.name, cli.version)
-        self._lock(Source.MANAGED_CLI, (self._locked(Source.MANAGED_CLI) | {cli.name: package}).values())
+        package = Package(PackageSource.MANAGED_CLI, cli.name, cli.version)
+        self._lock(
+            PackageSource.MANAGED_CLI,
+            (self._locked(PackageSource.MANAGED_CLI) | {cli.name: package}).values(),
+        )
         await self._add_layer(Layer.KIND_CLI, home)

@@ -12,7 +12,8 @@ from sealrun_builder.settings import BuilderSettings
 from sealrun_net.certificates import Authority, certificates_in
 from sealrun_net.dialer import Dialer
 from sealrun_net.hosts import HostPattern, parse_host_pattern
-from sealrun_net.registries import Registries, find_registries
+from sealrun_net.registries import Registries
+from sealrun_net.registry_discovery import find_registries
 from sealrun_net.resolver import DnsResolver
 
 CONNECT_SECONDS = 20

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from sealrun_builder.local.apt_sources import AptSources
 from sealrun_builder.local.build_jail import CERTIFICATES, SCRIPTS, TOOLS, BuildJail, JailContents
-from sealrun_builder.recipe import BuildFailed, Package, Source
+from sealrun_builder.recipe import BuildFailed, Package, PackageSource
 from sealrun_sandbox.images.cache import ROOT_PYTHON
 from sealrun_sandbox.images.layout import DEFAULT_IMAGE, Mount
 from sealrun_sandbox.jail.spec import Entry, File, Folder
@@ -105,7 +105,7 @@ async def _installed(jail: BuildJail, root: Path, apt: AptSources) -> list[Packa
     query = ("dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package} ${Version}\\n")
     listed = await jail.run(_inside(root, apt), *query, capture=True)
     found = re.findall(r"^installed ([!-~]+) ([!-~]+)$", listed, re.MULTILINE)
-    return sorted({Package(Source.APT, name, version) for name, version in found})
+    return sorted({Package(PackageSource.APT, name, version) for name, version in found})
 
 
 async def bootstrap(jail: BuildJail, root: Path, apt: AptSources) -> list[Package]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from packaging.utils import canonicalize_name
 
-from sealrun_builder.recipe import BuildFailed, FailureKind, Source
+from sealrun_builder.recipe import BuildFailed, FailureKind, PackageSource
 
 _NAME = r"(?P<package>[A-Za-z0-9][\w.-]*[A-Za-z0-9]|[A-Za-z0-9])"
 _NPM_NAME = r"(?P<package>(?:@[\w.-]+(?:/|%2[fF]))?[\w.-]+)"
@@ -13,8 +13,8 @@ _DEBIAN_NAME = r"(?P<package>[a-z0-9][a-z0-9+.-]+)"
 _RATE_LIMITED = r"\b429 +Too Many Requests|\bE429\b|HTTP Error 429"
 
 # The first that matches holds.
-_RULES: dict[Source, Sequence[tuple[FailureKind, str]]] = {
-    Source.PIP: (
+_RULES: dict[PackageSource, Sequence[tuple[FailureKind, str]]] = {
+    PackageSource.PIP: (
         (FailureKind.OTHER, rf"Failed to (?:download and )?build `{_NAME}"),
         (FailureKind.TIMED_OUT, r"operation timed out|network timeout"),
         (FailureKind.OTHER, r"could not be queried due to|returned a 403"),
@@ -31,7 +31,7 @@ _RULES: dict[Source, Sequence[tuple[FailureKind, str]]] = {
         (FailureKind.CONFLICT, rf"you require {_NAME}\S* and (?P=package)[<>=!~]"),
         (FailureKind.CONFLICT, r"No solution found"),
     ),
-    Source.NPM: (
+    PackageSource.NPM: (
         (FailureKind.NO_SUCH_PACKAGE, rf"404 +(?:The requested resource )?'{_NPM_NAME}@"),
         (FailureKind.NO_MATCHING_VERSION, rf"No matching version found for {_NPM_NAME}@"),
         (
@@ -43,7 +43,7 @@ _RULES: dict[Source, Sequence[tuple[FailureKind, str]]] = {
         (FailureKind.OTHER, rf"(?:error|ERR!) path \S*node_modules/{_NPM_NAME} "),
         (FailureKind.TIMED_OUT, r"code (?:ETIMEDOUT|ERR_SOCKET_TIMEOUT|EIDLETIMEOUT)|network timeout"),
     ),
-    Source.APT: (
+    PackageSource.APT: (
         (FailureKind.NO_SUCH_PACKAGE, rf"Unable to locate package {_DEBIAN_NAME}"),
         (FailureKind.NO_MATCHING_VERSION, rf"Version '[^']*' for '{_DEBIAN_NAME}\S*' was not found"),
         (FailureKind.NO_SUCH_PACKAGE, rf"Package '{_DEBIAN_NAME}\S*' has no installation candidate"),
@@ -52,7 +52,7 @@ _RULES: dict[Source, Sequence[tuple[FailureKind, str]]] = {
         (FailureKind.OTHER, rf"dpkg: error processing package {_DEBIAN_NAME}"),
         (FailureKind.TIMED_OUT, r"Connection timed out"),
     ),
-    Source.MANAGED_CLI: ((FailureKind.TIMED_OUT, r"timed out"),),
+    PackageSource.MANAGED_CLI: ((FailureKind.TIMED_OUT, r"timed out"),),
 }
 _HEADLINES = {
     FailureKind.NO_SUCH_PACKAGE: "The registry has no package {}.",
@@ -69,7 +69,7 @@ _FIRST_INDEX = re.compile(r"`(\S+)` was found on \S+ but not at the requested ve
 _QUOTED = 500
 
 
-def explain(source: Source, output_tail: str, package: str = "") -> BuildFailed:
+def explain(source: PackageSource, output_tail: str, package: str = "") -> BuildFailed:
     text = " ".join(output_tail[-16_000:].split())
     rules = [(FailureKind.RATE_LIMITED, _RATE_LIMITED), *_RULES[source]]
     kind = FailureKind.OTHER
@@ -81,14 +81,14 @@ def explain(source: Source, output_tail: str, package: str = "") -> BuildFailed:
     if not package and (
         url := re.search(rf"(?:Failed to fetch:? `?|GET )https?://\S*?/{_NPM_NAME}/?[` ]", text)
     ):
-        package = url["package"] if source is not Source.APT else ""
-        if source is Source.PIP and re.search(r"\.(whl|metadata|tar\.gz|zip)$", package):
+        package = url["package"] if source is not PackageSource.APT else ""
+        if source is PackageSource.PIP and re.search(r"\.(whl|metadata|tar\.gz|zip)$", package):
             package = canonicalize_name(re.split(r"-\d", package)[0])
     package = re.sub("%2f", "/", package, flags=re.I)
     headline = _HEADLINES[kind].format(package or "the packages")
     if kind is FailureKind.NO_SUCH_PACKAGE:
         return BuildFailed(headline, kind, package)
-    if source is Source.PIP and (first := _FIRST_INDEX.search(text)):
+    if source is PackageSource.PIP and (first := _FIRST_INDEX.search(text)):
         # uv's own hint recommends an option that would let the public index replace private packages.
         reason = f"{first[1]} comes only from the first index that has it, and that one lacks the version."
         return BuildFailed(f"{headline} {reason}", kind, package)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from sealrun_builder.local.build_jail import CERTIFICATES, TOOLS, BuildJail
-from sealrun_builder.recipe import BuildFailed, Package, Source
+from sealrun_builder.recipe import BuildFailed, Package, PackageSource
 from sealrun_builder.requirements import split_npm
 from sealrun_sandbox.images.layout import ImageLayout, Mount
 from sealrun_sandbox.jail.interpreters import find_node
@@ -55,5 +55,6 @@ async def install(
     top = {(path.removeprefix("node_modules/"), each.version) for path, each in installed.items()}
     found = {(path.rpartition("node_modules/")[2], each.version) for path, each in installed.items()}
     return sorted(
-        Package(Source.NPM, name, version, nested=(name, version) not in top) for name, version in found
+        Package(PackageSource.NPM, name, version, nested=(name, version) not in top)
+        for name, version in found
     )

@@ -10,7 +10,7 @@ import uv
 from packaging.utils import canonicalize_name
 
 from sealrun_builder.local.build_jail import SCRIPTS, TOOLS, BuildJail, InstallerFailed, JailContents
-from sealrun_builder.recipe import BuildFailed, Package, Source
+from sealrun_builder.recipe import BuildFailed, Package, PackageSource
 from sealrun_net.pip_indexes import PipIndex, digests_in, in_order, uv_config
 from sealrun_sandbox.images.layout import ImageLayout, Mount
 from sealrun_sandbox.jail.interpreters import BIN
@@ -138,4 +138,6 @@ async def install(jail: BuildJail, image: ImageLayout, wanted: Resolution, site:
         await jail.run(contents, *finish, capture=True), type=dict[str, tuple[str, ...]]
     )
     modules: dict[str, tuple[str, ...]] = {canonicalize_name(name): each for name, each in listed.items()}
-    return [Package(Source.PIP, name, version, modules.get(name, ())) for name, version in versions.items()]
+    return [
+        Package(PackageSource.PIP, name, version, modules.get(name, ())) for name, version in versions.items()
+    ]

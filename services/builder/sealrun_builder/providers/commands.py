@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from sealrun_base.settings import MIB
 from sealrun_builder.local.failures import explain
-from sealrun_builder.recipe import BuildFailed, BuiltImage, Package, Recipe, Source, to_json
+from sealrun_builder.recipe import BuildFailed, BuiltImage, Package, PackageSource, Recipe, to_json
 from sealrun_builder.requirements import pip_name, split_npm
 from sealrun_net.pip_indexes import in_order, uv_config
 from sealrun_net.registries import Registries, Registry
@@ -78,7 +78,7 @@ def install_command(recipe: Recipe, parent: BuiltImage, registries: Registries, 
     if recipe.pip:
         instructions |= {
             "uv": f"uv=={importlib.metadata.version('uv')}",
-            "pip_preferred": [f"{name}=={each}" for name, each in parent.versions(Source.PIP).items()],
+            "pip_preferred": [f"{name}=={each}" for name, each in parent.versions(PackageSource.PIP).items()],
             **_pip_instructions(registries),
         }
     script = _packed(_INSTALL.read_text(encoding="utf-8"))
@@ -86,8 +86,8 @@ def install_command(recipe: Recipe, parent: BuiltImage, registries: Registries, 
 
 
 class _Report(msgspec.Struct):
-    packages: list[tuple[Source, str, str, tuple[str, ...], bool]] = []
-    failure: tuple[Source, str, str] | None = None
+    packages: list[tuple[PackageSource, str, str, tuple[str, ...], bool]] = []
+    failure: tuple[PackageSource, str, str] | None = None
 
 
 class ReportReader:
@@ -123,7 +123,11 @@ class ReportReader:
             raise BuildFailed("The provider's log of the build is incomplete, so its versions are unknown.")
         return {
             Package(
-                source, canonicalize_name(name) if source is Source.PIP else name, version, modules, nested
+                source,
+                canonicalize_name(name) if source is PackageSource.PIP else name,
+                version,
+                modules,
+                nested,
             )
             for source, name, version, modules, nested in report.packages
         }

@@ -16,11 +16,12 @@ from sealrun_builder.providers.commands import ReportReader, install_command, pi
 from sealrun_builder.providers.images import PLAIN, backend_of, empty_image, hold_of, with_image
 from sealrun_builder.providers.service import ImageService, QuotaReached
 from sealrun_builder.providers.settings import ProviderBuildSettings
-from sealrun_builder.recipe import BuildFailed, BuiltImage, FailureKind, Package, Recipe, Source
+from sealrun_builder.recipe import BuildFailed, BuiltImage, FailureKind, Package, PackageSource, Recipe
 from sealrun_builder.requirements import npm_name, pip_name
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.tenants import Tenants
-from sealrun_net.registries import Registries, find_registries
+from sealrun_net.registries import Registries
+from sealrun_net.registry_discovery import find_registries
 from sealrun_sandbox.providers.failures import ProviderFailure, Trouble
 from sealrun_sandbox.providers.settings import TITLES, provider_key
 
@@ -178,8 +179,8 @@ def _extended(
 ) -> BuiltImage:
     recipe = job.recipe
     parent = job.parent
-    clis = parent.versions(Source.MANAGED_CLI) | {cli.name: cli.version for cli in recipe.clis}
-    packages = packages | {Package(Source.MANAGED_CLI, *each) for each in clis.items()}
+    clis = parent.versions(PackageSource.MANAGED_CLI) | {cli.name: cli.version for cli in recipe.clis}
+    packages = packages | {Package(PackageSource.MANAGED_CLI, *each) for each in clis.items()}
     return msgspec.structs.replace(
         parent,
         provider_commands=tuple(commands),

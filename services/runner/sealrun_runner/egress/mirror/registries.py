@@ -18,7 +18,8 @@ from sealrun_net.certificates import certificates_in
 from sealrun_net.dialer import Dialer
 from sealrun_net.errors import NetworkError
 from sealrun_net.http import header, make_request
-from sealrun_net.registries import Registries, Registry, RegistrySettings, find_registries
+from sealrun_net.registries import Registries, Registry, RegistrySettings
+from sealrun_net.registry_discovery import find_registries
 from sealrun_net.resolver import DnsResolver
 from sealrun_runner.egress.client import MAX_REDIRECTS, REDIRECTS, HttpClient, Url
 from sealrun_runner.egress.codings import decoded
