@@ -60,12 +60,12 @@ class ApiChat(Chat):
         create = self._client.messages.with_raw_response.create
         return create(messages=self._messages, max_tokens=max_tokens, **self._fields)
 
-    def _take(self, body: Any) -> Reply:
+    def _read_reply(self, body: Any) -> Reply:
         message = shaped(body, _Message)
         cut_off = message.stop_reason in ("max_tokens", "model_context_window_exceeded")
         texts = []
         calls = []
-        echoed = list[dict[str, Any]]()
+        echoed: list[dict[str, Any]] = []  # The reply, as the next request will repeat it.
         for block in message.content:
             if block.get("type") == "text":
                 if (text := str(block.get("text") or "")).strip():  # The API refuses a blank block.
@@ -74,7 +74,8 @@ class ApiChat(Chat):
             elif cut_off:
                 continue
             elif block.get("type") == "tool_use":
-                calls.append(call := read_call(block.get("id"), block.get("name"), block.get("input")))
+                call = read_call(block.get("id"), block.get("name"), block.get("input"))
+                calls.append(call)
                 echoed.append({**block, "id": call.id, "name": call.name, "input": call.arguments or {}})
             else:  # Thinking must come back as it was.
                 echoed.append(block)
@@ -82,7 +83,11 @@ class ApiChat(Chat):
             self._messages.append({"role": "assistant", "content": echoed})
         usage = message.usage or _Usage()
         read = (usage.input_tokens, usage.cache_creation_input_tokens, usage.cache_read_input_tokens)
-        declined = message.stop_reason == "refusal"
         return Reply(
-            "".join(texts), calls, cut_off, declined, sum(filter(None, read)), usage.output_tokens or 0
+            text="".join(texts),
+            calls=calls,
+            cut_off=cut_off,
+            declined=message.stop_reason == "refusal",
+            input_tokens=sum(count or 0 for count in read),
+            output_tokens=usage.output_tokens or 0,
         )

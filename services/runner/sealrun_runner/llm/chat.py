@@ -118,7 +118,7 @@ class Chat(ABC):
         """The next reply, which joins the conversation. Each of its calls must be given an `answer`."""
         estimate = self.next_input_tokens
         sent = len(self._messages)
-        reply = self._take(await self._body(self._request(max_tokens)))
+        reply = self._read_reply(await self._body(self._request(max_tokens)))
         if max(len(each.encode()) for each in (reply.text, *map(str, reply.calls))) > _MAX_REPLY_BYTES:
             raise invalid_reply(f"is over {_MAX_REPLY_BYTES:,} bytes")
         reply = replace(
@@ -153,8 +153,8 @@ class Chat(ABC):
 
     @abstractmethod
     def _request(self, max_tokens: int) -> Awaitable[Any]:
-        """The SDK's raw response."""
+        """Send the conversation, and return the SDK's raw response."""
 
     @abstractmethod
-    def _take(self, body: Any) -> Reply:
+    def _read_reply(self, body: Any) -> Reply:
         """Read a response, and add it to the conversation. A count that it lacks is 0."""

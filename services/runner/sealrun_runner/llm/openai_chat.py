@@ -72,7 +72,7 @@ class ApiChat(Chat):
         create = self._client.chat.completions.with_raw_response.create
         return create(model=self._settings.model, messages=self._messages, **fields)
 
-    def _take(self, body: Any) -> Reply:
+    def _read_reply(self, body: Any) -> Reply:
         completion = shaped(body, _Completion)
         choice = completion.choices[0]
         usage = completion.usage or _Usage()
@@ -82,10 +82,12 @@ class ApiChat(Chat):
         if isinstance(text, list):
             text = "".join(str(part.get("text") or "") for part in text)
         calls = []
-        echoed = []
-        for given in () if cut_off else message.tool_calls or ():
+        echoed = []  # The calls, as the next request will repeat them.
+        given_calls = [] if cut_off else message.tool_calls or []
+        for given in given_calls:
             function = given["function"] if isinstance(given.get("function"), dict) else {}
-            calls.append(call := read_call(given.get("id"), function.get("name"), function.get("arguments")))
+            call = read_call(given.get("id"), function.get("name"), function.get("arguments"))
+            calls.append(call)
             # Broken arguments would make the next request a bad one. Other fields may be signatures.
             function = {"name": call.name, "arguments": json.dumps(call.arguments or {}, ensure_ascii=False)}
             echoed.append({**given, "id": call.id, "type": "function", "function": function})
@@ -96,5 +98,11 @@ class ApiChat(Chat):
             said["reasoning_content"] = message.reasoning_content
         if calls or text:
             self._messages.append(said)
-        declined = bool(message.refusal) or choice.finish_reason == "content_filter"
-        return Reply(text, calls, cut_off, declined, usage.prompt_tokens or 0, usage.completion_tokens or 0)
+        return Reply(
+            text=text,
+            calls=calls,
+            cut_off=cut_off,
+            declined=bool(message.refusal) or choice.finish_reason == "content_filter",
+            input_tokens=usage.prompt_tokens or 0,
+            output_tokens=usage.completion_tokens or 0,
+        )

@@ -15,7 +15,8 @@ from sealrun_runner.clients.compiler import CompilerClient
 from sealrun_runner.model.step import check_limits
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.tools.access import secret_access_to_save
-from sealrun_runner.tools.function import Function, dumps, read_function
+from sealrun_runner.tools.definitions import read_function
+from sealrun_runner.tools.function import Function, dumps
 from sealrun_runner.tools.schemas import Schemas
 
 _SECRET_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")

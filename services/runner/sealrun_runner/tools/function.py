@@ -1,38 +1,12 @@
-"""A tool's function: its name, description and parameters, read from any of the usual forms."""
+"""A tool's function: its name, description and parameters."""
 
 import json
-import math
 import re
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self
-
-from sealrun_base.errors import Violation
-from sealrun_base.json_hints import with_hint
-from sealrun_base.settings import KIB
-from sealrun_runner.jsontext.check import BadJson, check_json
+from typing import Any, Self
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 MAX_DESCRIPTION = 8000
-
-_MAX_SCHEMA_BYTES = 64 * KIB
-_MAX_SCHEMA_DEPTH = 64
-_PARAMETER_KEYS = ("parameters", "input_schema", "inputSchema")
-# In a definition these would be dropped in silence, and the tool would take any arguments.
-_MISPLACED_KEYS = ("properties", "required", "params", "arguments", "args", "schema", "parameter")
-# A schema that has none of these constrains no argument. If it nests anything, it is some other document.
-_SHAPING_KEYS = {
-    "type",
-    "properties",
-    "patternProperties",
-    "additionalProperties",
-    "required",
-    "$ref",
-    "allOf",
-    "anyOf",
-    "oneOf",
-    "if",
-    "not",
-}
 
 
 def dumps(value: object) -> str:
@@ -64,15 +38,17 @@ class Function:
         """The parameters' names, through `allOf` and its kin and through local references."""
         names: set[str] = set()
         waiting = [self.parameters]
-        seen = set[int]()
+        seen: set[int] = set()
         while waiting:
-            if not isinstance(schema := waiting.pop(), dict) or id(schema) in seen:
+            schema = waiting.pop()
+            if not isinstance(schema, dict) or id(schema) in seen:
                 continue
             seen.add(id(schema))
             if isinstance(properties := schema.get("properties"), dict):
                 names.update(properties)
             for key in ("allOf", "anyOf", "oneOf"):
-                waiting += schema[key] if isinstance(schema.get(key), list) else []
+                if isinstance(schema.get(key), list):
+                    waiting += schema[key]
             waiting.append(self._referred(schema.get("$ref")))
         return frozenset(names)
 
@@ -83,89 +59,3 @@ class Function:
         for key in reference[2:].split("/"):
             found = found.get(key.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
         return found
-
-
-def _refuse_number(text: str) -> NoReturn:
-    raise ValueError(f"holds {text[:30]}, which is no finite number")
-
-
-def _finite(text: str) -> float:
-    return number if math.isfinite(number := float(text)) else _refuse_number(text)
-
-
-def _parse(text: str) -> dict[str, Any]:
-    """Raises ValueError, whose message follows the field's name."""
-    if not text.strip():
-        raise ValueError("is required")
-    if (size := len(text.encode())) > _MAX_SCHEMA_BYTES:
-        raise ValueError(f"{size:,} bytes is over the limit of {_MAX_SCHEMA_BYTES:,}")
-    try:
-        parsed = json.loads(text, parse_float=_finite, parse_constant=_refuse_number)
-        check_json(dumps(parsed).encode(), _MAX_SCHEMA_DEPTH)
-    except json.JSONDecodeError as error:
-        problem = f"line {error.lineno}, column {error.colno}: is not JSON: {error.msg}"
-        raise ValueError(with_hint(problem, text.encode())) from None
-    except UnicodeEncodeError:
-        raise ValueError("holds half of a surrogate pair") from None
-    except (RecursionError, BadJson):
-        raise ValueError(f"is nested more than {_MAX_SCHEMA_DEPTH} levels deep") from None
-    if not isinstance(parsed, dict):
-        raise ValueError("must be a JSON object")
-    return parsed
-
-
-def _name(given: str, own: object, own_field: str, faults: list[Violation]) -> str:
-    name, field = (given, "name") if own is None else (own, own_field)
-    if name == "":
-        faults.append(Violation(field, "is required"))
-    elif not (isinstance(name, str) and NAME.fullmatch(name)):
-        faults.append(Violation(field, "must be 1 to 64 ASCII letters, digits, `_` and `-`"))
-    elif given not in ("", name):
-        faults.append(Violation("name", f"differs from the schema's name, {name!r}"))
-    return str(name)
-
-
-def read_function(schema_json: str, name: str, description: str, faults: list[Violation]) -> Function | None:
-    """Adds to `faults`. None if not even the parameters can be found."""
-    try:
-        given = _parse(schema_json.removeprefix("\ufeff"))
-        field = "schema_json"
-    except ValueError as error:
-        faults.append(Violation("schema_json", str(error)))
-        return None
-    if "function" in given:
-        if given.get("type", "function") != "function":
-            faults.append(Violation(f"{field}.type", 'must be "function"'))
-        given, field = given["function"], f"{field}.function"
-        if not isinstance(given, dict):
-            faults.append(Violation(field, "must be an object"))
-            return None
-    key = next((each for each in _PARAMETER_KEYS if each in given), None)
-    is_definition = "name" in given or given.get("type") == "function"
-    is_bare = field == "schema_json" and key is None and ("properties" in given or not is_definition)
-    if not is_bare and key is None:
-        for each in filter(given.__contains__, _MISPLACED_KEYS):
-            faults.append(Violation(f"{field}.{each}", "is misplaced: the schema goes under `parameters`"))
-    parameters = given if is_bare else given[key] if key and given[key] is not None else {}
-    place = field if is_bare else f"{field}.{key or 'parameters'}"
-
-    name = _name(name, given.get("name"), f"{field}.name" if "name" in given else "name", faults)
-    text = description or given.get("description") or ""
-    if not isinstance(text, str) or len(text) > MAX_DESCRIPTION:
-        problem = f"must be a string of at most {MAX_DESCRIPTION:,} characters"
-        faults.append(Violation("description" if description else f"{field}.description", problem))
-    strict = None if is_bare else given.get("strict")
-    if not isinstance(strict, bool | None):
-        faults.append(Violation(f"{field}.strict", "must be true or false"))
-    if not isinstance(parameters, dict):
-        faults.append(Violation(place, "must be a JSON Schema, as an object"))
-        return None
-    nests = any(isinstance(each, dict | list) for each in parameters.values())
-    if parameters.keys().isdisjoint(_SHAPING_KEYS) and nests:
-        problem = 'must be one tool\'s schema, as {"type": "object", "properties": {NAME: SCHEMA}}'
-        faults.append(Violation(place, problem))
-    elif parameters.get("type", "object") != "object":
-        faults.append(Violation(f"{place}.type", 'must be "object"'))
-    # The models' APIs insist on both, even for a tool that takes nothing.
-    parameters = {**parameters, "type": "object", "properties": parameters.get("properties", {})}
-    return Function(name, str(text), parameters, strict, place)
