@@ -9,7 +9,7 @@ from sealrun.runner.v1 import value_service_pb2 as pb
 from sealrun.runner.v1.value_pb2 import Table, Value
 from sealrun_base.errors import OutOfRange, invalid_field
 from sealrun_base.identity import Call, Scope
-from sealrun_base.paging import page_size
+from sealrun_base.paging import Page
 from sealrun_base.rpc.servicer import Servicer, requires
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.values.store import ValueStore
@@ -60,13 +60,13 @@ class ValueServicer(Servicer):
 
     @_reads
     async def ListTables(self, request: pb.ListTablesRequest, call: Call) -> pb.ListTablesResponse:
-        tables, token = await self._tables.page(call.tenant, page_size(request.page_size), request.page_token)
+        tables, token = await self._tables.page(call.tenant, Page(request, "tables"))
         return pb.ListTablesResponse(tables=tables, next_page_token=token)
 
     @_reads
     async def ListTableRows(self, request: pb.ListTableRowsRequest, call: Call) -> pb.ListTableRowsResponse:
-        size = page_size(request.page_size)
-        rows, token = await self._tables.page_of_rows(call.tenant, request.name, size, request.page_token)
+        page = Page(request, "rows")
+        rows, token = await self._tables.page_of_rows(call.tenant, request.name, page)
         return pb.ListTableRowsResponse(rows_json=rows, next_page_token=token)
 
     @requires(Scope.RUN)

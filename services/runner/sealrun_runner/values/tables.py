@@ -6,13 +6,14 @@ from collections.abc import AsyncIterable, AsyncIterator
 
 from sealrun.runner.v1.value_pb2 import Table
 from sealrun_base.database import Connection, Database
-from sealrun_base.errors import NotFound, invalid_field
+from sealrun_base.errors import NotFound
+from sealrun_base.paging import Page
 from sealrun_base.settings import MIB
 from sealrun_runner.model.step import TABLE_NAME
 from sealrun_runner.values.rows import MAX_ROW_BYTES
 from sealrun_runner.values.store import Stored, ValueStore
 
-_ROWS_TOKEN = re.compile(r"([0-9a-f]{32})-([0-9]{1,15})")
+_ROWS_KEY = re.compile(r"([0-9a-f]{32})-([0-9]{1,15})")
 _FIRST_ROW = len(b"[\n")
 _PAGE_BYTES = MIB
 _SELECT = (
@@ -82,12 +83,10 @@ class Tables:
             return Table(**dict(row))
         raise _not_found(name)
 
-    async def page(self, tenant: str, size: int, token: str) -> tuple[list[Table], str]:
-        if token and not TABLE_NAME.fullmatch(token):
-            raise invalid_field("page_token", "is not from this list")
+    async def page(self, tenant: str, page: Page) -> tuple[list[Table], str]:
         query = f"{_SELECT} AND t.name > $2 ORDER BY t.name LIMIT $3"
-        tables = [Table(**dict(row)) for row in await self._database.fetch(query, tenant, token, size + 1)]
-        return tables[:size], tables[size - 1].name if len(tables) > size else ""
+        rows = await self._database.fetch(query, tenant, page.after, page.limit)
+        return page.cut(rows, lambda row: row["name"], lambda row: Table(**dict(row)))
 
     async def rows(self, tenant: str, name: str) -> Stored:
         query = "SELECT value_id FROM named_tables WHERE tenant = $1 AND name = $2"
@@ -95,16 +94,14 @@ class Tables:
             return await self._store.get(tenant, id)
         raise _not_found(name)
 
-    async def page_of_rows(self, tenant: str, name: str, size: int, token: str) -> tuple[list[str], str]:
+    async def page_of_rows(self, tenant: str, name: str, page: Page) -> tuple[list[str], str]:
         """A page of rows, and the token for the next: the stored value's id and a byte offset in it."""
-        if not token:
-            stored = await self.rows(tenant, name)
-            offset = _FIRST_ROW
-        elif match := _ROWS_TOKEN.fullmatch(token):
+        if match := page.after_matching(_ROWS_KEY):
             stored = await self._store.get(tenant, match[1])
             offset = int(match[2])
         else:
-            raise invalid_field("page_token", "is not from this list")
+            stored = await self.rows(tenant, name)
+            offset = _FIRST_ROW
         rows: list[str] = []
         start, unfinished = offset, b""
         reading = self._store.read(stored, offset, _PAGE_BYTES + MAX_ROW_BYTES + 2)
@@ -112,11 +109,12 @@ class Tables:
             async for chunk in chunks:
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
                 for line in lines:
-                    if len(rows) == size or offset - start >= _PAGE_BYTES:
-                        return rows, f"{stored.id}-{offset}"
+                    if len(rows) == page.size or offset - start >= _PAGE_BYTES:
+                        return rows, page.token_after(f"{stored.id}-{offset}")
                     rows.append(line.removesuffix(b",").decode(errors="replace"))
                     offset += len(line) + 1
-        return rows, f"{stored.id}-{offset}" if rows and offset < stored.size_bytes - len(b"]") else ""
+        has_more = rows and offset < stored.size_bytes - len(b"]")
+        return rows, page.token_after(f"{stored.id}-{offset}") if has_more else ""
 
     async def delete(self, tenant: str, name: str) -> None:
         async with self._database.transaction() as connection:
