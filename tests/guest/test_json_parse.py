@@ -2,6 +2,8 @@
 
 import pytest
 
+from sealrun.runner.v1.value_pb2 import Value
+
 RUNTIMES = {"isolate": "", "node": "\nimport 'node:os'"}
 GIVEN = 1234567890123456789
 OTHER = 1234567890123456781
@@ -34,3 +36,15 @@ def test_only_the_given_integers_are_parsed_as_bigints(run):
     )
     types = "bigint,number,number,number,string,bigint"
     assert ran.result == [types, types, types, True, -(2**70) - 1]
+
+
+def test_a_stored_value_counts_once_it_is_read(server, run):
+    block = Value(json='{"file": 0}')
+    block.nested["/file"].CopyFrom(server.upload(f"[{GIVEN}]".encode(), "ids.json"))
+    ran = run(
+        f"""const before = typeof JSON.parse("{GIVEN}");
+        const [id] = await sim.values.read(<up.file>);
+        return [before, JSON.parse("{GIVEN}") === id, id]""",
+        blocks={"up": block},
+    )
+    assert ran.result == ["number", True, GIVEN]
