@@ -33,19 +33,15 @@ def bad_page_token() -> InvalidArgument:
     return invalid_field("page_token", "must be the `next_page_token` of the same list's last page")
 
 
-def page_size(asked: int) -> int:
-    if asked < 0:
-        raise invalid_field("page_size", "can't be negative")
-    return min(asked or _DEFAULT_SIZE, _MAX_SIZE)
-
-
 class Page:
     """One request for a page. Fetch up to `limit` rows that follow the key `after`, and `cut` them."""
 
     def __init__(self, request: PageRequest, kind: str) -> None:
         """`kind` names the list, so that another list's token is refused. It holds no colon."""
+        if request.page_size < 0:
+            raise invalid_field("page_size", "can't be negative")
         self._kind = kind
-        self.size = page_size(request.page_size)
+        self.size = min(request.page_size or _DEFAULT_SIZE, _MAX_SIZE)
         self.limit = self.size + 1  # The extra row shows whether another page follows.
         self.after = self._key_in(request.page_token) if request.page_token else ""
 
