@@ -50,7 +50,8 @@ def test_the_breaking_check_catches_a_renamed_field(tmp_path):
     shutil.copy(ROOT / "buf.yaml", tmp_path)
     step = tmp_path / "protos/sealrun/runner/v1/step.proto"
     step.write_text(step.read_text().replace("string time_zone =", "string zone ="))
-    buf, released = ROOT / "js/node_modules/.bin/buf", ROOT / "tests/clients/languages/released.binpb"
+    buf = ROOT / "guest/bundling/node_modules/.bin/buf"
+    released = ROOT / "tests/clients/languages/released.binpb"
     assert (
         '"time_zone" to "zone"' in run(buf, "breaking", "--against", released, cwd=tmp_path, code=100).stdout
     )
