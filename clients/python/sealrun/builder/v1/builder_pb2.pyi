@@ -65,6 +65,8 @@ class ResolveRequest(_message.Message):
     PIN_FIELD_NUMBER: _builtins.int
     BACKEND_FIELD_NUMBER: _builtins.int
     VERIFY_FIELD_NUMBER: _builtins.int
+    RUNTIME_VERSION_FIELD_NUMBER: _builtins.int
+    NPM_LOCK_FIELD_NUMBER: _builtins.int
     language: _code_pb2.Language.ValueType
     """Defaults to JavaScript."""
     sandbox: _builtins.str
@@ -79,6 +81,12 @@ class ResolveRequest(_message.Message):
     """Read every layer back from the blob store, because an earlier answer couldn't be unpacked. A step's own
     packages are then built again; a damaged sandbox or base is DATA_LOSS. Off by default.
     """
+    runtime_version: _builtins.str
+    """The Python or Node to run on, as in `Step.runtime_version`. Defaults to the sandbox's, and else to the
+    builder's. One that differs from the sandbox's own is FAILED_PRECONDITION.
+    """
+    npm_lock: _builtins.str
+    """An earlier answer's `npm_lock`, with its `pins` as `dependencies`. None by default."""
     @_builtins.property
     def dependencies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """pip or npm requirements, by the language. None by default; at most 50."""
@@ -98,10 +106,12 @@ class ResolveRequest(_message.Message):
         pin: _builtins.bool = ...,
         backend: _builtins.str = ...,
         verify: _builtins.bool = ...,
+        runtime_version: _builtins.str = ...,
+        npm_lock: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "dependencies", b"dependencies", "imports", b"imports", "language", b"language", "pin", b"pin", "sandbox", b"sandbox", "verify", b"verify", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "dependencies", b"dependencies", "imports", b"imports", "language", b"language", "npm_lock", b"npm_lock", "pin", b"pin", "runtime_version", b"runtime_version", "sandbox", b"sandbox", "verify", b"verify", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -116,8 +126,11 @@ class ResolveResponse(_message.Message):
     PROGRESS_FIELD_NUMBER: _builtins.int
     IMAGE_FIELD_NUMBER: _builtins.int
     PINS_FIELD_NUMBER: _builtins.int
+    NPM_LOCK_FIELD_NUMBER: _builtins.int
     progress: _builtins.str
     """Lines of the build's log, or a change of its state."""
+    npm_lock: _builtins.str
+    """With `pins` for npm: the text of a package-lock.json, which holds all that they brought along."""
     @_builtins.property
     def image(self) -> Global___Image:
         """The ready image."""
@@ -134,10 +147,11 @@ class ResolveResponse(_message.Message):
         progress: _builtins.str = ...,
         image: Global___Image | None = ...,
         pins: _abc.Iterable[_builtins.str] | None = ...,
+        npm_lock: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "image", b"image", "progress", b"progress"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "image", b"image", "pins", b"pins", "progress", b"progress"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "image", b"image", "npm_lock", b"npm_lock", "pins", b"pins", "progress", b"progress"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["progress", "image"]  # noqa: Y015
     _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
@@ -299,6 +313,10 @@ class Layer(_message.Message):
         """A folder with `node_modules`."""
         KIND_CLI: Layer._Kind.ValueType  # 4
         """A managed CLI, with commands in `bin`."""
+        KIND_PYTHON_RUNTIME: Layer._Kind.ValueType  # 5
+        """A Python interpreter with the libraries that it needs, and commands in `bin`."""
+        KIND_NODE_RUNTIME: Layer._Kind.ValueType  # 6
+        """Node and npm, likewise."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
         """What a layer holds."""
@@ -313,6 +331,10 @@ class Layer(_message.Message):
     """A folder with `node_modules`."""
     KIND_CLI: Layer.Kind.ValueType  # 4
     """A managed CLI, with commands in `bin`."""
+    KIND_PYTHON_RUNTIME: Layer.Kind.ValueType  # 5
+    """A Python interpreter with the libraries that it needs, and commands in `bin`."""
+    KIND_NODE_RUNTIME: Layer.Kind.ValueType  # 6
+    """Node and npm, likewise."""
 
     KIND_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
@@ -363,6 +385,7 @@ class Sandbox(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
     ETAG_FIELD_NUMBER: _builtins.int
+    RUNTIME_VERSION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """1 to 63 letters, digits, `.`, `_` and `-`, starting with a letter or digit."""
     language: _code_pb2.Language.ValueType
@@ -373,6 +396,8 @@ class Sandbox(_message.Message):
     """Output only. The image that its steps run in; empty unless it is Ready."""
     etag: _builtins.str
     """Changes with the spec. If given in an update, a stale one is ABORTED."""
+    runtime_version: _builtins.str
+    """The Python or Node that it asks for, as in `CreateSandboxRequest`. Empty for the builder's default."""
     @_builtins.property
     def dependencies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Requirements, one an entry, in normal form and sorted. At most 50."""
@@ -411,10 +436,11 @@ class Sandbox(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
         etag: _builtins.str = ...,
+        runtime_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "create_time", b"create_time", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "create_time", b"create_time", "dependencies", b"dependencies", "etag", b"etag", "image_id", b"image_id", "language", b"language", "managed_clis", b"managed_clis", "name", b"name", "state", b"state", "system_packages", b"system_packages", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "create_time", b"create_time", "dependencies", b"dependencies", "etag", b"etag", "image_id", b"image_id", "language", b"language", "managed_clis", b"managed_clis", "name", b"name", "runtime_version", b"runtime_version", "state", b"state", "system_packages", b"system_packages", "update_time", b"update_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -433,10 +459,13 @@ class CreateSandboxRequest(_message.Message):
     DEPENDENCIES_FIELD_NUMBER: _builtins.int
     SYSTEM_PACKAGES_FIELD_NUMBER: _builtins.int
     MANAGED_CLIS_FIELD_NUMBER: _builtins.int
+    RUNTIME_VERSION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Required; see `Sandbox.name`."""
     language: _code_pb2.Language.ValueType
     """Defaults to JavaScript. A sandbox for Bash steps takes either Python or JavaScript."""
+    runtime_version: _builtins.str
+    """`3.11` to `3.14` for Python; `22` or `24` for JavaScript. Defaults to the builder's."""
     @_builtins.property
     def dependencies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Package names with optional versions, such as `pandas>=2` or `axios@^1.6`. None by default; at most 50."""
@@ -457,10 +486,11 @@ class CreateSandboxRequest(_message.Message):
         dependencies: _abc.Iterable[_builtins.str] | None = ...,
         system_packages: _abc.Iterable[_builtins.str] | None = ...,
         managed_clis: _abc.Iterable[_builtins.str] | None = ...,
+        runtime_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependencies", b"dependencies", "language", b"language", "managed_clis", b"managed_clis", "name", b"name", "system_packages", b"system_packages"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependencies", b"dependencies", "language", b"language", "managed_clis", b"managed_clis", "name", b"name", "runtime_version", b"runtime_version", "system_packages", b"system_packages"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -560,8 +590,8 @@ class UpdateSandboxRequest(_message.Message):
 
     @_builtins.property
     def update_mask(self) -> _field_mask_pb2.FieldMask:
-        """Any of `language`, `dependencies`, `system_packages` and `managed_clis`, or `*` for all.
-        Defaults to those that aren't empty.
+        """Any of `language`, `dependencies`, `system_packages`, `managed_clis` and `runtime_version`, or `*`
+        for all. Defaults to those that aren't empty.
         """
 
     def __init__(
@@ -690,6 +720,8 @@ class LockedPackage(_message.Message):
         SOURCE_NPM: LockedPackage._Source.ValueType  # 2
         SOURCE_APT: LockedPackage._Source.ValueType  # 3
         SOURCE_MANAGED_CLI: LockedPackage._Source.ValueType  # 4
+        SOURCE_CONDA: LockedPackage._Source.ValueType  # 5
+        """A Python or Node from conda-forge, or a library of its own."""
 
     class Source(_Source, metaclass=_SourceEnumTypeWrapper):
         """Where a package comes from."""
@@ -700,6 +732,8 @@ class LockedPackage(_message.Message):
     SOURCE_NPM: LockedPackage.Source.ValueType  # 2
     SOURCE_APT: LockedPackage.Source.ValueType  # 3
     SOURCE_MANAGED_CLI: LockedPackage.Source.ValueType  # 4
+    SOURCE_CONDA: LockedPackage.Source.ValueType  # 5
+    """A Python or Node from conda-forge, or a library of its own."""
 
     SOURCE_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int

@@ -110,6 +110,7 @@ class Step(_message.Message):
     OUTPUT_TABLE_FIELD_NUMBER: _builtins.int
     ALLOW_NONZERO_EXIT_FIELD_NUMBER: _builtins.int
     TEST_RUN_FIELD_NUMBER: _builtins.int
+    RUNTIME_VERSION_FIELD_NUMBER: _builtins.int
     language: _code_pb2.Language.ValueType
     """Defaults to JavaScript."""
     dialect: _code_pb2.Dialect.ValueType
@@ -150,6 +151,11 @@ class Step(_message.Message):
     test_run: _builtins.bool
     """Check all that a real run would be refused for, and build the step's packages, but run no code and
     read no secret's value. The result is a marked placeholder. Off by default.
+    """
+    runtime_version: _builtins.str
+    """Python `3.11`, `3.12`, `3.13` or `3.14`, or Node `22` or `24`; a Bash step takes either kind. Any
+    other is INVALID_ARGUMENT. JavaScript that sets it runs on Node even if it imports nothing. Defaults
+    to the sandbox's or session's, and else to the server's.
     """
     @_builtins.property
     def blocks(self) -> _containers.MessageMap[_builtins.str, _value_pb2.Value]:
@@ -211,10 +217,11 @@ class Step(_message.Message):
         output_table: _builtins.str = ...,
         allow_nonzero_exit: _builtins.bool = ...,
         test_run: _builtins.bool = ...,
+        runtime_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "network", b"network", "secret_access", b"secret_access"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_nonzero_exit", b"allow_nonzero_exit", "blocks", b"blocks", "code", b"code", "connections", b"connections", "dependencies", b"dependencies", "dialect", b"dialect", "inputs", b"inputs", "language", b"language", "limits", b"limits", "mask_secrets", b"mask_secrets", "network", b"network", "output_path", b"output_path", "output_sandbox_path", b"output_sandbox_path", "output_table", b"output_table", "sandbox", b"sandbox", "secret_access", b"secret_access", "session", b"session", "store_result", b"store_result", "test_run", b"test_run", "time_zone", b"time_zone", "wait_for_sandbox", b"wait_for_sandbox"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_nonzero_exit", b"allow_nonzero_exit", "blocks", b"blocks", "code", b"code", "connections", b"connections", "dependencies", b"dependencies", "dialect", b"dialect", "inputs", b"inputs", "language", b"language", "limits", b"limits", "mask_secrets", b"mask_secrets", "network", b"network", "output_path", b"output_path", "output_sandbox_path", b"output_sandbox_path", "output_table", b"output_table", "runtime_version", b"runtime_version", "sandbox", b"sandbox", "secret_access", b"secret_access", "session", b"session", "store_result", b"store_result", "test_run", b"test_run", "time_zone", b"time_zone", "wait_for_sandbox", b"wait_for_sandbox"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
