@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from sealrun.type.v1 import code_pb2 as _code_pb2
+from sealrun.type.v1 import uses_pb2 as _uses_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -160,6 +161,7 @@ class CompileResponse(_message.Message):
     PLACEHOLDERS_FIELD_NUMBER: _builtins.int
     REACHES_ALL_SECRETS_FIELD_NUMBER: _builtins.int
     PROGRAM_FIELD_NUMBER: _builtins.int
+    USES_FIELD_NUMBER: _builtins.int
     reaches_all_secrets: _builtins.bool
     """Whether the code can read secrets that no placeholder names, as Bash can and as code that
     uses `environmentVariables` can. Set despite errors; never set in the script dialect.
@@ -192,6 +194,10 @@ class CompileResponse(_message.Message):
     def program(self) -> Global___Program:
         """Unset if there is an error."""
 
+    @_builtins.property
+    def uses(self) -> _uses_pb2.Uses:
+        """What else tells which packages the code needs. Unset if nothing does."""
+
     def __init__(
         self,
         *,
@@ -203,10 +209,11 @@ class CompileResponse(_message.Message):
         placeholders: _abc.Iterable[_builtins.str] | None = ...,
         reaches_all_secrets: _builtins.bool = ...,
         program: Global___Program | None = ...,
+        uses: _uses_pb2.Uses | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["program", b"program"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["program", b"program", "uses", b"uses"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["diagnostics", b"diagnostics", "imports", b"imports", "inputs", b"inputs", "placeholders", b"placeholders", "program", b"program", "reaches_all_secrets", b"reaches_all_secrets", "references", b"references", "secrets", b"secrets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["diagnostics", b"diagnostics", "imports", b"imports", "inputs", b"inputs", "placeholders", b"placeholders", "program", b"program", "reaches_all_secrets", b"reaches_all_secrets", "references", b"references", "secrets", b"secrets", "uses", b"uses"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
