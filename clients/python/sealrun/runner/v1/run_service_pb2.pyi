@@ -72,6 +72,7 @@ class RunRecord(_message.Message):
     OUTCOME_FIELD_NUMBER: _builtins.int
     STDOUT_TAIL_FIELD_NUMBER: _builtins.int
     STDERR_TAIL_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """32 hexadecimal digits."""
     state: Global___RunRecord.State.ValueType
@@ -102,6 +103,12 @@ class RunRecord(_message.Message):
     def outcome(self) -> _outcome_pb2.Outcome:
         """Without the result. Unset while it runs, and if its runner died."""
 
+    @_builtins.property
+    def items(self) -> Global___ItemCounts:
+        """Set for a map. Its `outcome` has succeeded only if every item has, its usage is their sum, and its
+        tails are those of the first item that didn't succeed.
+        """
+
     def __init__(
         self,
         *,
@@ -117,14 +124,53 @@ class RunRecord(_message.Message):
         outcome: _outcome_pb2.Outcome | None = ...,
         stdout_tail: _builtins.str = ...,
         stderr_tail: _builtins.str = ...,
+        items: Global___ItemCounts | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "outcome", b"outcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "items", b"items", "outcome", b"outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "dialect", b"dialect", "end_time", b"end_time", "language", b"language", "outcome", b"outcome", "request_id", b"request_id", "run_id", b"run_id", "session", b"session", "state", b"state", "stderr_tail", b"stderr_tail", "stdout_tail", b"stdout_tail", "token_id", b"token_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "dialect", b"dialect", "end_time", b"end_time", "items", b"items", "language", b"language", "outcome", b"outcome", "request_id", b"request_id", "run_id", b"run_id", "session", b"session", "state", b"state", "stderr_tail", b"stderr_tail", "stdout_tail", b"stdout_tail", "token_id", b"token_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunRecord: _TypeAlias = RunRecord  # noqa: Y015
+
+@_typing.final
+class ItemCounts(_message.Message):
+    """How far a map has come."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOTAL_FIELD_NUMBER: _builtins.int
+    STARTED_FIELD_NUMBER: _builtins.int
+    SUCCEEDED_FIELD_NUMBER: _builtins.int
+    CANCELLED_FIELD_NUMBER: _builtins.int
+    FAILED_FIELD_NUMBER: _builtins.int
+    total: _builtins.int
+    """All its items."""
+    started: _builtins.int
+    """Those whose code began. Each counts as a step in the month's usage."""
+    succeeded: _builtins.int
+    """Those that ended with STATUS_SUCCEEDED."""
+    cancelled: _builtins.int
+    """Those that ended with STATUS_CANCELLED."""
+    failed: _builtins.int
+    """Those that ended in any other way."""
+    def __init__(
+        self,
+        *,
+        total: _builtins.int = ...,
+        started: _builtins.int = ...,
+        succeeded: _builtins.int = ...,
+        cancelled: _builtins.int = ...,
+        failed: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled", b"cancelled", "failed", b"failed", "started", b"started", "succeeded", b"succeeded", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ItemCounts: _TypeAlias = ItemCounts  # noqa: Y015
 
 @_typing.final
 class GetRunRequest(_message.Message):

@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from sealrun.runner.v1 import outcome_pb2 as _outcome_pb2
 from sealrun.runner.v1 import step_pb2 as _step_pb2
+from sealrun.runner.v1 import value_pb2 as _value_pb2
 from sealrun.type.v1 import code_pb2 as _code_pb2
 import builtins as _builtins
 import sys
@@ -68,6 +69,7 @@ class ExecuteResponse(_message.Message):
     OUTCOME_FIELD_NUMBER: _builtins.int
     HEARTBEAT_FIELD_NUMBER: _builtins.int
     BUILD_PROGRESS_FIELD_NUMBER: _builtins.int
+    ITEM_FIELD_NUMBER: _builtins.int
     stdout: _builtins.str
     """Masked, in whole characters. stdout and stderr together are cut at 10 MiB by default."""
     stderr: _builtins.str
@@ -90,6 +92,10 @@ class ExecuteResponse(_message.Message):
     def heartbeat(self) -> Global___Heartbeat:
         """Sent after 10 s of quiet by default, so that proxies keep the stream open."""
 
+    @_builtins.property
+    def item(self) -> Global___MapResponse:
+        """One item of a map has ended. Execute never sends it; it is how a map's events are kept for retries."""
+
     def __init__(
         self,
         *,
@@ -101,12 +107,13 @@ class ExecuteResponse(_message.Message):
         outcome: _outcome_pb2.Outcome | None = ...,
         heartbeat: Global___Heartbeat | None = ...,
         build_progress: _builtins.str = ...,
+        item: Global___MapResponse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["build_progress", b"build_progress", "event", b"event", "heartbeat", b"heartbeat", "masked_result_chunk", b"masked_result_chunk", "outcome", b"outcome", "result_chunk", b"result_chunk", "started", b"started", "stderr", b"stderr", "stdout", b"stdout"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["build_progress", b"build_progress", "event", b"event", "heartbeat", b"heartbeat", "item", b"item", "masked_result_chunk", b"masked_result_chunk", "outcome", b"outcome", "result_chunk", b"result_chunk", "started", b"started", "stderr", b"stderr", "stdout", b"stdout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_progress", b"build_progress", "event", b"event", "heartbeat", b"heartbeat", "masked_result_chunk", b"masked_result_chunk", "outcome", b"outcome", "result_chunk", b"result_chunk", "started", b"started", "stderr", b"stderr", "stdout", b"stdout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_progress", b"build_progress", "event", b"event", "heartbeat", b"heartbeat", "item", b"item", "masked_result_chunk", b"masked_result_chunk", "outcome", b"outcome", "result_chunk", b"result_chunk", "started", b"started", "stderr", b"stderr", "stdout", b"stdout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["started", "stdout", "stderr", "result_chunk", "masked_result_chunk", "outcome", "heartbeat", "build_progress"]  # noqa: Y015
+    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["started", "stdout", "stderr", "result_chunk", "masked_result_chunk", "outcome", "heartbeat", "build_progress", "item"]  # noqa: Y015
     _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_event) -> _WhichOneofReturnType_event | None: ...
 
@@ -210,6 +217,210 @@ class RunResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunResponse: _TypeAlias = RunResponse  # noqa: Y015
+
+@_typing.final
+class MapRequest(_message.Message):
+    """A step, and the items to run it over: at most 100,000."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEP_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    CONCURRENCY_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    concurrency: _builtins.int
+    """How many items run at once; at most 64. Defaults to the step's CPUs. More suits items that wait."""
+    request_id: _builtins.str
+    """As in ExecuteRequest. No item runs twice: a retry gets every item's message, in the same order."""
+    @_builtins.property
+    def step(self) -> _step_pb2.Step:
+        """Required. Every item gets its `inputs` and `blocks`, and has its `limits` to itself. It can't have
+        a `session` or an `output_table`, since items share nothing.
+        """
+
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___MapItem]:
+        """The items, unless `source` is set. With neither, the stream is empty."""
+
+    @_builtins.property
+    def source(self) -> Global___MapSource:
+        """A list that holds the items, for more than fit in a request."""
+
+    def __init__(
+        self,
+        *,
+        step: _step_pb2.Step | None = ...,
+        items: _abc.Iterable[Global___MapItem] | None = ...,
+        source: Global___MapSource | None = ...,
+        concurrency: _builtins.int = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source", "step", b"step"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["concurrency", b"concurrency", "items", b"items", "request_id", b"request_id", "source", b"source", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MapRequest: _TypeAlias = MapRequest  # noqa: Y015
+
+@_typing.final
+class MapItem(_message.Message):
+    """What one item adds to the step. A name that the step has too takes the item's value."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class InputsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _value_pb2.Value: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _value_pb2.Value | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class BlocksEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _value_pb2.Value: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _value_pb2.Value | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    INPUTS_FIELD_NUMBER: _builtins.int
+    BLOCKS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def inputs(self) -> _containers.MessageMap[_builtins.str, _value_pb2.Value]:
+        """As in Step."""
+
+    @_builtins.property
+    def blocks(self) -> _containers.MessageMap[_builtins.str, _value_pb2.Value]:
+        """As in Step."""
+
+    def __init__(
+        self,
+        *,
+        inputs: _abc.Mapping[_builtins.str, _value_pb2.Value] | None = ...,
+        blocks: _abc.Mapping[_builtins.str, _value_pb2.Value] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "inputs", b"inputs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MapItem: _TypeAlias = MapItem  # noqa: Y015
+
+@_typing.final
+class MapSource(_message.Message):
+    """A list with one element for each item, of at most 16 MiB each."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LIST_FIELD_NUMBER: _builtins.int
+    INPUT_FIELD_NUMBER: _builtins.int
+    BLOCK_FIELD_NUMBER: _builtins.int
+    input: _builtins.str
+    """The whole element is the input of this name."""
+    block: _builtins.str
+    """The whole element is the block of this name."""
+    @_builtins.property
+    def list(self) -> _value_pb2.Value:
+        """Required: a stored value, a table or JSON text, with no nested values."""
+
+    def __init__(
+        self,
+        *,
+        list: _value_pb2.Value | None = ...,
+        input: _builtins.str = ...,
+        block: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["block", b"block", "input", b"input", "list", b"list", "target", b"target"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["block", b"block", "input", b"input", "list", b"list", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["input", "block"]  # noqa: Y015
+    _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_target) -> _WhichOneofReturnType_target | None: ...
+
+Global___MapSource: _TypeAlias = MapSource  # noqa: Y015
+
+@_typing.final
+class MapResponse(_message.Message):
+    """One item that has ended, or a heartbeat; it fits gRPC's default limit of 4 MiB. Clients must skip a
+    message that has no `outcome`.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    STDOUT_FIELD_NUMBER: _builtins.int
+    STDERR_FIELD_NUMBER: _builtins.int
+    ITEM_COUNT_FIELD_NUMBER: _builtins.int
+    HEARTBEAT_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    """The item's position, from 0. Unset in a heartbeat."""
+    stdout: _builtins.str
+    """As in RunResponse."""
+    stderr: _builtins.str
+    """As in RunResponse."""
+    item_count: _builtins.int
+    """How many items the map has. 0 in a heartbeat."""
+    @_builtins.property
+    def outcome(self) -> _outcome_pb2.Outcome:
+        """As from Run, with the map's `run_id`. If Run would have refused the item, it has failed with the
+        refusal's reason. It has no `usage` if its code never began.
+        """
+
+    @_builtins.property
+    def heartbeat(self) -> Global___Heartbeat:
+        """Sent alone after 10 s of quiet by default, so that proxies keep the stream open."""
+
+    def __init__(
+        self,
+        *,
+        index: _builtins.int | None = ...,
+        outcome: _outcome_pb2.Outcome | None = ...,
+        stdout: _builtins.str = ...,
+        stderr: _builtins.str = ...,
+        item_count: _builtins.int = ...,
+        heartbeat: Global___Heartbeat | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_index", b"_index", "heartbeat", b"heartbeat", "index", b"index", "outcome", b"outcome"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_index", b"_index", "heartbeat", b"heartbeat", "index", b"index", "item_count", b"item_count", "outcome", b"outcome", "stderr", b"stderr", "stdout", b"stdout"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__index: _TypeAlias = _typing.Literal["index"]  # noqa: Y015
+    _WhichOneofArgType__index: _TypeAlias = _typing.Literal["_index", b"_index"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__index) -> _WhichOneofReturnType__index | None: ...
+
+Global___MapResponse: _TypeAlias = MapResponse  # noqa: Y015
 
 @_typing.final
 class OpenSessionRequest(_message.Message):
