@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from sealrun_base.errors import InvalidArgument, PermissionDenied
+from sealrun_base.errors import InvalidArgument, NotFound, PermissionDenied
 from sealrun_base.secret import Secret
 
 DEFAULT_TENANT = "default"
@@ -20,6 +20,7 @@ class Scope(StrEnum):
     WRITE_TOOLS = "tools.write"
     WRITE_SECRETS = "secrets.write"
     MANAGE_SANDBOXES = "sandboxes.manage"
+    SESSION = "session"  # A session token's only scope: it works within `Principal.session`.
     ADMIN = "admin"  # Every scope but the services' own.
     RUNNER = "runner"  # A runner's own identity: the only one that can bind.
     BUILDER = "builder"  # A builder's own identity: it reads tenants and records audit events.
@@ -35,6 +36,7 @@ class Principal:
     scopes: frozenset[str]
     secrets: frozenset[str] | None = None  # None: all. A connection is listed as `connections/NAME`.
     tools: frozenset[str] | None = None  # None: all.
+    session: str | None = None  # The one session that a session token may use.
 
     @property
     def is_platform_admin(self) -> bool:
@@ -42,6 +44,11 @@ class Principal:
 
     def has(self, scope: Scope) -> bool:
         return scope in self.scopes or (Scope.ADMIN in self.scopes and scope not in SERVICE_SCOPES)
+
+    def check_session(self, id: str) -> None:
+        """To a session token, no session but its own exists."""
+        if self.session not in (None, id):
+            raise NotFound("SESSION_NOT_FOUND", "There is no such session.")
 
     def acting_tenant(self, named: str | None) -> str:
         """The tenant of a call, given its `sealrun-tenant` metadata."""

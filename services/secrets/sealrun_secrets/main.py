@@ -11,6 +11,7 @@ from sealrun_base.rpc.servicer import Servicer
 from sealrun_base.secret import Secret
 from sealrun_base.tasks import every, in_background
 from sealrun_secrets.access.first_tokens import admit_first_tokens
+from sealrun_secrets.access.session_tokens import SessionTokens
 from sealrun_secrets.access.tenants import Tenants
 from sealrun_secrets.access.tokens import Tokens
 from sealrun_secrets.audit import AuditTrail
@@ -53,6 +54,7 @@ async def open_secrets(settings: SecretsSettings, database_url: Secret) -> Async
     async with open_database(database_url, "secrets", _MIGRATIONS, settings, plan_once=True) as database:
         tenants = Tenants(database, keys)
         tokens = Tokens(database, settings)
+        session_tokens = SessionTokens(database, keys, tokens.authenticate)
         async with database.transaction() as connection:
             # Replicas that start together take turns, also at writing the key and token files.
             await connection.execute("SELECT pg_advisory_xact_lock(hashtextextended('sealrun secrets', 0))")
@@ -78,7 +80,7 @@ async def open_secrets(settings: SecretsSettings, database_url: Secret) -> Async
                 DataKeys(database, keys, held),
                 held,
             ),
-            AccessServicer(tenants, tokens, trail),
+            AccessServicer(tenants, tokens, session_tokens, trail),
             KeyServicer(rotation),
         ]
         async with (
@@ -87,4 +89,4 @@ async def open_secrets(settings: SecretsSettings, database_url: Secret) -> Async
             in_background(every(settings.secrets_upkeep_interval, tokens.prune)),
             in_background(every(settings.secrets_upkeep_interval, held.prune)),
         ):
-            yield SecretsService(servicers, tokens.authenticate, **first_tokens)
+            yield SecretsService(servicers, session_tokens.authenticate, **first_tokens)

@@ -37,6 +37,7 @@ def remote_authenticator(channel: grpc.aio.Channel) -> Authenticator:
             frozenset(identity.scopes),
             secrets=frozenset(identity.secrets.names) if identity.HasField("secrets") else None,
             tools=frozenset(identity.tools.names) if identity.HasField("tools") else None,
+            session=identity.session or None,
         )
 
     return authenticate

@@ -10,6 +10,7 @@ from sealrun_secrets import fields
 from sealrun_secrets.access.limits import CONNECTION_PREFIX, require_platform
 
 _MAX_NAMES = 1000
+_GRANTABLE = [scope for scope in Scope if scope is not Scope.SESSION]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +41,8 @@ def _tenant(request: CreateTokenRequest, call: Call) -> str | None:
 def _scopes(request: CreateTokenRequest, call: Call) -> list[str]:
     """The caller is an admin, and so has every scope but the services'."""
     scopes = set(request.scopes)
-    if not scopes or not scopes <= set(Scope):
-        raise invalid_field("scopes", f"must be one or more of {', '.join(Scope)}")
+    if not scopes or not scopes <= set(_GRANTABLE):
+        raise invalid_field("scopes", f"must be one or more of {', '.join(_GRANTABLE)}")
     if scopes & SERVICE_SCOPES:
         require_platform(call.principal, "make a runner's or builder's token")
         if call.principal.secrets is not None or call.principal.tools is not None:

@@ -27,6 +27,7 @@ class Purpose(StrEnum):
     RUN_DATA = "run data"
     DATA_KEY = "data key"
     HELD_SECRETS = "held secrets"
+    SESSION_TOKEN = "session token"
 
 
 # What a ciphertext is, whose, and under which name and version. It decrypts in no other place.

@@ -6,6 +6,7 @@ from sealrun.secrets.v1 import access_pb2
 from sealrun_base.identity import Call, Scope
 from sealrun_base.rpc.servicer import Servicer, requires
 from sealrun_secrets.access.limits import require_platform
+from sealrun_secrets.access.session_tokens import SessionTokens
 from sealrun_secrets.access.tenants import Tenants
 from sealrun_secrets.access.tokens import Tokens, name_list
 from sealrun_secrets.audit import AuditTrail
@@ -14,9 +15,12 @@ from sealrun_secrets.audit import AuditTrail
 class AccessServicer(Servicer):
     descriptor = access_pb2.DESCRIPTOR.services_by_name["AccessService"]
 
-    def __init__(self, tenants: Tenants, tokens: Tokens, trail: AuditTrail) -> None:
+    def __init__(
+        self, tenants: Tenants, tokens: Tokens, session_tokens: SessionTokens, trail: AuditTrail
+    ) -> None:
         self._tenants = tenants
         self._tokens = tokens
+        self._session_tokens = session_tokens
         self._trail = trail
 
     @requires(needs_tenant=False)
@@ -28,6 +32,7 @@ class AccessServicer(Servicer):
             scopes=sorted(who.scopes),
             secrets=name_list(who.secrets),
             tools=name_list(who.tools),
+            session=who.session,
         )
 
     @requires(Scope.ADMIN, needs_tenant=False)
@@ -66,6 +71,13 @@ class AccessServicer(Servicer):
         self, request: access_pb2.CreateTokenRequest, call: Call
     ) -> access_pb2.CreateTokenResponse:
         return await self._tokens.create(call, request)
+
+    @requires(Scope.RUN)
+    async def CreateSessionToken(
+        self, request: access_pb2.CreateSessionTokenRequest, call: Call
+    ) -> access_pb2.CreateSessionTokenResponse:
+        token = await self._session_tokens.create(call, request.session)
+        return access_pb2.CreateSessionTokenResponse(secret=token.reveal())
 
     @requires(Scope.ADMIN, needs_tenant=False)
     async def ListTokens(

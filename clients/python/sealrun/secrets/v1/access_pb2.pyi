@@ -49,10 +49,13 @@ class Identity(_message.Message):
     SCOPES_FIELD_NUMBER: _builtins.int
     SECRETS_FIELD_NUMBER: _builtins.int
     TOOLS_FIELD_NUMBER: _builtins.int
+    SESSION_FIELD_NUMBER: _builtins.int
     token_id: _builtins.str
     """Names the token in records; it is no secret."""
     tenant: _builtins.str
     """Empty for a platform or service token, whose calls name a tenant in `sealrun-tenant` metadata."""
+    session: _builtins.str
+    """For a session token, its session; `token_id` is then its maker's. Otherwise empty."""
     @_builtins.property
     def scopes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the token may do, such as `run` or `admin`."""
@@ -73,10 +76,11 @@ class Identity(_message.Message):
         scopes: _abc.Iterable[_builtins.str] | None = ...,
         secrets: Global___NameList | None = ...,
         tools: Global___NameList | None = ...,
+        session: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["secrets", b"secrets", "tools", b"tools"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["scopes", b"scopes", "secrets", b"secrets", "tenant", b"tenant", "token_id", b"token_id", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["scopes", b"scopes", "secrets", b"secrets", "session", b"session", "tenant", b"tenant", "token_id", b"token_id", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -589,6 +593,50 @@ class CreateTokenResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CreateTokenResponse: _TypeAlias = CreateTokenResponse  # noqa: Y015
+
+@_typing.final
+class CreateSessionTokenRequest(_message.Message):
+    """Names a session of the call's tenant."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: _builtins.int
+    session: _builtins.str
+    """Required: from OpenSession. At most 64 characters."""
+    def __init__(
+        self,
+        *,
+        session: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateSessionTokenRequest: _TypeAlias = CreateSessionTokenRequest  # noqa: Y015
+
+@_typing.final
+class CreateSessionTokenResponse(_message.Message):
+    """A new session token. It isn't stored, so it is neither listed nor counted."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SECRET_FIELD_NUMBER: _builtins.int
+    secret: _builtins.str
+    """What follows `Bearer `."""
+    def __init__(
+        self,
+        *,
+        secret: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["secret", b"secret"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateSessionTokenResponse: _TypeAlias = CreateSessionTokenResponse  # noqa: Y015
 
 @_typing.final
 class ListTokensRequest(_message.Message):

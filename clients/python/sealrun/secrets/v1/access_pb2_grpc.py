@@ -78,6 +78,11 @@ class AccessServiceStub:
                 request_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateTokenRequest.SerializeToString,
                 response_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateTokenResponse.FromString,
                 _registered_method=True)
+        self.CreateSessionToken = channel.unary_unary(
+                '/sealrun.secrets.v1.AccessService/CreateSessionToken',
+                request_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateSessionTokenRequest.SerializeToString,
+                response_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateSessionTokenResponse.FromString,
+                _registered_method=True)
         self.ListTokens = channel.unary_unary(
                 '/sealrun.secrets.v1.AccessService/ListTokens',
                 request_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.ListTokensRequest.SerializeToString,
@@ -165,6 +170,14 @@ class AccessServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CreateSessionToken(self, request, context):
+        """Makes a token that can only run steps in one session and use its files, processes and contexts,
+        with no secrets, connections or stored data. It ends with the caller's token. Needs the scope `run`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListTokens(self, request, context):
         """Lists tokens, oldest first. Needs the scope `admin`.
         """
@@ -236,6 +249,11 @@ def add_AccessServiceServicer_to_server(servicer, server):
                     servicer.CreateToken,
                     request_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateTokenRequest.FromString,
                     response_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateTokenResponse.SerializeToString,
+            ),
+            'CreateSessionToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateSessionToken,
+                    request_deserializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateSessionTokenRequest.FromString,
+                    response_serializer=sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateSessionTokenResponse.SerializeToString,
             ),
             'ListTokens': grpc.unary_unary_rpc_method_handler(
                     servicer.ListTokens,
@@ -477,6 +495,33 @@ class AccessService:
             '/sealrun.secrets.v1.AccessService/CreateToken',
             sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateTokenRequest.SerializeToString,
             sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateTokenResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateSessionToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sealrun.secrets.v1.AccessService/CreateSessionToken',
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateSessionTokenRequest.SerializeToString,
+            sealrun_dot_secrets_dot_v1_dot_access__pb2.CreateSessionTokenResponse.FromString,
             options,
             channel_credentials,
             insecure,

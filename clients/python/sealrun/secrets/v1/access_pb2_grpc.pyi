@@ -59,6 +59,10 @@ class AccessServiceStub:
     """
     CreateToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.CreateTokenRequest, _access_pb2.CreateTokenResponse]
     """Makes a token, never wider than the caller's own. Needs the scope `admin`."""
+    CreateSessionToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.CreateSessionTokenRequest, _access_pb2.CreateSessionTokenResponse]
+    """Makes a token that can only run steps in one session and use its files, processes and contexts,
+    with no secrets, connections or stored data. It ends with the caller's token. Needs the scope `run`.
+    """
     ListTokens: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]
     """Lists tokens, oldest first. Needs the scope `admin`."""
     RevokeToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.RevokeTokenRequest, _access_pb2.Token]
@@ -100,6 +104,10 @@ class AccessServiceAsyncStub(AccessServiceStub):
     """
     CreateToken: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateTokenRequest, _access_pb2.CreateTokenResponse]  # type: ignore[assignment]
     """Makes a token, never wider than the caller's own. Needs the scope `admin`."""
+    CreateSessionToken: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateSessionTokenRequest, _access_pb2.CreateSessionTokenResponse]  # type: ignore[assignment]
+    """Makes a token that can only run steps in one session and use its files, processes and contexts,
+    with no secrets, connections or stored data. It ends with the caller's token. Needs the scope `run`.
+    """
     ListTokens: _aio.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]  # type: ignore[assignment]
     """Lists tokens, oldest first. Needs the scope `admin`."""
     RevokeToken: _aio.UnaryUnaryMultiCallable[_access_pb2.RevokeTokenRequest, _access_pb2.Token]  # type: ignore[assignment]
@@ -186,6 +194,16 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.CreateTokenResponse, _abc.Awaitable[_access_pb2.CreateTokenResponse]]:
         """Makes a token, never wider than the caller's own. Needs the scope `admin`."""
+
+    @_abc_1.abstractmethod
+    def CreateSessionToken(
+        self,
+        request: _access_pb2.CreateSessionTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.CreateSessionTokenResponse, _abc.Awaitable[_access_pb2.CreateSessionTokenResponse]]:
+        """Makes a token that can only run steps in one session and use its files, processes and contexts,
+        with no secrets, connections or stored data. It ends with the caller's token. Needs the scope `run`.
+        """
 
     @_abc_1.abstractmethod
     def ListTokens(
