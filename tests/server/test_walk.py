@@ -97,6 +97,7 @@ def entries(owned):
         ),
         "ConfirmTenantPurge": Entry("runner builder", "FAILED_PRECONDITION", tenant),
         "CreateToken": Entry("admin", DENIED, {"scopes": ["admin"], "platform": True}),
+        "CreateSessionToken": Entry("run", OWN, {"session": owned.session}),
         "ListTokens": Entry("admin", OWN),
         "RecordAuditEvent": Entry("runner builder", OWN, {"action": "tool.put", "actor_token_id": "a"}),
         "ListAuditEvents": Entry("admin", OWN),
@@ -191,7 +192,9 @@ def test_every_rpc_refuses_no_token_the_wrong_scope_and_another_tenant(lone_serv
     holders = {
         scope.value: services.get(scope) or owner.using(owner.call("CreateToken", scopes=[scope]).secret)
         for scope in Scope
+        if scope is not Scope.SESSION
     }
+    holders["session"] = owner.using(owner.call("CreateSessionToken", session=owned.session).secret)
     revoked = owner.call("CreateToken", scopes=["admin"])
     owner.call("RevokeToken", id=revoked.token.id)
     invalid = [Anonymous(server.channels, ""), server.using("sr_unknown"), server.using(revoked.secret)]
