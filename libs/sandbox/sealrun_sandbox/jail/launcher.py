@@ -24,7 +24,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def _check(result: int, action: str) -> None:
-    if result != 0:
+    if result < 0:
         raise OSError(ctypes.get_errno(), f"{action}: {os.strerror(ctypes.get_errno())}")
 
 
@@ -76,7 +76,8 @@ def main() -> None:
         limit = wanted if ceiling == resource.RLIM_INFINITY else min(wanted, ceiling)
         resource.setrlimit(kind, (limit, limit))
     # Through a descriptor, the options are in no process's command line.
-    options = os.memfd_create("options", 0)
+    options = _libc.memfd_create(b"options", 0)  # Not every build of Python has `os.memfd_create`.
+    _check(options, "making a file in memory")
     with open(options, "wb", closefd=False) as stream_out:
         for argument in plan["arguments"]:
             text = places[argument[0]] + argument[1] if isinstance(argument, tuple) else argument

@@ -11,6 +11,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
 from sealrun_base.errors import FailedPrecondition
+from sealrun_guest import syscalls
 from sealrun_sandbox.jail.cgroups import Cgroup
 from sealrun_sandbox.jail.seccomp import compile_filter
 from sealrun_sandbox.jail.spec import File, JailSpec, bubblewrap_arguments
@@ -43,7 +44,7 @@ async def spawn(
         fds = []
 
         def in_memory(content: bytes) -> int:
-            fd = os.memfd_create("jail")
+            fd = syscalls.memfd_create("jail")
             opened.callback(os.close, fd)
             os.pwrite(fd, content, 0)
             fds.append(fd)

@@ -12,6 +12,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from sealrun.type.v1 import code_pb2 as _code_pb2
+from sealrun.type.v1 import uses_pb2 as _uses_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -67,6 +68,7 @@ class ResolveRequest(_message.Message):
     VERIFY_FIELD_NUMBER: _builtins.int
     RUNTIME_VERSION_FIELD_NUMBER: _builtins.int
     NPM_LOCK_FIELD_NUMBER: _builtins.int
+    USES_FIELD_NUMBER: _builtins.int
     language: _code_pb2.Language.ValueType
     """Defaults to JavaScript."""
     sandbox: _builtins.str
@@ -95,6 +97,10 @@ class ResolveRequest(_message.Message):
     def imports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the code imports, as the compiler reports it. None by default; at most 1,000."""
 
+    @_builtins.property
+    def uses(self) -> _uses_pb2.Uses:
+        """What else the compiler found that the code needs. Nothing by default."""
+
     def __init__(
         self,
         *,
@@ -108,10 +114,11 @@ class ResolveRequest(_message.Message):
         verify: _builtins.bool = ...,
         runtime_version: _builtins.str = ...,
         npm_lock: _builtins.str = ...,
+        uses: _uses_pb2.Uses | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["uses", b"uses"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "dependencies", b"dependencies", "imports", b"imports", "language", b"language", "npm_lock", b"npm_lock", "pin", b"pin", "runtime_version", b"runtime_version", "sandbox", b"sandbox", "verify", b"verify", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "dependencies", b"dependencies", "imports", b"imports", "language", b"language", "npm_lock", b"npm_lock", "pin", b"pin", "runtime_version", b"runtime_version", "sandbox", b"sandbox", "uses", b"uses", "verify", b"verify", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
