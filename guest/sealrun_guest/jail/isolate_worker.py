@@ -8,7 +8,7 @@ import os
 import socket
 from typing import NoReturn
 
-from .. import runtimes
+from .. import runtimes, syscalls
 from . import confinement, kernel, packets
 from .supervisor import report_failure
 from .watchdog import resident_bytes
@@ -23,7 +23,7 @@ def become_worker(config: packets.JailConfig, fds: list[int], seccomp: kernel.Fi
         for number in (1, 2):  # Otherwise every worker would share the zygote's stdout and stderr.
             os.dup2(nowhere, number)
         os.close(nowhere)
-        own = os.pidfd_open(1)
+        own = syscalls.pidfd_open(1)
         _, shared_bytes = resident_bytes("self")
         confinement.confine(config, cgroup_fds, seccomp)
         packets.send(control, packets.Ready(kind="ready", shared_bytes=shared_bytes), [own])

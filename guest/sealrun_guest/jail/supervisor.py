@@ -12,7 +12,7 @@ import socket
 import time
 from typing import NoReturn
 
-from .. import deadline, network, outputs, runtimes
+from .. import deadline, network, outputs, runtimes, syscalls
 from ..shell import places
 from . import confinement, kernel, packets
 from .watchdog import Watchdog
@@ -32,7 +32,7 @@ def supervise(config: packets.JailConfig, fds: list[int], seccomp: kernel.Filter
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         confinement.build(config)
         sockets = network.prepare()
-        own = os.pidfd_open(1)
+        own = syscalls.pidfd_open(1)
         packets.send(control, packets.Ready(kind="ready"), [own, *(each.fileno() for each in sockets)])
         os.close(own)
         for each in sockets:
@@ -84,7 +84,7 @@ def _is_out_of_time(control: socket.socket) -> bool:
 def _watch(config: packets.JailConfig, control: socket.socket, step: int) -> None:
     events = select.poll()
     events.register(control, select.POLLIN)  # The runner stops the step by a packet, or by hanging up.
-    events.register(os.pidfd_open(step), select.POLLIN)
+    events.register(syscalls.pidfd_open(step), select.POLLIN)
     watchdog = Watchdog(config, report_to=control)
     if config["prefault"]:
         # This only touches the pages that the last check will need. It is safe beside a running step.

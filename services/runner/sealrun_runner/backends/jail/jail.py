@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sealrun_base.errors import Unavailable
-from sealrun_guest import paths
+from sealrun_guest import paths, syscalls
 from sealrun_guest.jail import packets
 from sealrun_runner.backends.jail.descriptors import readable
 from sealrun_runner.backends.jail.zygote import JailHost, Zygote
@@ -199,7 +199,7 @@ class Jail:
         """Signal its first process."""
         if self.pidfd is not None:
             with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self.pidfd, number)
+                syscalls.pidfd_send_signal(self.pidfd, number)
 
     def kill(self) -> None:
         self.send_signal(signal.SIGKILL)
