@@ -26,29 +26,29 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from sealrun.runner.v1 import value_pb2 as sealrun_dot_runner_dot_v1_dot_value__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fsealrun/runner/v1/outcome.proto\x12\x11sealrun.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1dsealrun/runner/v1/value.proto\"\x82\x04\n\x07Outcome\x12)\n\x06status\x18\x01 \x01(\x0e\x32\x19.sealrun.runner.v1.Status\x12(\n\x06result\x18\x02 \x01(\x0b\x32\x18.sealrun.runner.v1.Value\x12/\n\rmasked_result\x18\x03 \x01(\x0b\x32\x18.sealrun.runner.v1.Value\x12+\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x1c.sealrun.runner.v1.StepError\x12\x11\n\texit_code\x18\x05 \x01(\x05\x12\x0e\n\x06signal\x18\x06 \x01(\t\x12\x30\n\x08warnings\x18\x07 \x03(\x0b\x32\x1e.sealrun.runner.v1.StepWarning\x12\x19\n\x11secrets_in_result\x18\x08 \x03(\t\x12,\n\x05\x66iles\x18\t \x03(\x0b\x32\x1d.sealrun.runner.v1.OutputFile\x12\x0e\n\x06run_id\x18\n \x01(\t\x12\'\n\x05usage\x18\x0b \x01(\x0b\x32\x18.sealrun.runner.v1.Usage\x12-\n\x05hosts\x18\x0c \x03(\x0b\x32\x1e.sealrun.runner.v1.HostContact\x12\x10\n\x08test_run\x18\r \x01(\x08\x12,\n\x08\x64isplays\x18\x0e \x03(\x0b\x32\x1a.sealrun.runner.v1.Display\"<\n\x07\x44isplay\x12\x31\n\x07\x66ormats\x18\x01 \x03(\x0b\x32 .sealrun.runner.v1.DisplayFormat\"w\n\rDisplayFormat\x12\x12\n\nmedia_type\x18\x01 \x01(\t\x12\x0e\n\x04text\x18\x02 \x01(\tH\x00\x12\x0e\n\x04\x64\x61ta\x18\x03 \x01(\x0cH\x00\x12\'\n\x04\x66ile\x18\x04 \x01(\x0b\x32\x17.sealrun.runner.v1.FileH\x00\x42\t\n\x07\x63ontent\":\n\x0bHostContact\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\x05\x12\x0f\n\x07refusal\x18\x03 \x01(\t\"g\n\tStepError\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x0c\n\x04line\x18\x04 \x01(\x05\x12\x0e\n\x06\x63olumn\x18\x05 \x01(\x05\x12\r\n\x05stack\x18\x06 \x01(\t\"L\n\x0bStepWarning\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04line\x18\x03 \x01(\x05\x12\x0e\n\x06\x63olumn\x18\x04 \x01(\x05\"W\n\nOutputFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\x03\x12\'\n\x05value\x18\x03 \x01(\x0b\x32\x18.sealrun.runner.v1.Value\"}\n\x05Usage\x12,\n\twall_time\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12+\n\x08\x63pu_time\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x19\n\x11peak_memory_bytes\x18\x03 \x01(\x03*\x8f\x01\n\x06Status\x12\x16\n\x12STATUS_UNSPECIFIED\x10\x00\x12\x14\n\x10STATUS_SUCCEEDED\x10\x01\x12\x11\n\rSTATUS_FAILED\x10\x02\x12\x14\n\x10STATUS_TIMED_OUT\x10\x03\x12\x18\n\x14STATUS_OUT_OF_MEMORY\x10\x04\x12\x14\n\x10STATUS_CANCELLED\x10\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fsealrun/runner/v1/outcome.proto\x12\x11sealrun.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1dsealrun/runner/v1/value.proto\"\xaf\x04\n\x07Outcome\x12)\n\x06status\x18\x01 \x01(\x0e\x32\x19.sealrun.runner.v1.Status\x12(\n\x06result\x18\x02 \x01(\x0b\x32\x18.sealrun.runner.v1.Value\x12/\n\rmasked_result\x18\x03 \x01(\x0b\x32\x18.sealrun.runner.v1.Value\x12+\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x1c.sealrun.runner.v1.StepError\x12\x11\n\texit_code\x18\x05 \x01(\x05\x12\x0e\n\x06signal\x18\x06 \x01(\t\x12\x30\n\x08warnings\x18\x07 \x03(\x0b\x32\x1e.sealrun.runner.v1.StepWarning\x12\x19\n\x11secrets_in_result\x18\x08 \x03(\t\x12,\n\x05\x66iles\x18\t \x03(\x0b\x32\x1d.sealrun.runner.v1.OutputFile\x12\x0e\n\x06run_id\x18\n \x01(\t\x12\'\n\x05usage\x18\x0b \x01(\x0b\x32\x18.sealrun.runner.v1.Usage\x12-\n\x05hosts\x18\x0c \x03(\x0b\x32\x1e.sealrun.runner.v1.HostContact\x12\x10\n\x08test_run\x18\r \x01(\x08\x12,\n\x08\x64isplays\x18\x0e \x03(\x0b\x32\x1a.sealrun.runner.v1.Display\x12\x12\n\nstate_lost\x18\x0f \x01(\x08\x12\x17\n\x0f\x65xecution_count\x18\x10 \x01(\x05\"O\n\x07\x44isplay\x12\x31\n\x07\x66ormats\x18\x01 \x03(\x0b\x32 .sealrun.runner.v1.DisplayFormat\x12\x11\n\tis_result\x18\x02 \x01(\x08\"w\n\rDisplayFormat\x12\x12\n\nmedia_type\x18\x01 \x01(\t\x12\x0e\n\x04text\x18\x02 \x01(\tH\x00\x12\x0e\n\x04\x64\x61ta\x18\x03 \x01(\x0cH\x00\x12\'\n\x04\x66ile\x18\x04 \x01(\x0b\x32\x17.sealrun.runner.v1.FileH\x00\x42\t\n\x07\x63ontent\":\n\x0bHostContact\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\x05\x12\x0f\n\x07refusal\x18\x03 \x01(\t\"g\n\tStepError\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x0c\n\x04line\x18\x04 \x01(\x05\x12\x0e\n\x06\x63olumn\x18\x05 \x01(\x05\x12\r\n\x05stack\x18\x06 \x01(\t\"L\n\x0bStepWarning\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04line\x18\x03 \x01(\x05\x12\x0e\n\x06\x63olumn\x18\x04 \x01(\x05\"W\n\nOutputFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\x03\x12\'\n\x05value\x18\x03 \x01(\x0b\x32\x18.sealrun.runner.v1.Value\"}\n\x05Usage\x12,\n\twall_time\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12+\n\x08\x63pu_time\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x19\n\x11peak_memory_bytes\x18\x03 \x01(\x03*\x8f\x01\n\x06Status\x12\x16\n\x12STATUS_UNSPECIFIED\x10\x00\x12\x14\n\x10STATUS_SUCCEEDED\x10\x01\x12\x11\n\rSTATUS_FAILED\x10\x02\x12\x14\n\x10STATUS_TIMED_OUT\x10\x03\x12\x18\n\x14STATUS_OUT_OF_MEMORY\x10\x04\x12\x14\n\x10STATUS_CANCELLED\x10\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sealrun.runner.v1.outcome_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_STATUS']._serialized_start=1277
-  _globals['_STATUS']._serialized_end=1420
+  _globals['_STATUS']._serialized_start=1341
+  _globals['_STATUS']._serialized_end=1484
   _globals['_OUTCOME']._serialized_start=118
-  _globals['_OUTCOME']._serialized_end=632
-  _globals['_DISPLAY']._serialized_start=634
-  _globals['_DISPLAY']._serialized_end=694
-  _globals['_DISPLAYFORMAT']._serialized_start=696
-  _globals['_DISPLAYFORMAT']._serialized_end=815
-  _globals['_HOSTCONTACT']._serialized_start=817
-  _globals['_HOSTCONTACT']._serialized_end=875
-  _globals['_STEPERROR']._serialized_start=877
-  _globals['_STEPERROR']._serialized_end=980
-  _globals['_STEPWARNING']._serialized_start=982
-  _globals['_STEPWARNING']._serialized_end=1058
-  _globals['_OUTPUTFILE']._serialized_start=1060
-  _globals['_OUTPUTFILE']._serialized_end=1147
-  _globals['_USAGE']._serialized_start=1149
-  _globals['_USAGE']._serialized_end=1274
+  _globals['_OUTCOME']._serialized_end=677
+  _globals['_DISPLAY']._serialized_start=679
+  _globals['_DISPLAY']._serialized_end=758
+  _globals['_DISPLAYFORMAT']._serialized_start=760
+  _globals['_DISPLAYFORMAT']._serialized_end=879
+  _globals['_HOSTCONTACT']._serialized_start=881
+  _globals['_HOSTCONTACT']._serialized_end=939
+  _globals['_STEPERROR']._serialized_start=941
+  _globals['_STEPERROR']._serialized_end=1044
+  _globals['_STEPWARNING']._serialized_start=1046
+  _globals['_STEPWARNING']._serialized_end=1122
+  _globals['_OUTPUTFILE']._serialized_start=1124
+  _globals['_OUTPUTFILE']._serialized_end=1211
+  _globals['_USAGE']._serialized_start=1213
+  _globals['_USAGE']._serialized_end=1338
 # @@protoc_insertion_point(module_scope)

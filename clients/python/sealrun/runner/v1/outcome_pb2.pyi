@@ -69,6 +69,8 @@ class Outcome(_message.Message):
     HOSTS_FIELD_NUMBER: _builtins.int
     TEST_RUN_FIELD_NUMBER: _builtins.int
     DISPLAYS_FIELD_NUMBER: _builtins.int
+    STATE_LOST_FIELD_NUMBER: _builtins.int
+    EXECUTION_COUNT_FIELD_NUMBER: _builtins.int
     status: Global___Status.ValueType
     """Always set."""
     exit_code: _builtins.int
@@ -79,6 +81,12 @@ class Outcome(_message.Message):
     """As in the stream's first message."""
     test_run: _builtins.bool
     """Whether this was a test run, whose result is only a placeholder."""
+    state_lost: _builtins.bool
+    """In a stateful session: the context's interpreter ended, during this step or since the one before,
+    so the variables of earlier steps are gone. The session's files remain.
+    """
+    execution_count: _builtins.int
+    """In a stateful session: this step's number among those that its interpreter has run, from 1."""
     @_builtins.property
     def result(self) -> _value_pb2.Value:
         """JSON `null` if the step set none; unset if it didn't succeed. If the result and its masked view
@@ -139,10 +147,12 @@ class Outcome(_message.Message):
         hosts: _abc.Iterable[Global___HostContact] | None = ...,
         test_run: _builtins.bool = ...,
         displays: _abc.Iterable[Global___Display] | None = ...,
+        state_lost: _builtins.bool = ...,
+        execution_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "masked_result", b"masked_result", "result", b"result", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["displays", b"displays", "error", b"error", "exit_code", b"exit_code", "files", b"files", "hosts", b"hosts", "masked_result", b"masked_result", "result", b"result", "run_id", b"run_id", "secrets_in_result", b"secrets_in_result", "signal", b"signal", "status", b"status", "test_run", b"test_run", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["displays", b"displays", "error", b"error", "execution_count", b"execution_count", "exit_code", b"exit_code", "files", b"files", "hosts", b"hosts", "masked_result", b"masked_result", "result", b"result", "run_id", b"run_id", "secrets_in_result", b"secrets_in_result", "signal", b"signal", "state_lost", b"state_lost", "status", b"status", "test_run", b"test_run", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -155,6 +165,9 @@ class Display(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     FORMATS_FIELD_NUMBER: _builtins.int
+    IS_RESULT_FIELD_NUMBER: _builtins.int
+    is_result: _builtins.bool
+    """In a stateful session: it shows the value of the step's last expression."""
     @_builtins.property
     def formats(self) -> _containers.RepeatedCompositeFieldContainer[Global___DisplayFormat]:
         """The same thing in each form that it has, such as `image/png` and `text/plain`; at most 16."""
@@ -163,10 +176,11 @@ class Display(_message.Message):
         self,
         *,
         formats: _abc.Iterable[Global___DisplayFormat] | None = ...,
+        is_result: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["formats", b"formats"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["formats", b"formats", "is_result", b"is_result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
