@@ -22,6 +22,7 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from sealrun.runner.v1 import outcome_pb2 as sealrun_dot_runner_dot_v1_dot_outcome__pb2
 from sealrun.runner.v1 import step_pb2 as sealrun_dot_runner_dot_v1_dot_step__pb2
@@ -29,7 +30,7 @@ from sealrun.runner.v1 import value_pb2 as sealrun_dot_runner_dot_v1_dot_value__
 from sealrun.type.v1 import code_pb2 as sealrun_dot_type_dot_v1_dot_code__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1esealrun/runner/v1/runner.proto\x12\x11sealrun.runner.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fsealrun/runner/v1/outcome.proto\x1a\x1csealrun/runner/v1/step.proto\x1a\x1dsealrun/runner/v1/value.proto\x1a\x1asealrun/type/v1/code.proto\"K\n\x0e\x45xecuteRequest\x12%\n\x04step\x18\x01 \x01(\x0b\x32\x17.sealrun.runner.v1.Step\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"\xd0\x02\n\x0f\x45xecuteResponse\x12-\n\x07started\x18\x01 \x01(\x0b\x32\x1a.sealrun.runner.v1.StartedH\x00\x12\x10\n\x06stdout\x18\x02 \x01(\tH\x00\x12\x10\n\x06stderr\x18\x03 \x01(\tH\x00\x12\x16\n\x0cresult_chunk\x18\x04 \x01(\x0cH\x00\x12\x1d\n\x13masked_result_chunk\x18\x05 \x01(\x0cH\x00\x12-\n\x07outcome\x18\x06 \x01(\x0b\x32\x1a.sealrun.runner.v1.OutcomeH\x00\x12\x31\n\theartbeat\x18\x07 \x01(\x0b\x32\x1c.sealrun.runner.v1.HeartbeatH\x00\x12\x18\n\x0e\x62uild_progress\x18\x08 \x01(\tH\x00\x12.\n\x04item\x18\t \x01(\x0b\x32\x1e.sealrun.runner.v1.MapResponseH\x00\x42\x07\n\x05\x65vent\"\x19\n\x07Started\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x0b\n\tHeartbeat\"G\n\nRunRequest\x12%\n\x04step\x18\x01 \x01(\x0b\x32\x17.sealrun.runner.v1.Step\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"Z\n\x0bRunResponse\x12+\n\x07outcome\x18\x01 \x01(\x0b\x32\x1a.sealrun.runner.v1.Outcome\x12\x0e\n\x06stdout\x18\x02 \x01(\t\x12\x0e\n\x06stderr\x18\x03 \x01(\t\"\xb5\x01\n\nMapRequest\x12%\n\x04step\x18\x01 \x01(\x0b\x32\x17.sealrun.runner.v1.Step\x12)\n\x05items\x18\x02 \x03(\x0b\x32\x1a.sealrun.runner.v1.MapItem\x12,\n\x06source\x18\x03 \x01(\x0b\x32\x1c.sealrun.runner.v1.MapSource\x12\x13\n\x0b\x63oncurrency\x18\x04 \x01(\x05\x12\x12\n\nrequest_id\x18\x05 \x01(\t\"\x8b\x02\n\x07MapItem\x12\x36\n\x06inputs\x18\x01 \x03(\x0b\x32&.sealrun.runner.v1.MapItem.InputsEntry\x12\x36\n\x06\x62locks\x18\x02 \x03(\x0b\x32&.sealrun.runner.v1.MapItem.BlocksEntry\x1aG\n\x0bInputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.sealrun.runner.v1.Value:\x02\x38\x01\x1aG\n\x0b\x42locksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.sealrun.runner.v1.Value:\x02\x38\x01\"_\n\tMapSource\x12&\n\x04list\x18\x01 \x01(\x0b\x32\x18.sealrun.runner.v1.Value\x12\x0f\n\x05input\x18\x02 \x01(\tH\x00\x12\x0f\n\x05\x62lock\x18\x03 \x01(\tH\x00\x42\x08\n\x06target\"\xbd\x01\n\x0bMapResponse\x12\x12\n\x05index\x18\x01 \x01(\x05H\x00\x88\x01\x01\x12+\n\x07outcome\x18\x02 \x01(\x0b\x32\x1a.sealrun.runner.v1.Outcome\x12\x0e\n\x06stdout\x18\x03 \x01(\t\x12\x0e\n\x06stderr\x18\x04 \x01(\t\x12\x12\n\nitem_count\x18\x05 \x01(\x05\x12/\n\theartbeat\x18\x06 \x01(\x0b\x32\x1c.sealrun.runner.v1.HeartbeatB\x08\n\x06_index\"\x82\x01\n\x12OpenSessionRequest\x12+\n\x08language\x18\x01 \x01(\x0e\x32\x19.sealrun.type.v1.Language\x12\x0f\n\x07sandbox\x18\x02 \x01(\t\x12\x14\n\x0c\x64\x65pendencies\x18\x03 \x03(\t\x12\x18\n\x10wait_for_sandbox\x18\x04 \x01(\x08\"&\n\x13OpenSessionResponse\x12\x0f\n\x07session\x18\x01 \x01(\t\"&\n\x13\x43loseSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"\x18\n\x16GetCapabilitiesRequest\"\x90\x03\n\x0c\x43\x61pabilities\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x35\n\tlanguages\x18\x02 \x03(\x0b\x32\".sealrun.runner.v1.LanguageSupport\x12,\n\x08\x62\x61\x63kends\x18\x03 \x03(\x0b\x32\x1a.sealrun.runner.v1.Backend\x12\x31\n\x0e\x64\x65\x66\x61ult_limits\x18\x04 \x01(\x0b\x32\x19.sealrun.runner.v1.Limits\x12-\n\nmax_limits\x18\x05 \x01(\x0b\x32\x19.sealrun.runner.v1.Limits\x12\x46\n\x0c\x66ixed_limits\x18\x06 \x03(\x0b\x32\x30.sealrun.runner.v1.Capabilities.FixedLimitsEntry\x12,\n\x08refusals\x18\x07 \x03(\x0b\x32\x1a.sealrun.runner.v1.Refusal\x1a\x32\n\x10\x46ixedLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"j\n\x0fLanguageSupport\x12+\n\x08language\x18\x01 \x01(\x0e\x32\x19.sealrun.type.v1.Language\x12*\n\x08\x64ialects\x18\x02 \x03(\x0e\x32\x18.sealrun.type.v1.Dialect\"?\n\x07\x42\x61\x63kend\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tavailable\x18\x02 \x01(\x08\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\"*\n\x07Refusal\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t2\xc0\x03\n\rRunnerService\x12R\n\x07\x45xecute\x12!.sealrun.runner.v1.ExecuteRequest\x1a\".sealrun.runner.v1.ExecuteResponse0\x01\x12\x44\n\x03Run\x12\x1d.sealrun.runner.v1.RunRequest\x1a\x1e.sealrun.runner.v1.RunResponse\x12\\\n\x0bOpenSession\x12%.sealrun.runner.v1.OpenSessionRequest\x1a&.sealrun.runner.v1.OpenSessionResponse\x12S\n\x0c\x43loseSession\x12&.sealrun.runner.v1.CloseSessionRequest\x1a\x16.google.protobuf.Empty\"\x03\x90\x02\x02\x12\x62\n\x0fGetCapabilities\x12).sealrun.runner.v1.GetCapabilitiesRequest\x1a\x1f.sealrun.runner.v1.Capabilities\"\x03\x90\x02\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1esealrun/runner/v1/runner.proto\x12\x11sealrun.runner.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fsealrun/runner/v1/outcome.proto\x1a\x1csealrun/runner/v1/step.proto\x1a\x1dsealrun/runner/v1/value.proto\x1a\x1asealrun/type/v1/code.proto\"K\n\x0e\x45xecuteRequest\x12%\n\x04step\x18\x01 \x01(\x0b\x32\x17.sealrun.runner.v1.Step\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"\xd0\x02\n\x0f\x45xecuteResponse\x12-\n\x07started\x18\x01 \x01(\x0b\x32\x1a.sealrun.runner.v1.StartedH\x00\x12\x10\n\x06stdout\x18\x02 \x01(\tH\x00\x12\x10\n\x06stderr\x18\x03 \x01(\tH\x00\x12\x16\n\x0cresult_chunk\x18\x04 \x01(\x0cH\x00\x12\x1d\n\x13masked_result_chunk\x18\x05 \x01(\x0cH\x00\x12-\n\x07outcome\x18\x06 \x01(\x0b\x32\x1a.sealrun.runner.v1.OutcomeH\x00\x12\x31\n\theartbeat\x18\x07 \x01(\x0b\x32\x1c.sealrun.runner.v1.HeartbeatH\x00\x12\x18\n\x0e\x62uild_progress\x18\x08 \x01(\tH\x00\x12.\n\x04item\x18\t \x01(\x0b\x32\x1e.sealrun.runner.v1.MapResponseH\x00\x42\x07\n\x05\x65vent\"\x19\n\x07Started\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x0b\n\tHeartbeat\"G\n\nRunRequest\x12%\n\x04step\x18\x01 \x01(\x0b\x32\x17.sealrun.runner.v1.Step\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"Z\n\x0bRunResponse\x12+\n\x07outcome\x18\x01 \x01(\x0b\x32\x1a.sealrun.runner.v1.Outcome\x12\x0e\n\x06stdout\x18\x02 \x01(\t\x12\x0e\n\x06stderr\x18\x03 \x01(\t\"\xb5\x01\n\nMapRequest\x12%\n\x04step\x18\x01 \x01(\x0b\x32\x17.sealrun.runner.v1.Step\x12)\n\x05items\x18\x02 \x03(\x0b\x32\x1a.sealrun.runner.v1.MapItem\x12,\n\x06source\x18\x03 \x01(\x0b\x32\x1c.sealrun.runner.v1.MapSource\x12\x13\n\x0b\x63oncurrency\x18\x04 \x01(\x05\x12\x12\n\nrequest_id\x18\x05 \x01(\t\"\x8b\x02\n\x07MapItem\x12\x36\n\x06inputs\x18\x01 \x03(\x0b\x32&.sealrun.runner.v1.MapItem.InputsEntry\x12\x36\n\x06\x62locks\x18\x02 \x03(\x0b\x32&.sealrun.runner.v1.MapItem.BlocksEntry\x1aG\n\x0bInputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.sealrun.runner.v1.Value:\x02\x38\x01\x1aG\n\x0b\x42locksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.sealrun.runner.v1.Value:\x02\x38\x01\"_\n\tMapSource\x12&\n\x04list\x18\x01 \x01(\x0b\x32\x18.sealrun.runner.v1.Value\x12\x0f\n\x05input\x18\x02 \x01(\tH\x00\x12\x0f\n\x05\x62lock\x18\x03 \x01(\tH\x00\x42\x08\n\x06target\"\xbd\x01\n\x0bMapResponse\x12\x12\n\x05index\x18\x01 \x01(\x05H\x00\x88\x01\x01\x12+\n\x07outcome\x18\x02 \x01(\x0b\x32\x1a.sealrun.runner.v1.Outcome\x12\x0e\n\x06stdout\x18\x03 \x01(\t\x12\x0e\n\x06stderr\x18\x04 \x01(\t\x12\x12\n\nitem_count\x18\x05 \x01(\x05\x12/\n\theartbeat\x18\x06 \x01(\x0b\x32\x1c.sealrun.runner.v1.HeartbeatB\x08\n\x06_index\"\xee\x04\n\x12OpenSessionRequest\x12+\n\x08language\x18\x01 \x01(\x0e\x32\x19.sealrun.type.v1.Language\x12\x0f\n\x07sandbox\x18\x02 \x01(\t\x12\x14\n\x0c\x64\x65pendencies\x18\x03 \x03(\t\x12\x18\n\x10wait_for_sandbox\x18\x04 \x01(\x08\x12\x17\n\x0fruntime_version\x18\x05 \x01(\t\x12\x10\n\x08stateful\x18\x06 \x01(\x08\x12\x45\n\x08metadata\x18\x07 \x03(\x0b\x32\x33.sealrun.runner.v1.OpenSessionRequest.MetadataEntry\x12+\n\x08lifetime\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x12\n\nno_secrets\x18\t \x01(\x08\x12K\n\x0b\x65nvironment\x18\n \x03(\x0b\x32\x36.sealrun.runner.v1.OpenSessionRequest.EnvironmentEntry\x12)\n\x06limits\x18\x0b \x01(\x0b\x32\x19.sealrun.runner.v1.Limits\x12+\n\x07network\x18\x0c \x01(\x0b\x32\x1a.sealrun.runner.v1.Network\x12\x19\n\x11working_directory\x18\r \x01(\t\x12\x12\n\ncreate_key\x18\x0e \x01(\x08\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x45nvironmentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"3\n\x13OpenSessionResponse\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\"&\n\x13\x43loseSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"\x18\n\x16GetCapabilitiesRequest\"\x90\x03\n\x0c\x43\x61pabilities\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x35\n\tlanguages\x18\x02 \x03(\x0b\x32\".sealrun.runner.v1.LanguageSupport\x12,\n\x08\x62\x61\x63kends\x18\x03 \x03(\x0b\x32\x1a.sealrun.runner.v1.Backend\x12\x31\n\x0e\x64\x65\x66\x61ult_limits\x18\x04 \x01(\x0b\x32\x19.sealrun.runner.v1.Limits\x12-\n\nmax_limits\x18\x05 \x01(\x0b\x32\x19.sealrun.runner.v1.Limits\x12\x46\n\x0c\x66ixed_limits\x18\x06 \x03(\x0b\x32\x30.sealrun.runner.v1.Capabilities.FixedLimitsEntry\x12,\n\x08refusals\x18\x07 \x03(\x0b\x32\x1a.sealrun.runner.v1.Refusal\x1a\x32\n\x10\x46ixedLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"j\n\x0fLanguageSupport\x12+\n\x08language\x18\x01 \x01(\x0e\x32\x19.sealrun.type.v1.Language\x12*\n\x08\x64ialects\x18\x02 \x03(\x0e\x32\x18.sealrun.type.v1.Dialect\"?\n\x07\x42\x61\x63kend\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tavailable\x18\x02 \x01(\x08\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\"*\n\x07Refusal\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t2\xc0\x03\n\rRunnerService\x12R\n\x07\x45xecute\x12!.sealrun.runner.v1.ExecuteRequest\x1a\".sealrun.runner.v1.ExecuteResponse0\x01\x12\x44\n\x03Run\x12\x1d.sealrun.runner.v1.RunRequest\x1a\x1e.sealrun.runner.v1.RunResponse\x12\\\n\x0bOpenSession\x12%.sealrun.runner.v1.OpenSessionRequest\x1a&.sealrun.runner.v1.OpenSessionResponse\x12S\n\x0c\x43loseSession\x12&.sealrun.runner.v1.CloseSessionRequest\x1a\x16.google.protobuf.Empty\"\x03\x90\x02\x02\x12\x62\n\x0fGetCapabilities\x12).sealrun.runner.v1.GetCapabilitiesRequest\x1a\x1f.sealrun.runner.v1.Capabilities\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,54 +41,62 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MAPITEM_INPUTSENTRY']._serialized_options = b'8\001'
   _globals['_MAPITEM_BLOCKSENTRY']._loaded_options = None
   _globals['_MAPITEM_BLOCKSENTRY']._serialized_options = b'8\001'
+  _globals['_OPENSESSIONREQUEST_METADATAENTRY']._loaded_options = None
+  _globals['_OPENSESSIONREQUEST_METADATAENTRY']._serialized_options = b'8\001'
+  _globals['_OPENSESSIONREQUEST_ENVIRONMENTENTRY']._loaded_options = None
+  _globals['_OPENSESSIONREQUEST_ENVIRONMENTENTRY']._serialized_options = b'8\001'
   _globals['_CAPABILITIES_FIXEDLIMITSENTRY']._loaded_options = None
   _globals['_CAPABILITIES_FIXEDLIMITSENTRY']._serialized_options = b'8\001'
   _globals['_RUNNERSERVICE'].methods_by_name['CloseSession']._loaded_options = None
   _globals['_RUNNERSERVICE'].methods_by_name['CloseSession']._serialized_options = b'\220\002\002'
   _globals['_RUNNERSERVICE'].methods_by_name['GetCapabilities']._loaded_options = None
   _globals['_RUNNERSERVICE'].methods_by_name['GetCapabilities']._serialized_options = b'\220\002\001'
-  _globals['_EXECUTEREQUEST']._serialized_start=204
-  _globals['_EXECUTEREQUEST']._serialized_end=279
-  _globals['_EXECUTERESPONSE']._serialized_start=282
-  _globals['_EXECUTERESPONSE']._serialized_end=618
-  _globals['_STARTED']._serialized_start=620
-  _globals['_STARTED']._serialized_end=645
-  _globals['_HEARTBEAT']._serialized_start=647
-  _globals['_HEARTBEAT']._serialized_end=658
-  _globals['_RUNREQUEST']._serialized_start=660
-  _globals['_RUNREQUEST']._serialized_end=731
-  _globals['_RUNRESPONSE']._serialized_start=733
-  _globals['_RUNRESPONSE']._serialized_end=823
-  _globals['_MAPREQUEST']._serialized_start=826
-  _globals['_MAPREQUEST']._serialized_end=1007
-  _globals['_MAPITEM']._serialized_start=1010
-  _globals['_MAPITEM']._serialized_end=1277
-  _globals['_MAPITEM_INPUTSENTRY']._serialized_start=1133
-  _globals['_MAPITEM_INPUTSENTRY']._serialized_end=1204
-  _globals['_MAPITEM_BLOCKSENTRY']._serialized_start=1206
-  _globals['_MAPITEM_BLOCKSENTRY']._serialized_end=1277
-  _globals['_MAPSOURCE']._serialized_start=1279
-  _globals['_MAPSOURCE']._serialized_end=1374
-  _globals['_MAPRESPONSE']._serialized_start=1377
-  _globals['_MAPRESPONSE']._serialized_end=1566
-  _globals['_OPENSESSIONREQUEST']._serialized_start=1569
-  _globals['_OPENSESSIONREQUEST']._serialized_end=1699
-  _globals['_OPENSESSIONRESPONSE']._serialized_start=1701
-  _globals['_OPENSESSIONRESPONSE']._serialized_end=1739
-  _globals['_CLOSESESSIONREQUEST']._serialized_start=1741
-  _globals['_CLOSESESSIONREQUEST']._serialized_end=1779
-  _globals['_GETCAPABILITIESREQUEST']._serialized_start=1781
-  _globals['_GETCAPABILITIESREQUEST']._serialized_end=1805
-  _globals['_CAPABILITIES']._serialized_start=1808
-  _globals['_CAPABILITIES']._serialized_end=2208
-  _globals['_CAPABILITIES_FIXEDLIMITSENTRY']._serialized_start=2158
-  _globals['_CAPABILITIES_FIXEDLIMITSENTRY']._serialized_end=2208
-  _globals['_LANGUAGESUPPORT']._serialized_start=2210
-  _globals['_LANGUAGESUPPORT']._serialized_end=2316
-  _globals['_BACKEND']._serialized_start=2318
-  _globals['_BACKEND']._serialized_end=2381
-  _globals['_REFUSAL']._serialized_start=2383
-  _globals['_REFUSAL']._serialized_end=2425
-  _globals['_RUNNERSERVICE']._serialized_start=2428
-  _globals['_RUNNERSERVICE']._serialized_end=2876
+  _globals['_EXECUTEREQUEST']._serialized_start=236
+  _globals['_EXECUTEREQUEST']._serialized_end=311
+  _globals['_EXECUTERESPONSE']._serialized_start=314
+  _globals['_EXECUTERESPONSE']._serialized_end=650
+  _globals['_STARTED']._serialized_start=652
+  _globals['_STARTED']._serialized_end=677
+  _globals['_HEARTBEAT']._serialized_start=679
+  _globals['_HEARTBEAT']._serialized_end=690
+  _globals['_RUNREQUEST']._serialized_start=692
+  _globals['_RUNREQUEST']._serialized_end=763
+  _globals['_RUNRESPONSE']._serialized_start=765
+  _globals['_RUNRESPONSE']._serialized_end=855
+  _globals['_MAPREQUEST']._serialized_start=858
+  _globals['_MAPREQUEST']._serialized_end=1039
+  _globals['_MAPITEM']._serialized_start=1042
+  _globals['_MAPITEM']._serialized_end=1309
+  _globals['_MAPITEM_INPUTSENTRY']._serialized_start=1165
+  _globals['_MAPITEM_INPUTSENTRY']._serialized_end=1236
+  _globals['_MAPITEM_BLOCKSENTRY']._serialized_start=1238
+  _globals['_MAPITEM_BLOCKSENTRY']._serialized_end=1309
+  _globals['_MAPSOURCE']._serialized_start=1311
+  _globals['_MAPSOURCE']._serialized_end=1406
+  _globals['_MAPRESPONSE']._serialized_start=1409
+  _globals['_MAPRESPONSE']._serialized_end=1598
+  _globals['_OPENSESSIONREQUEST']._serialized_start=1601
+  _globals['_OPENSESSIONREQUEST']._serialized_end=2223
+  _globals['_OPENSESSIONREQUEST_METADATAENTRY']._serialized_start=2124
+  _globals['_OPENSESSIONREQUEST_METADATAENTRY']._serialized_end=2171
+  _globals['_OPENSESSIONREQUEST_ENVIRONMENTENTRY']._serialized_start=2173
+  _globals['_OPENSESSIONREQUEST_ENVIRONMENTENTRY']._serialized_end=2223
+  _globals['_OPENSESSIONRESPONSE']._serialized_start=2225
+  _globals['_OPENSESSIONRESPONSE']._serialized_end=2276
+  _globals['_CLOSESESSIONREQUEST']._serialized_start=2278
+  _globals['_CLOSESESSIONREQUEST']._serialized_end=2316
+  _globals['_GETCAPABILITIESREQUEST']._serialized_start=2318
+  _globals['_GETCAPABILITIESREQUEST']._serialized_end=2342
+  _globals['_CAPABILITIES']._serialized_start=2345
+  _globals['_CAPABILITIES']._serialized_end=2745
+  _globals['_CAPABILITIES_FIXEDLIMITSENTRY']._serialized_start=2695
+  _globals['_CAPABILITIES_FIXEDLIMITSENTRY']._serialized_end=2745
+  _globals['_LANGUAGESUPPORT']._serialized_start=2747
+  _globals['_LANGUAGESUPPORT']._serialized_end=2853
+  _globals['_BACKEND']._serialized_start=2855
+  _globals['_BACKEND']._serialized_end=2918
+  _globals['_REFUSAL']._serialized_start=2920
+  _globals['_REFUSAL']._serialized_end=2962
+  _globals['_RUNNERSERVICE']._serialized_start=2965
+  _globals['_RUNNERSERVICE']._serialized_end=3413
 # @@protoc_insertion_point(module_scope)

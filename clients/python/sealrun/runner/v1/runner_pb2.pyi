@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from sealrun.runner.v1 import outcome_pb2 as _outcome_pb2
@@ -424,23 +425,113 @@ Global___MapResponse: _TypeAlias = MapResponse  # noqa: Y015
 
 @_typing.final
 class OpenSessionRequest(_message.Message):
-    """Chooses a session's image. With nothing set it is the default one."""
+    """Describes a new session. With nothing set it has the default image, and keeps only files."""
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class MetadataEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class EnvironmentEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     LANGUAGE_FIELD_NUMBER: _builtins.int
     SANDBOX_FIELD_NUMBER: _builtins.int
     DEPENDENCIES_FIELD_NUMBER: _builtins.int
     WAIT_FOR_SANDBOX_FIELD_NUMBER: _builtins.int
+    RUNTIME_VERSION_FIELD_NUMBER: _builtins.int
+    STATEFUL_FIELD_NUMBER: _builtins.int
+    METADATA_FIELD_NUMBER: _builtins.int
+    LIFETIME_FIELD_NUMBER: _builtins.int
+    NO_SECRETS_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    LIMITS_FIELD_NUMBER: _builtins.int
+    NETWORK_FIELD_NUMBER: _builtins.int
+    WORKING_DIRECTORY_FIELD_NUMBER: _builtins.int
+    CREATE_KEY_FIELD_NUMBER: _builtins.int
     language: _code_pb2.Language.ValueType
     """The language of `dependencies`. Defaults to Python."""
     sandbox: _builtins.str
     """A saved sandbox's name. None by default."""
     wait_for_sandbox: _builtins.bool
     """Wait for `sandbox` if it is still being built. By default that is FAILED_PRECONDITION."""
+    runtime_version: _builtins.str
+    """As in a step, and for all of the session's steps."""
+    stateful: _builtins.bool
+    """Keep variables, imports, the working directory and background processes from step to step. Off by
+    default. A backend that can't is FAILED_PRECONDITION, with the reason STATE_UNSUPPORTED.
+    """
+    no_secrets: _builtins.bool
+    """Give its steps none of the vault's secrets and connections, whatever they ask for. Off by default."""
+    working_directory: _builtins.str
+    """Where a stateful session's code starts: `/work`, the default, or `/home/user`, which is then its
+    home too.
+    """
+    create_key: _builtins.bool
+    """Make a key for this session. It needs `stateful` and `no_secrets`. Off by default."""
     @_builtins.property
     def dependencies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """pip or npm requirements. None by default; at most 50."""
+
+    @_builtins.property
+    def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The caller's own labels. None by default; at most 64, and 16 KiB together."""
+
+    @_builtins.property
+    def lifetime(self) -> _duration_pb2.Duration:
+        """End the session this long from now, in use or not, instead of by its idle and running time. From
+        1 s to 24 hours by default. Unset by default.
+        """
+
+    @_builtins.property
+    def environment(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Variables for all of a stateful session's code. They aren't masked. None by default; at most 256,
+        and 128 KiB together.
+        """
+
+    @_builtins.property
+    def limits(self) -> _step_pb2.Limits:
+        """What a stateful session's processes may use together. Its steps can set only their `timeout`, for
+        which this one is the default.
+        """
+
+    @_builtins.property
+    def network(self) -> _step_pb2.Network:
+        """Narrows the network policy for all of a stateful session's code."""
 
     def __init__(
         self,
@@ -449,10 +540,20 @@ class OpenSessionRequest(_message.Message):
         sandbox: _builtins.str = ...,
         dependencies: _abc.Iterable[_builtins.str] | None = ...,
         wait_for_sandbox: _builtins.bool = ...,
+        runtime_version: _builtins.str = ...,
+        stateful: _builtins.bool = ...,
+        metadata: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        lifetime: _duration_pb2.Duration | None = ...,
+        no_secrets: _builtins.bool = ...,
+        environment: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        limits: _step_pb2.Limits | None = ...,
+        network: _step_pb2.Network | None = ...,
+        working_directory: _builtins.str = ...,
+        create_key: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lifetime", b"lifetime", "limits", b"limits", "network", b"network"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependencies", b"dependencies", "language", b"language", "sandbox", b"sandbox", "wait_for_sandbox", b"wait_for_sandbox"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_key", b"create_key", "dependencies", b"dependencies", "environment", b"environment", "language", b"language", "lifetime", b"lifetime", "limits", b"limits", "metadata", b"metadata", "network", b"network", "no_secrets", b"no_secrets", "runtime_version", b"runtime_version", "sandbox", b"sandbox", "stateful", b"stateful", "wait_for_sandbox", b"wait_for_sandbox", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -460,24 +561,31 @@ Global___OpenSessionRequest: _TypeAlias = OpenSessionRequest  # noqa: Y015
 
 @_typing.final
 class OpenSessionResponse(_message.Message):
-    """An open session. Its steps run one at a time, and only files persist between them. After 15
-    minutes of running or an hour idle, by default, its steps get FAILED_PRECONDITION with the reason
-    SESSION_EXPIRED; if its runner has gone, SESSION_LOST.
+    """An open session. Its steps run one at a time, and unless it is stateful only files persist between
+    them. After 15 minutes of running or an hour idle, by default, its steps get FAILED_PRECONDITION
+    with the reason SESSION_EXPIRED; if its runner has gone, SESSION_LOST.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     SESSION_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
     session: _builtins.str
     """For `Step.session`: 32 hexadecimal digits."""
+    key: _builtins.str
+    """If `create_key` asked for it: a bearer token that is good for this session alone, until it ends.
+    It is `srs`, the session's id and 32 more hexadecimal digits. It can run steps there, use the
+    session's contexts, files and processes, and download what those steps stored.
+    """
     def __init__(
         self,
         *,
         session: _builtins.str = ...,
+        key: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "session", b"session"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -89,6 +89,26 @@ class Step(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class EnvironmentEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     LANGUAGE_FIELD_NUMBER: _builtins.int
     DIALECT_FIELD_NUMBER: _builtins.int
     CODE_FIELD_NUMBER: _builtins.int
@@ -111,6 +131,8 @@ class Step(_message.Message):
     ALLOW_NONZERO_EXIT_FIELD_NUMBER: _builtins.int
     TEST_RUN_FIELD_NUMBER: _builtins.int
     RUNTIME_VERSION_FIELD_NUMBER: _builtins.int
+    CONTEXT_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
     language: _code_pb2.Language.ValueType
     """Defaults to JavaScript."""
     dialect: _code_pb2.Dialect.ValueType
@@ -157,6 +179,8 @@ class Step(_message.Message):
     other is INVALID_ARGUMENT. JavaScript that sets it runs on Node even if it imports nothing. Defaults
     to the sandbox's or session's, and else to the server's.
     """
+    context: _builtins.str
+    """In a stateful session, the context to run in. Defaults to that of the step's language."""
     @_builtins.property
     def blocks(self) -> _containers.MessageMap[_builtins.str, _value_pb2.Value]:
         """Upstream outputs by block name, read as `<name.path>`. None by default; at most 10,000. Two
@@ -193,6 +217,12 @@ class Step(_message.Message):
     def network(self) -> Global___Network:
         """Narrows the server's network policy. Unset means that policy as it is."""
 
+    @_builtins.property
+    def environment(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """In a stateful session, variables for this step alone, bounded like the session's. They aren't
+        masked. None by default.
+        """
+
     def __init__(
         self,
         *,
@@ -218,10 +248,12 @@ class Step(_message.Message):
         allow_nonzero_exit: _builtins.bool = ...,
         test_run: _builtins.bool = ...,
         runtime_version: _builtins.str = ...,
+        context: _builtins.str = ...,
+        environment: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "network", b"network", "secret_access", b"secret_access"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_nonzero_exit", b"allow_nonzero_exit", "blocks", b"blocks", "code", b"code", "connections", b"connections", "dependencies", b"dependencies", "dialect", b"dialect", "inputs", b"inputs", "language", b"language", "limits", b"limits", "mask_secrets", b"mask_secrets", "network", b"network", "output_path", b"output_path", "output_sandbox_path", b"output_sandbox_path", "output_table", b"output_table", "runtime_version", b"runtime_version", "sandbox", b"sandbox", "secret_access", b"secret_access", "session", b"session", "store_result", b"store_result", "test_run", b"test_run", "time_zone", b"time_zone", "wait_for_sandbox", b"wait_for_sandbox"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_nonzero_exit", b"allow_nonzero_exit", "blocks", b"blocks", "code", b"code", "connections", b"connections", "context", b"context", "dependencies", b"dependencies", "dialect", b"dialect", "environment", b"environment", "inputs", b"inputs", "language", b"language", "limits", b"limits", "mask_secrets", b"mask_secrets", "network", b"network", "output_path", b"output_path", "output_sandbox_path", b"output_sandbox_path", "output_table", b"output_table", "runtime_version", b"runtime_version", "sandbox", b"sandbox", "secret_access", b"secret_access", "session", b"session", "store_result", b"store_result", "test_run", b"test_run", "time_zone", b"time_zone", "wait_for_sandbox", b"wait_for_sandbox"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
