@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterable
+from typing import TypeAlias
 
 import grpc
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from sealrun_base import telemetry
 from sealrun_base.errors import DeadlineExceeded, Unauthenticated, Unavailable
@@ -18,6 +20,10 @@ from sealrun_base.rpc.servicer import Servicer
 from sealrun_base.rpc.status import from_rpc_error
 from sealrun_base.secret import Secret
 from sealrun_base.settings import MIB
+
+Channel: TypeAlias = grpc.aio.Channel
+
+_HEALTH_SECONDS = 2
 
 
 def open_channel(
@@ -51,6 +57,16 @@ def is_connected(channel: grpc.aio.Channel) -> bool:
     return channel.get_state(try_to_connect=True) is grpc.ChannelConnectivity.READY
 
 
+async def is_serving(channel: grpc.aio.Channel) -> bool:
+    """Whether the replica whose turn it is reports SERVING."""
+    check = health_pb2_grpc.HealthStub(channel).Check
+    try:
+        reply = await check(health_pb2.HealthCheckRequest(), timeout=_HEALTH_SECONDS, wait_for_ready=True)
+    except grpc.aio.AioRpcError:
+        return False
+    return bool(reply.status == health_pb2.HealthCheckResponse.SERVING)
+
+
 class RemotePeer:
     def __init__(self, channel: grpc.aio.Channel, service: ServiceDescriptor, token: Secret) -> None:
         self._channel = channel
@@ -65,7 +81,7 @@ class RemotePeer:
         return from_rpc_error(error, self._service.name.removesuffix("Service").lower())
 
     async def call(
-        self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float
+        self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float | None
     ) -> Reply:
         name = f"{self._service.full_name}/{method}"
         rpc = self._channel.unary_unary(f"/{name}", type(request).SerializeToString, reply.FromString)
@@ -76,7 +92,7 @@ class RemotePeer:
                 raise self._error(error) from None
 
     async def stream(
-        self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float
+        self, method: str, request: Message, reply: type[Reply], *, tenant: str, timeout: float | None
     ) -> AsyncGenerator[Reply, None]:
         name = f"{self._service.full_name}/{method}"
         rpc = self._channel.unary_stream(f"/{name}", type(request).SerializeToString, reply.FromString)
@@ -89,6 +105,42 @@ class RemotePeer:
                 raise self._error(error) from None
             finally:
                 replies.cancel()
+
+    async def send(
+        self,
+        method: str,
+        requests: AsyncIterable[Message],
+        reply: type[Reply],
+        *,
+        tenant: str,
+        timeout: float | None,
+    ) -> Reply:
+        """Call an RPC that takes a stream. If `requests` raises, so does this, and the call is cancelled."""
+        name = f"{self._service.full_name}/{method}"
+        rpc = self._channel.stream_unary(f"/{name}", None, reply.FromString)
+        failure: Exception | None = None
+
+        async def serialized() -> AsyncGenerator[bytes, None]:
+            nonlocal failure
+            try:
+                async for request in requests:
+                    yield request.SerializeToString()
+            except Exception as error:  # gRPC would log it, text and all, and report only a cancellation.
+                failure = error
+                call.cancel()
+
+        with telemetry.rpc_span(name, "client", current=False) as span:
+            call = rpc(serialized(), metadata=self._metadata(tenant, span), timeout=timeout)
+            try:
+                return await call
+            except grpc.aio.AioRpcError as error:
+                raise self._error(error) from None
+            except asyncio.CancelledError:
+                if failure is None:
+                    raise
+                raise failure from None
+            finally:
+                call.cancel()
 
 
 class OwnIdentityPeer(RemotePeer):

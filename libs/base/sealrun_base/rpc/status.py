@@ -36,8 +36,7 @@ def as_service_error(error: Exception, method: str) -> ServiceError:
     return ServiceError("INTERNAL", f"The server failed with {type(error).__name__}; its log has the place.")
 
 
-def to_status(error: ServiceError) -> tuple[grpc.StatusCode, str, tuple[tuple[str, bytes]]]:
-    """The arguments of `ServicerContext.abort`."""
+def to_status_message(error: ServiceError) -> status_pb2.Status:
     code = grpc.StatusCode[error.code]
     status = status_pb2.Status(code=code.value[0], message=_cut(error.message, _MESSAGE_BYTES))
     metadata = {key: _cut(value, _DESCRIPTION_BYTES) for key, value in error.metadata.items()}
@@ -56,7 +55,13 @@ def to_status(error: ServiceError) -> tuple[grpc.StatusCode, str, tuple[tuple[st
         retry = error_details_pb2.RetryInfo()
         retry.retry_delay.FromMilliseconds(round(error.retry_after * 1000))
         status.details.add().Pack(retry)
-    return code, status.message, ((DETAILS_KEY, status.SerializeToString()),)
+    return status
+
+
+def to_status(error: ServiceError) -> tuple[grpc.StatusCode, str, tuple[tuple[str, bytes]]]:
+    """The arguments of `ServicerContext.abort`."""
+    status = to_status_message(error)
+    return grpc.StatusCode[error.code], status.message, ((DETAILS_KEY, status.SerializeToString()),)
 
 
 def from_rpc_error(error: grpc.aio.AioRpcError, peer: str) -> ServiceError:

@@ -17,6 +17,7 @@ _PACKAGES = (
     "sealrun_runner",
     "sealrun_builder",
     "sealrun_secrets",
+    "sealrun_gateway",
     "sealrun_server",
     "sealrun_cli",
 )

@@ -1,0 +1,1 @@
+"""The HTTP gateway. It holds no state or rights of its own, and calls the services as its caller."""
