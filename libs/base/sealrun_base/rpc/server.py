@@ -16,6 +16,7 @@ from sealrun_base import telemetry
 from sealrun_base.copies import rest_between_copies
 from sealrun_base.errors import ServiceError, StartupError, Unauthenticated, invalid_field
 from sealrun_base.identity import Authenticator, Call
+from sealrun_base.rpc.catalog import service_names
 from sealrun_base.rpc.relay import Relay
 from sealrun_base.rpc.servicer import Servicer
 from sealrun_base.rpc.status import as_service_error, to_status
@@ -144,9 +145,9 @@ class RpcServer:
             self._server.add_generic_rpc_handlers([generic])
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        reflection.enable_server_reflection(
-            [*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
-        )
+        # Behind one address, whichever service is asked must speak for the others too.
+        listed = {*service_names(), *self._names, health.SERVICE_NAME, reflection.SERVICE_NAME}
+        reflection.enable_server_reflection(sorted(listed), self._server)
 
     def listen(self, host: str, port: int, credentials: grpc.ServerCredentials | None = None) -> int:
         """Returns the port, which the system picks if `port` is 0."""
