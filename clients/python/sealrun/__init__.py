@@ -17,7 +17,7 @@ else:
     def __getattr__(name):
         if name == "errors":
             return importlib.import_module("sealrun.errors")
-        if name == "__all__" or name[:1].isupper():
+        if name == "__all__" or name[:1].isupper() or name.endswith("_handle"):
             public = importlib.import_module("sealrun._client.public")
             if name == "__all__" or name in public.__all__:
                 return getattr(public, name)

@@ -17,9 +17,9 @@ from typing import Any
 from sealrun._client.arguments import invalid
 from sealrun._client.jsontext import Json
 from sealrun._client.outcome import Outcome
-from sealrun.runner.v1.value_pb2 import File, StoredValue, Table, Value
+from sealrun._client.saving import HANDLE_FIELDS
+from sealrun.runner.v1.value_pb2 import Value
 
-_HANDLE_FIELDS: dict[type, str] = {File: "file", StoredValue: "stored", Table: "table"}
 _MANY_ITEMS = 100  # A container this long is worth trying with `json.dumps`, which is much faster.
 _LARGE_CHARACTERS = 1024 * 1024
 # What `json` makes of a key that is no string.
@@ -80,7 +80,7 @@ class Encoder:
             return item.proto.result
         if isinstance(item, Json):
             return Value(json=_escape_surrogates(item.text))
-        if name := _HANDLE_FIELDS.get(type(item)):
+        if name := HANDLE_FIELDS.get(type(item)):
             return Value(**{name: item})
         return item if isinstance(item, Value) else None
 

@@ -4,13 +4,14 @@ import functools
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias, cast
 
-from sealrun._client import jsontext
+from sealrun._client import jsontext, saving
+from sealrun._client.saving import Saved
 from sealrun.errors import StepFailed
 from sealrun.runner.v1 import outcome_pb2 as pb
-from sealrun.runner.v1.value_pb2 import File, StoredValue, Table, Value
+from sealrun.runner.v1.runner_pb2 import RunResponse
+from sealrun.runner.v1.value_pb2 import File, Value
 
 Status = Literal["succeeded", "failed", "timed_out", "out_of_memory", "cancelled", "unknown"]
-Handle: TypeAlias = File | StoredValue | Table
 Display: TypeAlias = dict[str, str | bytes | File]
 
 _STATUSES = {number: name.removeprefix("STATUS_").lower() for name, number in pb.Status.items() if number}
@@ -114,6 +115,16 @@ class Outcome:
             "durationMs": self.usage.wall_time.ToMilliseconds(),
             "error": error,
         }
+
+    def save(self) -> Saved:
+        """Plain JSON data that `Outcome.restore` takes, in any client. It holds the raw result."""
+        return saving.save(RunResponse(outcome=self.proto, stdout=self.stdout, stderr=self.stderr))
+
+    @staticmethod
+    def restore(saved: Saved) -> "Outcome":
+        """Undo `save`. Give it only what you saved yourself."""
+        run = saving.restore_run(saved)
+        return Outcome(run.outcome, run.stdout, run.stderr)
 
     @property
     def run_id(self) -> str:

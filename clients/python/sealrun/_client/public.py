@@ -15,6 +15,7 @@ from sealrun._client.jsontext import Json
 from sealrun._client.modes import Async, Sync
 from sealrun._client.outcome import BuildProgress, Event, Log, Outcome, Started
 from sealrun._client.retry import RetryPolicy
+from sealrun._client.saving import restore_handle, save_handle
 from sealrun._client.step import StepOptions
 from sealrun._client.steps import Session as _Session
 from sealrun._client.tools import ToolOutcome
@@ -52,4 +53,6 @@ __all__ = [
     "StoredValue",
     "Table",
     "ToolOutcome",
+    "restore_handle",
+    "save_handle",
 ]

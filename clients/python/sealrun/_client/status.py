@@ -8,16 +8,20 @@ from sealrun._client.endpoint import Endpoint
 _ERRORS_BY_CODE = {
     kind.code: kind for kind in errors.SealrunError.__subclasses__() if kind.code != errors.SealrunError.code
 }
+# What gRPC makes of a stream that a proxy resets, or ends with no status, when it loses the server.
+_CODES_OF_A_CUT_STREAM = ("UNKNOWN", "INTERNAL", "CANCELLED")
 
 
-def from_rpc_error(error: Any, endpoint: Endpoint) -> errors.SealrunError:
-    """`error` is the `grpc.RpcError` of a blocking or an asyncio call."""
+def from_rpc_error(error: Any, endpoint: Endpoint, *, is_closed: bool = False) -> errors.SealrunError:
+    """`error` is the `grpc.RpcError` of a blocking or an asyncio call. `is_closed` is said of the client."""
     from google.rpc import error_details_pb2, status_pb2
 
     kind = _ERRORS_BY_CODE.get(error.code().name, errors.SealrunError)
     trailers = {key: value for key, value in error.trailing_metadata() or ()}  # noqa: C416 (aio's is no dict)
     packed = trailers.get("grpc-status-details-bin")
     if packed is None:  # From gRPC itself or a proxy, not from a service.
+        if error.code().name in _CODES_OF_A_CUT_STREAM and not is_closed:
+            kind = errors.Unavailable
         lead = "No answer from" if kind is errors.Unavailable else f"{error.code().name} from"
         message = f"{lead} the server at {endpoint.address}: {error.details()}"
         if not endpoint.tls and ("Socket closed" in message or "reset by peer" in message):

@@ -19,6 +19,7 @@ class StepOptions(TypedDict, total=False):
     mask_secrets: Iterable[str]
     connections: Mapping[str, str]  # Connection names by alias.
     dependencies: arguments.Dependencies
+    runtime_version: str  # Such as "3.13" for Python, or "24" for Node.
     sandbox: str
     wait_for_sandbox: bool
     session: str
@@ -36,11 +37,13 @@ class StepOptions(TypedDict, total=False):
     allow_nonzero_exit: bool
     test_run: bool
     request_id: str  # Lets the run outlive its caller, and the client retry it.
+    detach: bool  # With a `request_id`: the run goes on even if its caller stops on purpose.
 
 
 _LIMITS = ("memory_bytes", "cpus", "processes", "disk_bytes")
 _PASSED_AS_GIVEN = (
     "connections",
+    "runtime_version",
     "sandbox",
     "wait_for_sandbox",
     "session",

@@ -1,5 +1,6 @@
 """Running steps, alone or in a session."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Callable
 from datetime import timedelta
@@ -7,9 +8,10 @@ from typing import Unpack
 
 from google.protobuf.empty_pb2 import Empty
 
-from sealrun._client.arguments import Dependencies, Language, language_number, requirements
+from sealrun._client.arguments import Dependencies, Language, invalid, language_number, requirements
 from sealrun._client.modes import Mode, returning, yielding
 from sealrun._client.outcome import Event, Outcome
+from sealrun._client.runs import Runs
 from sealrun._client.section import Section
 from sealrun._client.step import StepOptions, build_step
 from sealrun._client.transcript import Transcript
@@ -50,7 +52,30 @@ class Steps(Section[Mode]):
     async def _events(self, code: str, options: StepOptions) -> AsyncGenerator[Event, None]:
         request = pb.ExecuteRequest(step=build_step(code, options), request_id=options.get("request_id", ""))
         request.step.session = self._session or request.step.session
+        if options.get("detach") and not request.request_id:
+            raise invalid("detach", "needs a `request_id`")
         spilled = await self._spill(request.step)
+        outcome = None
+        try:
+            async with contextlib.aclosing(self._follow(request)) as events:
+                async for event in events:
+                    if isinstance(event, Outcome):
+                        outcome = event
+                    else:
+                        yield event
+        except (GeneratorExit, asyncio.CancelledError, KeyboardInterrupt):
+            # To the server, a caller that stops looks like one that was lost, whose run must go on.
+            if request.request_id and not options.get("detach"):
+                await self._transport.uninterrupted(Runs(self._transport)._stop(request.request_id))
+            raise
+        assert outcome is not None
+        for id in spilled:
+            with contextlib.suppress(SealrunError):  # It expires anyway.
+                await Values(self._transport)._delete(id)
+        yield outcome
+
+    async def _follow(self, request: pb.ExecuteRequest) -> AsyncGenerator[Event, None]:
+        """Give a run's events once each, over as many attempts as it takes."""
         # A step may have side effects: only under a request id does the server make a retry safe.
         retries = self._transport.retries(bool(request.request_id))
         transcript = Transcript()
@@ -71,9 +96,6 @@ class Steps(Section[Mode]):
                 if outcome is None:
                     await retries.wait_or_raise(error)
                     transcript.restart()
-        for id in spilled:
-            with contextlib.suppress(SealrunError):  # It expires anyway.
-                await Values(self._transport)._delete(id)
         yield outcome
 
     async def _spill(self, step: Step) -> list[str]:

@@ -7,7 +7,7 @@ import dataclasses
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from types import ModuleType
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -39,11 +39,11 @@ class _LazyChannel:
         self._api = api
         self._lock = threading.Lock()
         self._channel: Any = None
-        self._closed = False
+        self.is_closed = False
 
     def get(self) -> Any:
         with self._lock:
-            if self._closed:
+            if self.is_closed:
                 raise ConfigurationError("This client is closed.", reason="CLIENT_CLOSED")
             self._channel = self._channel or self._open()
             return self._channel
@@ -51,7 +51,7 @@ class _LazyChannel:
     def release(self) -> Any:
         """Refuse further use, and return the channel for the caller to close if one was opened."""
         with self._lock:
-            self._closed = True
+            self.is_closed = True
             return self._channel
 
     def _open(self) -> Any:
@@ -102,7 +102,7 @@ class Transport(ABC):
         try:
             yield
         except grpc.RpcError as error:
-            raise from_rpc_error(error, self.endpoint) from None
+            raise from_rpc_error(error, self.endpoint, is_closed=self._channel.is_closed) from None
 
     def retries(self, repeatable: bool) -> Retries:
         return Retries(self._policy, self.sleep, repeatable)
@@ -142,6 +142,10 @@ class Transport(ABC):
         """Do what blocks, such as reading a file, without holding up an event loop."""
 
     @abstractmethod
+    async def uninterrupted(self, work: Coroutine[Any, Any, None]) -> None:
+        """Do `work` to its end, even if the task that waits for it is cancelled."""
+
+    @abstractmethod
     async def close(self) -> None: ...
 
 
@@ -173,6 +177,9 @@ class BlockingTransport(Transport):
     async def offload(self, work: Callable[..., T], *args: Any) -> T:
         return work(*args)
 
+    async def uninterrupted(self, work: Coroutine[Any, Any, None]) -> None:
+        await work
+
     async def close(self) -> None:
         if channel := self._channel.release():
             channel.close()
@@ -180,6 +187,10 @@ class BlockingTransport(Transport):
 
 class AsyncioTransport(Transport):
     blocking = False
+
+    def __init__(self, endpoint: Endpoint, timeout: float, policy: RetryPolicy) -> None:
+        super().__init__(endpoint, timeout, policy)
+        self._tasks: set[asyncio.Task[None]] = set()
 
     async def call(self, path: str, request: Message, reply: type[Reply], timeout: float) -> Reply:
         with self._translating():
@@ -206,6 +217,14 @@ class AsyncioTransport(Transport):
     async def offload(self, work: Callable[..., T], *args: Any) -> T:
         return await asyncio.to_thread(work, *args)
 
+    async def uninterrupted(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        await asyncio.shield(task)
+
     async def close(self) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks)
         if channel := self._channel.release():
             await channel.close()

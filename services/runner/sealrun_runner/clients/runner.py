@@ -62,8 +62,7 @@ class RunnerClient:
             "CloseSession", request, Empty, tenant=call.tenant, timeout=call.time_left(_CLOSE_SECONDS)
         )
 
-    async def cancel_run(self, call: Call, run_id: str) -> None:
-        request = run_service_pb2.CancelRunRequest(run_id=run_id)
+    async def cancel_run(self, call: Call, request: run_service_pb2.CancelRunRequest) -> None:
         await self._peer(_RUN_SERVICE).call(
             "CancelRun", request, Empty, tenant=call.tenant, timeout=call.time_left(_CANCEL_SECONDS)
         )

@@ -88,6 +88,12 @@ class ActiveRuns:
         run = self._runs.get(id)
         return run if run is not None and run.tenant == tenant else None
 
+    def find_request(self, tenant: str, request_id: str) -> ActiveRun | None:
+        runs = self._runs.values()
+        return next(
+            (run for run in runs if (run.tenant, run.record.request_id) == (tenant, request_id)), None
+        )
+
     def cancel_all(self, reason: str, which: Callable[[ActiveRun], bool] = lambda _: True) -> None:
         for run in filter(which, self._runs.values()):
             run.cancel(reason)
