@@ -3,6 +3,8 @@ import { readFile, rm } from "node:fs/promises";
 import { resolve } from "node:path";
 import { build } from "esbuild";
 
+import { writeNotices } from "./notices.mjs";
+
 const COMPILER = "../../services/compiler/sealrun_compiler/vendor";
 const GUEST = "../sealrun_guest/javascript/vendor";
 
@@ -127,12 +129,15 @@ function bundle(entry, folder, options) {
     minify: true,
     legalComments: "eof",
     logLevel: "error",
+    metafile: true,
     ...options,
   });
 }
 
 await rm(GUEST, { recursive: true, force: true });
-await bundle("sucrase", COMPILER, { format: "iife", globalName: "sucrase" });
+await writeNotices(COMPILER, [await bundle("sucrase", COMPILER, { format: "iife", globalName: "sucrase" })]);
+const builds = [];
 for (const [entry, options] of Object.entries(GUEST_BUNDLES)) {
-  await bundle(entry, GUEST, { format: "cjs", keepNames: KEEPS_NAMES.includes(entry), ...options });
+  builds.push(await bundle(entry, GUEST, { format: "cjs", keepNames: KEEPS_NAMES.includes(entry), ...options }));
 }
+await writeNotices(GUEST, builds);
