@@ -294,7 +294,7 @@ async def open_runner(
         servicers = [
             RunnerServicer(steps, replies, sessions, Capabilities(tenants, backends, settings), settings),
             ValueServicer(store, tables, settings),
-            RunServicer(history, runs, cluster, tenants, allowances, store),
+            RunServicer(history, runs, cluster, tenants, allowances, store, claims),
             ToolServicer(
                 store=tool_store,
                 checker=Checker(compiler, schemas, settings),
