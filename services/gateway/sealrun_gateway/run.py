@@ -1,0 +1,138 @@
+"""`POST /v1/run`: one step, answered at once or as server-sent events."""
+
+import asyncio
+import contextlib
+import functools
+import tempfile
+from collections.abc import AsyncGenerator
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from sealrun.runner.v1.outcome_pb2 import Outcome
+from sealrun.runner.v1.runner_pb2 import ExecuteRequest, ExecuteResponse
+from sealrun_base.errors import Unavailable, invalid_field
+from sealrun_base.settings import MIB
+from sealrun_gateway import sse
+from sealrun_gateway.bodies import Bodies, parsed, refuse_compression
+from sealrun_gateway.exchange import Stream, at_end
+from sealrun_gateway.plain import fill, is_null, read_object, to_plain
+from sealrun_gateway.services import Services
+from sealrun_gateway.steps import on_one_line, plain_outcome, read_step
+
+_CHUNK_KINDS = {"result_chunk": "result", "masked_result_chunk": "masked_result"}
+
+
+def _read_request(body: bytes) -> ExecuteRequest:
+    members = read_object(body)
+    request = ExecuteRequest()
+    if "request_id" in members:
+        fill(request, {"request_id": members.pop("request_id")})
+    read_step(request.step, members)
+    if "code" not in members or is_null(members["code"]):
+        raise invalid_field("code", "is required")
+    return request
+
+
+class _LargeResults:
+    """Results that come in chunks. They wait in nameless files for the outcome, which may yet void them."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._files: dict[str, IO[bytes]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._files)
+
+    async def add(self, name: str, chunk: bytes) -> None:
+        if name not in self._files:
+            self._files[name] = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115 (`close` does it)
+        await asyncio.to_thread(self._files[name].write, on_one_line(chunk))
+
+    def close(self) -> None:
+        for file in self._files.values():
+            file.close()
+
+    async def within(self, plain: dict[str, Any]) -> AsyncGenerator[bytes, None]:
+        """The JSON of an outcome, with these results in it."""
+        files = {} if plain["error"] else self._files
+        others = msgspec.json.encode({name: each for name, each in plain.items() if name not in files})
+        yield others.removesuffix(b"}")
+        for name, file in files.items():
+            yield b',"%b":' % name.encode()
+            file.seek(0)
+            while chunk := await asyncio.to_thread(file.read, MIB):
+                yield chunk
+        yield b"}"
+
+
+def _no_outcome() -> Unavailable:
+    return Unavailable("PEER_UNAVAILABLE", "The runner's stream ended without an outcome.")
+
+
+async def _events(
+    messages: AsyncGenerator[ExecuteResponse, None], large: _LargeResults
+) -> AsyncGenerator[bytes, None]:
+    outcome: Outcome | None = None
+    async with contextlib.aclosing(messages):
+        async for message in messages:
+            kind = message.WhichOneof("event")
+            if kind == "outcome":
+                outcome = message.outcome
+            elif kind in _CHUNK_KINDS:
+                await large.add(_CHUNK_KINDS[kind], getattr(message, kind))
+            elif kind == "heartbeat":
+                yield sse.HEARTBEAT
+            elif kind is not None:
+                data = getattr(message, kind)
+                yield sse.event(kind, {"text": data} if isinstance(data, str) else to_plain(data))
+    if outcome is None:
+        raise _no_outcome()
+    if not large:
+        yield sse.event("outcome", plain_outcome(outcome))
+        return
+    yield b"event: outcome\ndata: "
+    async for part in large.within(plain_outcome(outcome)):
+        yield part
+    yield b"\n\n"
+
+
+async def _whole(messages: AsyncGenerator[ExecuteResponse, None], large: _LargeResults) -> Response:
+    outcome: Outcome | None = None
+    logs = {"stdout": bytearray(), "stderr": bytearray()}
+    async with contextlib.aclosing(messages):
+        async for message in messages:
+            kind = message.WhichOneof("event")
+            if kind == "outcome":
+                outcome = message.outcome
+            elif kind in _CHUNK_KINDS:
+                await large.add(_CHUNK_KINDS[kind], getattr(message, kind))
+            elif kind in logs:
+                logs[kind] += getattr(message, kind).encode()
+    if outcome is None:
+        raise _no_outcome()
+    plain = plain_outcome(outcome) | {name: log.decode() for name, log in logs.items()}
+    if large:
+        return Stream(large.within(plain), "application/json")
+    return Response(msgspec.json.encode(plain), media_type="application/json")
+
+
+async def _run(services: Services, bodies: Bodies, folder: Path, request: Request) -> Response:
+    caller = await services.caller_of(request)
+    refuse_compression(request)
+    # Any content type is read as JSON, since `curl -d` names a form. The token rules out a forged form.
+    execute = await parsed(_read_request, await bodies.read(request, caller.tenant))
+    large = _LargeResults(folder)
+    at_end(request, large.close)
+    # Execute, because Run would cut the logs and store a large result.
+    messages = caller.stream("RunnerService.Execute", execute, ExecuteResponse)
+    return sse.response(_events(messages, large)) if sse.is_wanted(request) else await _whole(messages, large)
+
+
+def routes(services: Services, bodies: Bodies, folder: Path) -> list[Route]:
+    """Large results pass through nameless files in `folder`."""
+    return [Route("/v1/run", functools.partial(_run, services, bodies, folder), methods=["POST"])]
