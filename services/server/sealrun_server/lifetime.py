@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-import fcntl
 import gc
 import logging
 import os
 import re
 import signal
+import socket
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,13 +25,22 @@ from sealrun_base.tasks import every, in_background, when_a_task_dies
 from sealrun_base.telemetry.lag import measure_loop_lag
 from sealrun_base.telemetry.main import TelemetrySettings, open_telemetry
 from sealrun_server import private
+from sealrun_server.gateway_child import GatewayChild, GatewayLaunch
 from sealrun_server.health import CHECK_SECONDS, Health
-from sealrun_server.process import prepare_process
+from sealrun_server.http_listener import open_listener, url_of
+from sealrun_server.process import prepare_process, published
 from sealrun_server.reader import SettingsReader
-from sealrun_server.settings import ServerSettings
+from sealrun_server.settings import DEFAULT_HTTP_PORT, ServerSettings
 from sealrun_server.transport import reachable_address, server_credentials
 from sealrun_server.wiring import Services
-from sealrun_server.workers import WorkerPlan, WorkerSupervisor, planned_workers, worker_count
+from sealrun_server.workers import (
+    WorkerPlan,
+    WorkerSupervisor,
+    planned_workers,
+    socket_path,
+    sockets_folder,
+    worker_count,
+)
 
 if TYPE_CHECKING:
     from sealrun_runner.main import Runner
@@ -50,20 +58,6 @@ _RELAYED_METHODS = frozenset(
 _log = logging.getLogger("sealrun")
 
 
-@contextlib.contextmanager
-def _published(path: Path, text: str) -> Iterator[None]:
-    """Keep a file for the length of the block. Its lock tells it from one that a killed server left."""
-    partial = path.with_suffix(f".{os.getpid()}")
-    with partial.open("w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        print(text, file=file, flush=True)
-        partial.rename(path)
-        try:
-            yield
-        finally:
-            path.unlink(missing_ok=True)
-
-
 def _has_no_session(request: Any) -> bool:
     """A session's step goes to the worker that holds the session, so relaying it would only add a hop."""
     return not (hasattr(request, "step") and request.step.session)
@@ -79,16 +73,22 @@ class _Server:
     is_private: bool
     plan: WorkerPlan | None
     credentials: grpc.ServerCredentials | None
+    http_listener: socket.socket | None
     has_failed: bool = False
     _stopping: asyncio.Event = field(default_factory=asyncio.Event)
     _runner: "Runner | None" = None
     _relay: Relay | None = None
     _workers: WorkerSupervisor | None = None
+    _gateway: GatewayChild | None = None
     _starting: asyncio.Task[None] | None = None
 
     @property
     def _is_first(self) -> bool:
         return self.plan is None or self.plan.index == 0
+
+    @property
+    def _http_port(self) -> int | None:
+        return self.http_listener.getsockname()[1] if self.http_listener else self.settings.http_port
 
     def _on_signal(self) -> None:
         if self._starting is not None and not self._stopping.is_set():
@@ -97,6 +97,8 @@ class _Server:
             self._runner.cancel_runs("The server was told twice to stop.")
         if self._workers:
             self._workers.stop()
+        if self._gateway:
+            self._gateway.stop()
         self._stopping.set()
 
     def _on_dead_task(self) -> None:
@@ -178,6 +180,8 @@ class _Server:
         if plan:
             server.listen(settings.host, plan.own_ports[plan.index], self.credentials)
             server.listen_to_workers(plan.socket_of(plan.index))
+        if self.http_listener:
+            self._gateway = self._prepare_gateway(self.http_listener, server, stack)
         stack.push_async_callback(server.stop, 0)
         if services.runner:
             await self._join(services.runner, port, metrics_port)
@@ -193,11 +197,28 @@ class _Server:
         if self._is_first:
             if plan:
                 self._workers = WorkerSupervisor(
-                    plan, ledger, only, self.reader, services.database_url, metrics_port
+                    plan, ledger, only, self.reader, services.database_url, metrics_port, self._http_port
                 )
                 await stack.enter_async_context(self._workers.running())
+            if self._gateway:
+                await stack.enter_async_context(self._gateway.running())
             await self._announce(reachable_address(settings.host, port), stack)
         return server, health
+
+    def _prepare_gateway(
+        self, listener: socket.socket, server: RpcServer, stack: contextlib.AsyncExitStack
+    ) -> GatewayChild:
+        """The gateway calls on Unix sockets, which need no TLS."""
+        if self.plan:
+            descriptor = self.plan.sockets_descriptor
+            target = self.plan.all_sockets
+        else:
+            folder, descriptor = stack.enter_context(sockets_folder(self.settings))
+            target = f"unix:{socket_path(folder, descriptor, 'services')}"
+            server.listen_to_workers(target)
+        # The services' own metrics count its calls, and it needs no database.
+        overrides = {**self.reader.overrides, "metrics_port": None, "database_url": None}
+        return GatewayChild(listener, GatewayLaunch(listener.fileno(), descriptor, target, overrides))
 
     def _own_file(self, name: str) -> Path:
         return self.settings.data_dir / (f"{self.only}-{name}" if self.only else name)
@@ -218,6 +239,7 @@ class _Server:
             if metrics_port is not None:
                 runner.protect_port(metrics_port - own_index + index)
         runner.protect_port(port)
+        runner.protect_port(self._http_port or DEFAULT_HTTP_PORT)
         for peer in (
             self.settings.compiler_address,
             self.settings.builder_address,
@@ -234,11 +256,15 @@ class _Server:
 
     async def _announce(self, address: str, stack: contextlib.AsyncExitStack) -> None:
         folder = self.settings.data_dir
+        if self.http_listener:
+            url = url_of(self.http_listener, self.settings)
+            stack.enter_context(published(folder / "gateway-address", url))
+            _log.info("The HTTP API is at %s.", url)
         if self.is_private:
-            stack.enter_context(_published(folder / private.ADDRESS_FILE, f"{address} {os.getpid()}"))
+            stack.enter_context(published(folder / private.ADDRESS_FILE, f"{address} {os.getpid()}"))
             await stack.enter_async_context(in_background(private.until_unused(folder, self._stopping.set)))
         else:
-            stack.enter_context(_published(self._own_file("address"), address))
+            stack.enter_context(published(self._own_file("address"), address))
         _log.info("Serving %s on %s; data is in %s.", self.only or "all services", address, folder)
 
 
@@ -254,9 +280,12 @@ def run_server(
     prepare_process(settings)
     credentials = server_credentials(settings)
     with contextlib.ExitStack() as stack:
+        http_listener = None
+        if only is None and plan is None and not is_private:
+            http_listener = stack.enter_context(open_listener(settings))
         if plan is None and not is_private and (count := worker_count(settings, only)) > 1:
             plan = stack.enter_context(planned_workers(settings, count))
-        server = _Server(reader, settings, only, is_private, plan, credentials)
+        server = _Server(reader, settings, only, is_private, plan, credentials, http_listener)
         with contextlib.suppress(asyncio.CancelledError):  # Stopped during start-up.
             uvloop.run(server.run())
     if server.has_failed:

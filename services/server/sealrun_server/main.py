@@ -8,7 +8,6 @@ from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
 from sealrun_base.errors import ServiceError, StartupError
-from sealrun_server.lifetime import run_server
 from sealrun_server.reader import SettingsReader
 
 
@@ -28,6 +27,15 @@ def startup_errors_explained() -> Iterator[None]:
 
 
 def serve(only: str | None, overrides: Mapping[str, object], egress_hosts: Sequence[str]) -> None:
-    """Run all four services, or `only` one. `overrides` are settings, by name, from the command line."""
+    """Run all the services, or `only` one. `overrides` are settings, by name, from the command line."""
+    reader = SettingsReader(overrides, egress_hosts)
     with startup_errors_explained():
-        run_server(SettingsReader(overrides, egress_hosts), only)
+        # Each is imported only where it runs, to keep the other's start-up short.
+        if only == "gateway":
+            from sealrun_server.gateway_lifetime import run_gateway
+
+            run_gateway(reader)
+        else:
+            from sealrun_server.lifetime import run_server
+
+            run_server(reader, only)

@@ -1,10 +1,13 @@
-"""Tunes the interpreter and the process for serving, and checks the data folder, before anything starts."""
+"""A serving process: how it is tuned before anything starts, and the files by which others find it."""
 
 import contextlib
+import fcntl
 import gc
 import os
 import resource
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 
 from sealrun_base.copies import reuse_freed_memory
 from sealrun_base.errors import StartupError
@@ -12,6 +15,20 @@ from sealrun_server.settings import ServerSettings
 
 _MAX_DESCRIPTORS = 65_536
 _OBJECTS_BETWEEN_COLLECTIONS = 5000
+
+
+@contextlib.contextmanager
+def published(path: Path, text: str) -> Iterator[None]:
+    """Keep a file for the length of the block. Its lock tells it from one that a killed server left."""
+    partial = path.with_suffix(f".{os.getpid()}")
+    with partial.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        print(text, file=file, flush=True)
+        partial.rename(path)
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
 
 
 def prepare_process(settings: ServerSettings) -> None:

@@ -6,10 +6,18 @@ from pydantic import Field, NonNegativeFloat, SecretStr
 
 from sealrun_base.settings import CodeLimits
 
+DEFAULT_HTTP_PORT = 7380
+
 
 class ServerSettings(CodeLimits):
     host: str = Field(default="127.0.0.1", description="The address to listen on.")
     port: int = Field(default=7325, ge=0, le=65535, description="The port to listen on; 0 picks a free one.")
+    http_port: int | None = Field(
+        default=None,
+        ge=0,
+        le=65535,
+        description="The HTTP API's port; 0 picks a free one. By default 7380 if that is free.",
+    )
     workers: int = Field(
         default=0,
         ge=0,
@@ -38,11 +46,12 @@ class ServerSettings(CodeLimits):
     )
     database_url_file: Path | None = Field(default=None, description="A file that holds that URL.")
     compiler_address: str = Field(
-        default="", description="The compiler's `HOST:PORT`, for a runner on its own."
+        default="", description="The compiler's `HOST:PORT`, for a runner or gateway on its own."
     )
     builder_address: str = Field(
-        default="", description="The builder's `HOST:PORT`, for a runner on its own."
+        default="", description="The builder's `HOST:PORT`, for a runner or gateway on its own."
     )
+    runner_address: str = Field(default="", description="The runner's `HOST:PORT`, for a gateway on its own.")
     secrets_address: str = Field(
         default="", description="The secrets service's `HOST:PORT`, for any other service on its own."
     )

@@ -65,6 +65,12 @@ def reachable_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
+def peer_address(settings: ServerSettings, service: str) -> str:
+    if address := getattr(settings, f"{service}_address"):
+        return str(address)
+    raise StartupError(f"This service calls the {service} service: give --{service}-address HOST:PORT.")
+
+
 class Channels:
     def __init__(self, settings: ServerSettings) -> None:
         self._runner_name = settings.tls_runner_name

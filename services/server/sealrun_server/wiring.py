@@ -22,7 +22,7 @@ from sealrun_base.secret import Secret
 from sealrun_server.health import Need, Probe, tolerating
 from sealrun_server.reader import SettingsReader
 from sealrun_server.settings import ServerSettings
-from sealrun_server.transport import Channels
+from sealrun_server.transport import Channels, peer_address
 
 if TYPE_CHECKING:
     from sealrun_runner.main import Runner
@@ -110,9 +110,7 @@ class Services:
         return self.database_url
 
     def _address(self, service: str) -> str:
-        if address := getattr(self._settings, f"{service}_address"):
-            return str(address)
-        raise StartupError(f"This service calls the {service} service: give --{service}-address HOST:PORT.")
+        return peer_address(self._settings, service)
 
     def _own_token(self, identity: str) -> Secret:
         from sealrun_secrets.settings import SecretsSettings

@@ -29,6 +29,23 @@ _RESTART_SECONDS = 2
 _log = logging.getLogger("sealrun")
 
 
+def socket_path(folder: str, descriptor: int, name: str) -> str:
+    """A socket's path has room for about 100 bytes, which the data folder's alone may pass."""
+    return f"/proc/self/fd/{descriptor}/{name}" if sys.platform == "linux" else f"{folder}/{name}"
+
+
+@contextlib.contextmanager
+def sockets_folder(settings: ServerSettings) -> Iterator[tuple[str, int]]:
+    """A folder that only the server's user can enter, and a descriptor that refers to it."""
+    with own_folder(settings.data_dir.absolute() / "scratch") as folder:
+        folder.chmod(0o700)
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            yield str(folder), descriptor
+        finally:
+            os.close(descriptor)
+
+
 @dataclass(frozen=True, slots=True)
 class WorkerPlan:
     """What all the workers share, and which of them this one is. The first starts the others."""
@@ -48,13 +65,16 @@ class WorkerPlan:
         return Ledger(len(self.own_ports), self.index, self.ledger_descriptor)
 
     def _path(self, name: str) -> str:
-        # A socket's path has room for about 100 bytes, which the data folder's alone may pass.
-        by_descriptor = f"/proc/self/fd/{self.sockets_descriptor}"
-        return f"{by_descriptor if sys.platform == 'linux' else self.sockets_folder}/{name}"
+        return socket_path(self.sockets_folder, self.sockets_descriptor, name)
 
     def socket_of(self, index: int) -> str:
         """A worker's gRPC address, for calls about a session or a request that it holds."""
         return f"unix:{self._path(str(index))}"
+
+    @property
+    def all_sockets(self) -> str:
+        """One gRPC address whose calls go to each worker in turn."""
+        return "unix:" + ",".join(self._path(str(index)) for index in range(len(self.own_ports)))
 
     @property
     def relay_sockets(self) -> list[str]:
@@ -101,14 +121,13 @@ def planned_workers(settings: ServerSettings, count: int) -> Iterator[WorkerPlan
     with contextlib.ExitStack() as held:
         port = _free_port(settings.host, settings.port, held)
         own_ports = [_free_port(settings.host, 0, held) for _ in range(count)]
-    with own_folder(settings.data_dir.absolute() / "scratch") as folder:
-        folder.chmod(0o700)
+    with sockets_folder(settings) as (folder, descriptor):
         yield WorkerPlan(
             port=port,
             own_ports=own_ports,
             ledger_descriptor=Ledger.allocate(count),
-            sockets_descriptor=os.open(folder, os.O_RDONLY),
-            sockets_folder=str(folder),
+            sockets_descriptor=descriptor,
+            sockets_folder=folder,
         )
 
 
@@ -123,6 +142,7 @@ class WorkerSupervisor:
         reader: SettingsReader,
         database_url: Secret | None,
         metrics_port: int | None,
+        http_port: int | None,
     ) -> None:
         self._plan = plan
         self._ledger = ledger
@@ -130,6 +150,7 @@ class WorkerSupervisor:
         self._reader = reader
         self._database_url = database_url
         self._metrics_port = metrics_port
+        self._http_port = http_port
         self._running: set[asyncio.subprocess.Process] = set()
         self._stopping = asyncio.Event()
 
@@ -140,6 +161,8 @@ class WorkerSupervisor:
             overrides["database_url"] = self._database_url.reveal()
         if self._metrics_port is not None:
             overrides["metrics_port"] = self._metrics_port + index
+        if self._http_port is not None:
+            overrides["http_port"] = self._http_port  # They too must keep their steps from it.
         return WorkerLaunch(
             plan=replace(self._plan, index=index),
             only=self._only,
