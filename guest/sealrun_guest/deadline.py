@@ -10,7 +10,7 @@ import os
 import select
 import signal
 
-from . import family
+from . import family, syscalls
 from .messages import Place
 from .shell import position
 
@@ -40,7 +40,7 @@ def ask(runtime: str, step: int) -> Place:
     if runtime == "shell":
         return position.find()
     with contextlib.suppress(ProcessLookupError):
-        ended = os.pidfd_open(step)
+        ended = syscalls.pidfd_open(step)
         os.kill(step, SIGNALS[runtime])
         has_ended = any(select.select([ended], [], [], _PROMPT_SECONDS))
         if not has_ended:

@@ -1,12 +1,11 @@
 """Starts Node for a step."""
 
-import fcntl
 import os
 import signal
 from collections.abc import Sequence
 from typing import NoReturn
 
-from .. import wire
+from .. import syscalls, wire
 from ..messages import Diagnostic
 
 _START = os.path.join(os.path.dirname(__file__), "node", "start.js")
@@ -27,14 +26,13 @@ def warm(packages: Sequence[str], memory_bytes: int) -> None:
     """In a zygote: compile our runtime and these packages once, under the flags that steps have."""
     global _cache
     _packages[:] = packages
-    cache = os.memfd_create("code", os.MFD_ALLOW_SEALING)
+    cache = syscalls.memfd_create("code", syscalls.MFD_ALLOW_SEALING)
     try:
         _, status = os.waitpid(os.posix_spawnp("node", _command(memory_bytes, "make", cache), os.environ), 0)
     except OSError:  # Node is missing, which `become_node` reports to each step.
         return
     if not status:
-        seals = fcntl.F_SEAL_SEAL | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE
-        fcntl.fcntl(cache, fcntl.F_ADD_SEALS, seals)  # Every step inherits it, so none may change it.
+        syscalls.seal(cache)  # Every step inherits it, so none may change it.
         _cache = cache
 
 

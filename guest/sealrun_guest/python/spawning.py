@@ -49,6 +49,11 @@ class AfterImport:
         return spec
 
 
+def _fork_by_default(context: Any) -> None:
+    """From Python 3.14 on, the default's workers would run all of a step that has no `__main__` guard."""
+    context._default_context._default_context = context._concrete_contexts["fork"]
+
+
 class WorkerSetup:
     """Adds the step's code and values to the data with which each worker is started."""
 
@@ -58,7 +63,8 @@ class WorkerSetup:
         self._supplied = supplied
 
     def install(self) -> None:
-        AfterImport(dict.fromkeys(_STARTERS, self._adapt)).install()
+        adapters = {**dict.fromkeys(_STARTERS, self._adapt), "multiprocessing.context": _fork_by_default}
+        AfterImport(adapters).install()
 
     def _adapt(self, starter: Any) -> None:
         prepare = starter.get_preparation_data

@@ -1,6 +1,5 @@
 """Reading certificates, and an authority that only jailed programs trust."""
 
-import os
 import re
 import secrets
 import ssl
@@ -15,6 +14,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from sealrun_guest import syscalls
 from sealrun_net.hosts import as_address
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
@@ -92,7 +92,8 @@ class Authority:
         context.options |= ssl.OP_NO_RENEGOTIATION | ssl.OP_NO_TICKET
         context.num_tickets = 0
         context.set_alpn_protocols(["http/1.1"])
-        with open(os.memfd_create("certificate"), "wb", buffering=0) as file:  # `ssl` loads only from files.
+        # `ssl` loads only from files.
+        with open(syscalls.memfd_create("certificate"), "wb", buffering=0) as file:
             file.write(certificate.encode() + key)
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
         return context

@@ -1,8 +1,8 @@
 """A jailed process that runs isolates. It has no supervisor, so the runner measures it from outside."""
 
 import os
-import signal
 
+from sealrun_guest import syscalls
 from sealrun_runner.backends.jail.jail import Jail
 from sealrun_runner.backends.usage import Usage
 
@@ -31,7 +31,7 @@ class Worker:
     def usage(self) -> Usage:
         """A worker is one thread, so this takes only a small read or two."""
         try:
-            signal.pidfd_send_signal(self._pidfd, 0)  # Once the worker has gone, its pid may be another's.
+            syscalls.pidfd_send_signal(self._pidfd, 0)  # Once the worker has gone, its pid may be another's.
             if not self._pid:
                 self._pid = int(_read(f"/proc/self/fdinfo/{self._pidfd}").partition(b"Pid:")[2].split()[0])
             # This line holds the state and the resident size, so a waiting worker needs no further read.
