@@ -14,7 +14,7 @@ from sealrun_builder.sandboxes import Sandbox
 
 _DEFAULT_PAGE_SIZE = 50
 _MAX_PAGE_SIZE = 200
-_SPEC_FIELDS = ("language", "dependencies", "system_packages", "managed_clis")
+_SPEC_FIELDS = ("language", "dependencies", "system_packages", "managed_clis", "runtime_version")
 
 
 def sandbox_ecosystem(language: code_pb2.Language.ValueType) -> Ecosystem:
@@ -70,6 +70,7 @@ def sandbox_message(sandbox: Sandbox) -> pb.Sandbox:
         dependencies=sandbox.spec.pip or sandbox.spec.npm,
         system_packages=sandbox.spec.system_packages,
         managed_clis=sandbox.spec.managed_clis,
+        runtime_version=sandbox.spec.runtime_version,
         state=_state(sandbox.state),
         build=build_message(sandbox.build),
         image_id=sandbox.built.image.id if sandbox.built else "",

@@ -12,12 +12,22 @@ import msgspec
 from msgspec import Struct
 
 from sealrun.builder.v1.builder_pb2 import Image
+from sealrun_base.runtime_versions import PYTHON_VERSIONS
 from sealrun_builder.catalog import ManagedCli
 from sealrun_builder.spec import Spec
 from sealrun_sandbox.images.layout import DEFAULT_IMAGE_ID
 
 FORMAT = 1
 _SUMMARY_LENGTH = 200
+
+
+def conda_package(version: str) -> str:
+    """The package that a runtime's version is of."""
+    return "python" if version in PYTHON_VERSIONS else "nodejs"
+
+
+def runtime_title(version: str) -> str:
+    return f"Python {version}" if version in PYTHON_VERSIONS else f"Node {version}"
 
 
 class Recipe(Struct, frozen=True, omit_defaults=True):
@@ -27,19 +37,30 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     clis: tuple[ManagedCli, ...] = ()
     aliases: tuple[tuple[str, str], ...] = ()  # Renamed commands: the usual name, then Debian's.
     is_base: bool = False  # Its versions give way to those of any image on top.
+    runtimes: tuple[str, ...] = ()  # A version of Python, one of Node, or both.
+    npm_lock: str = ""  # A package-lock.json, which then decides every npm package of the image.
 
     @classmethod
     def of(cls, spec: Spec, catalog: Mapping[str, ManagedCli]) -> "Recipe":
-        return cls(spec.pip, spec.npm, spec.system_packages, tuple(catalog[n] for n in spec.managed_clis))
+        return cls(
+            pip=spec.pip,
+            npm=spec.npm,
+            system_packages=spec.system_packages,
+            clis=tuple(catalog[name] for name in spec.managed_clis),
+            runtimes=(spec.runtime_version,) if spec.runtime_version else (),
+        )
 
     def __bool__(self) -> bool:
-        return bool(self.pip or self.npm or self.system_packages or self.clis)
+        return bool(self.pip or self.npm or self.system_packages or self.clis or self.runtimes)
 
     @property
     def summary(self) -> str:
         if self.is_base:
             return "the Function base"
-        text = ", ".join((*self.pip, *self.npm, *self.system_packages, *(cli.name for cli in self.clis)))
+        clis = (cli.name for cli in self.clis)
+        text = ", ".join(
+            (*map(runtime_title, self.runtimes), *self.pip, *self.npm, *self.system_packages, *clis)
+        )
         return text[: _SUMMARY_LENGTH - 3] + "..." if len(text) > _SUMMARY_LENGTH else text or "nothing"
 
 
@@ -48,6 +69,7 @@ class PackageSource(StrEnum):
     NPM = "npm"
     APT = "apt"
     MANAGED_CLI = "managed_cli"
+    CONDA = "conda"
 
 
 class Package(Struct, frozen=True, order=True):

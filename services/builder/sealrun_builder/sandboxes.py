@@ -18,6 +18,7 @@ from sealrun_builder.ecosystems import Ecosystem
 from sealrun_builder.providers.image_builder import ProviderImageBuilder
 from sealrun_builder.providers.images import backend_of
 from sealrun_builder.recipe import BuiltImage, Recipe, to_json
+from sealrun_builder.runtimes import with_default_runtimes
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.spec import Spec, is_name
 
@@ -131,6 +132,7 @@ class Sandboxes:
     ) -> AsyncIterator[tuple[Connection, str]]:
         """A transaction, and a build that is queued only if it commits. A Failed one is tried again."""
         parent = await (self._providers.empty(tenant) if recipe.is_base else self.base_image(tenant))
+        recipe = with_default_runtimes(recipe, parent, self._settings)
         key = await self._builds.key(recipe, parent)
         async with self._database.transaction() as connection:
             await lock_tenant(connection, tenant)

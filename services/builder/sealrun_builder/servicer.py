@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from google.protobuf.empty_pb2 import Empty
@@ -11,6 +11,7 @@ from sealrun.builder.v1 import builder_pb2 as pb
 from sealrun_base.identity import Call, Scope
 from sealrun_base.paging import bad_page_token
 from sealrun_base.rpc.servicer import Servicer, requires
+from sealrun_base.runtime_versions import check_runtime_version
 from sealrun_builder import messages
 from sealrun_builder.base import BaseManifest
 from sealrun_builder.builds import Builds
@@ -41,6 +42,7 @@ class BuilderServicer(Servicer):
 
     @requires(Scope.RUNNER)
     async def Resolve(self, request: pb.ResolveRequest, call: Call) -> AsyncIterator[pb.ResolveResponse]:
+        check_runtime_version(request.runtime_version, request.language, "runtime_version")
         needs = Needs(
             ecosystem=ecosystem_of(request.language),
             sandbox=request.sandbox,
@@ -49,6 +51,9 @@ class BuilderServicer(Servicer):
             wait=request.wait,
             backend=request.backend,
             verify=request.verify,
+            runtime_version=request.runtime_version,
+            requires_python=request.uses.requires_python,
+            npm_lock=request.npm_lock,
         )
         async with contextlib.aclosing(self.resolver.resolve(call.tenant, needs)) as events:
             async for event in events:
@@ -60,7 +65,8 @@ class BuilderServicer(Servicer):
                 seconds = 0 if request.sandbox else self.settings.image_answer_ttl
                 image.cache_ttl.FromMilliseconds(round(seconds * 1000))
                 pins = await self.resolver.pins(call.tenant, needs, event) if request.pin else ()
-                yield pb.ResolveResponse(image=image, pins=pins)
+                npm_lock = await self.resolver.npm_lock(call.tenant, needs, event) if pins else ""
+                yield pb.ResolveResponse(image=image, pins=pins, npm_lock=npm_lock)
 
     def _parse(self, given: pb.CreateSandboxRequest | pb.Sandbox) -> tuple[Ecosystem, Spec]:
         ecosystem = messages.sandbox_ecosystem(given.language)
@@ -72,7 +78,8 @@ class BuilderServicer(Servicer):
             managed_clis=given.managed_clis,
             catalog=self.catalog,
         )
-        return ecosystem, spec
+        check_runtime_version(given.runtime_version, given.language, "runtime_version")
+        return ecosystem, replace(spec, runtime_version=given.runtime_version)
 
     @_manages
     async def CreateSandbox(self, request: pb.CreateSandboxRequest, call: Call) -> pb.Sandbox:

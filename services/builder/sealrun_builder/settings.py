@@ -1,6 +1,7 @@
 """The builder's settings."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr
 
@@ -35,6 +36,19 @@ class BuilderSettings(RegistrySettings, DatabaseSettings, JailSettings, ImageCac
     )
     cli_catalog: Path | None = Field(
         default=None, description="A TOML file of managed CLIs that add to, or replace, those built in."
+    )
+
+    python_version: Literal["3.11", "3.12", "3.13", "3.14"] | None = Field(
+        default=None, description="The Python of local steps that choose none; by default the image's own."
+    )
+    node_version: Literal["auto", "host", "22", "24"] = Field(
+        default="auto",
+        description="The Node of local steps that choose none. `auto` is the host's, except that new images"
+        " with npm packages get 22 if the host's is older.",
+    )
+    conda_channel: SecretStr | None = Field(
+        default=None,
+        description="A mirror of conda-forge, with any credentials, for other Pythons and Nodes.",
     )
 
     build_workers: NonNegativeInt = Field(default=2, description="Builds that this builder runs at once.")

@@ -24,9 +24,10 @@ class Spec:
     npm: tuple[str, ...] = ()
     system_packages: tuple[str, ...] = ()
     managed_clis: tuple[str, ...] = ()
+    runtime_version: str = ""
 
     def __bool__(self) -> bool:
-        return bool(self.pip or self.npm or self.system_packages or self.managed_clis)
+        return bool(self.pip or self.npm or self.system_packages or self.managed_clis or self.runtime_version)
 
 
 def is_name(name: str) -> bool:

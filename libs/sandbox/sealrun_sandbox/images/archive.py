@@ -155,10 +155,25 @@ def unpack(source: IO[bytes], root: Path, max_bytes: int) -> None:
         pass
 
 
+def read_file(source: IO[bytes], name: str, max_bytes: int) -> bytes:
+    """A regular file's content, cut at `max_bytes`. Empty if the archive has no such file."""
+    reader = zstandard.ZstdDecompressor().stream_reader(source, closefd=False)
+    found = b""
+    with tarfile.open(fileobj=reader, mode="r|", bufsize=64 * 1024) as archive:
+        for entry in archive:
+            if entry.name == name and entry.isreg() and (content := archive.extractfile(entry)):
+                found = content.read(max_bytes)
+    while source.read(_BUFFER):  # The writer must not find the pipe closed.
+        pass
+    return found
+
+
 def main(action: str, root: str, *arguments: str) -> None:
     os.umask(0o022)
     if action == "unpack":
         unpack(sys.stdin.buffer, Path(root), int(arguments[0]))
+    elif action == "read":
+        sys.stdout.buffer.write(read_file(sys.stdin.buffer, root, int(arguments[0])))
     elif action == "snapshot":
         Path(arguments[0]).write_text(json.dumps(snapshot(Path(root))))
     else:

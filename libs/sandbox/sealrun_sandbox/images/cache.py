@@ -75,11 +75,18 @@ def _groups(image: Image) -> list[Sequence[Layer]]:
 def _layout(image: Image, groups: Sequence[Sequence[Layer]], trees: Sequence[_Tree]) -> ImageLayout:
     places = [(group[0], tree.path) for group, tree in zip(groups, trees, strict=True)]
     root = next((path for layer, path in places if layer.kind == Layer.KIND_ROOT), None)
-    top_first = [layer for layer, _ in reversed(places) if layer.kind != Layer.KIND_ROOT]
+    # A runtime's `bin` stays off PATH, where its libraries' commands would hide the system's.
+    with_commands = (Layer.KIND_PYTHON, Layer.KIND_NODE, Layer.KIND_CLI)
+    top_first = [layer for layer, _ in reversed(places) if layer.kind in with_commands]
+    paths = {layer.kind: layer.path for layer, _ in places}
+    python = ROOT_PYTHON if root else None
+    if Layer.KIND_PYTHON_RUNTIME in paths:
+        python = f"{paths[Layer.KIND_PYTHON_RUNTIME]}/bin/python3"
     return ImageLayout(
         id=image.id,
         root=root,
-        python=ROOT_PYTHON if root else None,
+        python=python,
+        node=paths.get(Layer.KIND_NODE_RUNTIME),
         mounts=tuple(Mount(path, layer.path) for layer, path in places if layer.kind != Layer.KIND_ROOT),
         python_paths=tuple(layer.path for layer in top_first if layer.kind == Layer.KIND_PYTHON),
         node_paths=tuple(f"{each.path}/node_modules" for each in top_first if each.kind == Layer.KIND_NODE),

@@ -39,8 +39,8 @@ async def _archive(*arguments: str | Path, feed: AsyncIterator[bytes] | None = N
                     process.stdin.write(chunk)
                     await process.stdin.drain()
         process.stdin.close()
+        answer = (await process.stdout.read()).decode(errors="replace")
         complaint = (await process.stderr.read()).decode(errors="replace").strip()[-300:]
-        answer = (await process.stdout.read()).decode()
         await process.wait()
     finally:
         if process.returncode is None:
@@ -84,6 +84,11 @@ async def is_intact(blobs: BlobStore, tenant: str, layer: Layer) -> bool:
         async for chunk in blobs.get(layer_key(tenant, layer.digest)):
             digest.update(chunk)
     return digest.hexdigest() == layer.digest
+
+
+async def read_from_layer(blobs: BlobStore, tenant: str, layer: Layer, name: str, max_bytes: int) -> str:
+    """The text of one file, cut at `max_bytes`. Empty if the layer has no such file."""
+    return await _archive("read", name, str(max_bytes), feed=blobs.get(layer_key(tenant, layer.digest)))
 
 
 async def unpack_layer(blobs: BlobStore, tenant: str, layer: Layer, tree: Path) -> None:

@@ -21,6 +21,7 @@ class ImageLayout:
     id: str
     root: Path | None = None  # A Debian root. None: the host's /usr and a generated /etc.
     python: str | None = None  # In the jail. None: the server's own interpreter, mounted in.
+    node: str | None = None  # Its own Node's prefix, in the jail. None: the root's or the host's.
     mounts: tuple[Mount, ...] = ()
     python_paths: tuple[str, ...] = ()  # Site folders, in the jail; the first wins.
     node_paths: tuple[str, ...] = ()  # node_modules folders, in the jail; the first wins.

@@ -29,7 +29,10 @@ def view_image(layout: ImageLayout, hidden: Sequence[Path] = (), *, host_network
     root = layout.root
     python = provide_python(root is None) if layout.python is None else Provision.of_python(layout.python)
     has_node = root is not None and any(os.path.lexists(f"{root}{place}/node") for place in _SYSTEM_PATH)
-    node = Provision() if has_node else provide_node(root is None)
+    if layout.node:
+        node = Provision.of_node(layout.node)
+    else:
+        node = Provision() if has_node else provide_node(root is None)
     added = [*python.entries, *node.entries]
 
     names = _HOST_FOLDERS if root is None else sorted(set(os.listdir(root)) - _NOT_FROM_ROOT)
@@ -40,6 +43,8 @@ def view_image(layout: ImageLayout, hidden: Sequence[Path] = (), *, host_network
     trees = [*system, *etc_entries(root, host_network), *added]
 
     private = [*hidden, *map(Path, _PRIVATE_IN_USR), *python.hidden]
+    if root is None and layout.python:  # The host's /usr may hold the server's own packages.
+        private += provide_python(True).hidden
     # A Debian root itself lies in the data folder, which is no reason to hide it.
     covers = _covers(trees, [path.resolve() for path in private])
     path = ":".join((*layout.bin_paths, BIN, *_SYSTEM_PATH))

@@ -43,6 +43,21 @@ class Provision:
         """For an interpreter that an image brings itself."""
         return cls(program, _python_commands(program))
 
+    @classmethod
+    def of_node(cls, prefix: str) -> "Provision":
+        """For a Node that an image brings itself."""
+        program = f"{prefix}/bin/node"
+        return cls(
+            program, (Symlink(f"{BIN}/node", program), *_npm_commands(f"{prefix}/lib/node_modules/npm"))
+        )
+
+
+def _npm_commands(npm: str) -> tuple[Entry, ...]:
+    return (
+        File(f"{BIN}/npm", _NPM_SCRIPT % f"{npm}/bin/npm-cli.js".encode(), 0o755),
+        Symlink(f"{BIN}/npx", f"{npm}/bin/npx-cli.js"),
+    )
+
 
 def _python_commands(program: str) -> tuple[Entry, ...]:
     return (
@@ -132,7 +147,6 @@ def provide_node(with_host_usr: bool) -> Provision:
             if not (npm.is_relative_to("/usr") and with_host_usr):
                 place = _NODE / "npm"
                 entries.append(Mount(npm, str(place)))
-            entries.append(File(f"{BIN}/npm", _NPM_SCRIPT % f"{place}/bin/npm-cli.js".encode(), 0o755))
-            entries.append(Symlink(f"{BIN}/npx", f"{place}/bin/npx-cli.js"))
+            entries += _npm_commands(str(place))
             break
     return Provision(str(program), tuple(entries))

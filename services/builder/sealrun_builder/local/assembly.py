@@ -12,11 +12,20 @@ from sealrun.builder.v1.builder_pb2 import Image, Layer
 from sealrun_base.blobs import BlobStore
 from sealrun_builder.catalog import ManagedCli
 from sealrun_builder.image_builder import BuildJob
-from sealrun_builder.local import clis, debian, npm, pip
+from sealrun_builder.local import clis, conda, debian, npm, pip
 from sealrun_builder.local.apt_sources import AptSources, find_apt_sources
 from sealrun_builder.local.build_jail import BuildJail, InstallerFailed
 from sealrun_builder.local.failures import explain
-from sealrun_builder.recipe import BuildFailed, BuiltImage, Package, PackageSource, digest_of
+from sealrun_builder.npm_locks import dependencies_in
+from sealrun_builder.recipe import (
+    BuildFailed,
+    BuiltImage,
+    Package,
+    PackageSource,
+    conda_package,
+    digest_of,
+    runtime_title,
+)
 from sealrun_builder.requirements import npm_name, pip_name
 from sealrun_sandbox.images.cache import ROOT_PYTHON, host_traits
 from sealrun_sandbox.images.layers import is_intact, pack_layer, take_snapshot, unpack_layer, upload_layer
@@ -24,6 +33,7 @@ from sealrun_sandbox.images.layout import ImageLayout, Mount
 from sealrun_sandbox.trees import remove_tree
 
 _LAYERS = "/opt/sealrun/layers"
+_RUNTIME_KINDS = {"python": Layer.KIND_PYTHON_RUNTIME, "nodejs": Layer.KIND_NODE_RUNTIME}
 
 
 @contextlib.contextmanager
@@ -42,7 +52,7 @@ def image_of(tenant: str, layers: Iterable[Layer]) -> Image:
         return BuiltImage().image
     kinds = {layer.kind for layer in image.layers}
     traits = host_traits()
-    if Layer.KIND_ROOT in kinds or Layer.KIND_PYTHON not in kinds:
+    if kinds & {Layer.KIND_ROOT, Layer.KIND_PYTHON_RUNTIME} or Layer.KIND_PYTHON not in kinds:
         del traits["python"]
     image.requirements.update(traits)
     image.id = digest_of([(layer.kind, layer.digest, layer.path) for layer in image.layers], traits)
@@ -67,8 +77,13 @@ class Assembly:
 
     @property
     def root_image(self) -> Image:
-        """All of the image that installers need to run in."""
         return image_of(self._job.tenant, self._of_kind(Layer.KIND_ROOT))
+
+    @property
+    def runtimes_image(self) -> Image:
+        """With the root, this is all of the image that installers need to run in."""
+        layers = [layer for layer in self._layers if layer.kind in _RUNTIME_KINDS.values()]
+        return image_of(self._job.tenant, layers)
 
     def _lock(self, source: PackageSource, packages: Iterable[Package], **changes: object) -> None:
         others = [each for each in self._known.packages if each.source is not source]
@@ -135,17 +150,56 @@ class Assembly:
         await self._add_layer(Layer.KIND_ROOT, root, snapshot)
         return ImageLayout("root", root.source, ROOT_PYTHON)
 
+    async def _fetch_runtime(self, version: str, source: conda.CondaSource) -> BuiltImage:
+        """An image of the runtime alone, which is made only the first time that the tenant needs it."""
+        tenant = self._job.tenant
+        key = digest_of("runtime", version, host_traits()["machine"], source.channel.url)
+        made = await self._job.attempt.recall(key)
+        if made and await is_intact(self._blobs, tenant, made.image.layers[0]):
+            await self._job.attempt.hold_layer(made.image.layers[0].digest)
+            return made
+        package = conda_package(version)
+        home = Mount(self._jail.new_tree(package), f"{_LAYERS}/{package}-runtime", writable=True)
+        self._jail.log(f"Downloading {runtime_title(version)}, which later builds will reuse.")
+        with _explained(PackageSource.CONDA, runtime_title(version)):
+            packages = await conda.install(self._jail, source, version, home)
+        await self._add_layer(_RUNTIME_KINDS[package], home)
+        image = image_of(tenant, self._of_kind(_RUNTIME_KINDS[package]))
+        made = BuiltImage(image.SerializeToString(deterministic=True), tuple(sorted(packages)))
+        await self._job.attempt.remember(key, runtime_title(version), made)
+        return made
+
+    async def add_runtime(self, version: str, source: conda.CondaSource) -> None:
+        """It replaces any other version. What was installed for another Python is taken out."""
+        made = await self._fetch_runtime(version, source)
+        package = conda_package(version)
+        layer = made.image.layers[0]
+        if layer in self._job.parent.image.layers:
+            return
+        self._layers = [*(each for each in self._layers if each.kind != layer.kind), layer]
+        locked = self._locked(PackageSource.CONDA)
+        others = [each for name, each in locked.items() if name.partition("/")[0] != package]
+        self._lock(PackageSource.CONDA, [*others, *made.packages])
+        if package == "python":
+            self._layers = [each for each in self._layers if each.kind != Layer.KIND_PYTHON]
+            self._lock(PackageSource.PIP, (), modules=frozenset())
+
+    def has_new(self, kind: Layer.Kind.ValueType) -> bool:
+        """Whether this build has added or replaced a layer of the kind."""
+        return any(layer not in self._job.parent.image.layers for layer in self._of_kind(kind))
+
     async def add_python_packages(self, layout: ImageLayout) -> None:
         jail = self._jail
         recipe = self._job.recipe
-        parent = self._job.parent
+        parent = self._known
         own = set(map(pip_name, recipe.pip))
         requirements = (*(each for each in parent.pip_requirements if pip_name(each) not in own), *recipe.pip)
         below = parent.versions(PackageSource.PIP)
+        preferred = self._job.parent.versions(PackageSource.PIP)  # Even if they were for another Python.
         locked = self._locked(PackageSource.PIP)
         jail.log(f"Resolving with uv: {' '.join(requirements)}")
         with _explained(PackageSource.PIP):
-            resolved = await pip.resolve(jail, layout, requirements, below)
+            resolved = await pip.resolve(jail, layout, requirements, preferred)
             versions = resolved.versions
             new = {name: version for name, version in versions.items() if below.get(name) != version}
             if new:
@@ -165,11 +219,19 @@ class Assembly:
         jail = self._jail
         wanted = self._job.recipe.npm
         home = Mount(jail.new_tree("node"), f"{_LAYERS}/node", writable=True)
-        await self._unpack(Layer.KIND_NODE, home.source)
-        jail.log(f"Installing with npm: {' '.join(wanted)}")
+        names = self._known.npm_names | set(map(npm_name, wanted))
+        jail.log(f"Installing with npm: {' '.join(wanted or sorted(names))}")
         with _explained(PackageSource.NPM):
-            installed = await npm.install(jail, layout, wanted, home)
-        self._lock(PackageSource.NPM, installed, npm_names=self._known.npm_names | set(map(npm_name, wanted)))
+            if lock := self._job.recipe.npm_lock:
+                installed = await npm.install_locked(jail, layout, lock, home)
+                names = frozenset(dependencies_in(lock))
+            else:
+                await self._unpack(Layer.KIND_NODE, home.source)
+                if self._of_kind(Layer.KIND_NODE) and self.has_new(Layer.KIND_NODE_RUNTIME):
+                    installed = await npm.reinstall(jail, layout, home)
+                if wanted:
+                    installed = await npm.install(jail, layout, wanted, home)
+        self._lock(PackageSource.NPM, installed, npm_names=names)
         await self._add_layer(Layer.KIND_NODE, home)
 
     async def add_cli(self, layout: ImageLayout, cli: ManagedCli) -> None:

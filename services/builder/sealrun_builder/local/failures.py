@@ -52,6 +52,10 @@ _RULES: dict[PackageSource, Sequence[tuple[FailureKind, str]]] = {
         (FailureKind.OTHER, rf"dpkg: error processing package {_DEBIAN_NAME}"),
         (FailureKind.TIMED_OUT, r"Connection timed out"),
     ),
+    PackageSource.CONDA: (
+        (FailureKind.NO_MATCHING_VERSION, r"Cannot solve|No candidates were found"),
+        (FailureKind.TIMED_OUT, r"timed out"),
+    ),
     PackageSource.MANAGED_CLI: ((FailureKind.TIMED_OUT, r"timed out"),),
 }
 _HEADLINES = {

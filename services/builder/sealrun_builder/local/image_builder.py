@@ -2,19 +2,25 @@
 
 import asyncio
 import contextlib
+import functools
 import platform
 import subprocess
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
+from sealrun.builder.v1.builder_pb2 import Layer
 from sealrun_base.blobs import BlobStore
+from sealrun_base.runtime_versions import NODE_VERSIONS
 from sealrun_builder.image_builder import BuildJob, ImageBuilder
 from sealrun_builder.local.assembly import Assembly
 from sealrun_builder.local.build_host import CONNECT_SECONDS, BuildHost, check_settings, inspect_host
 from sealrun_builder.local.build_jail import BuildJail
-from sealrun_builder.recipe import BuiltImage, digest_of
+from sealrun_builder.local.conda import CondaSource, find_channel
+from sealrun_builder.recipe import BuildFailed, BuiltImage, PackageSource, digest_of
 from sealrun_builder.settings import BuilderSettings
 from sealrun_net.resolver import SystemResolver
 from sealrun_sandbox.images.cache import ImageCache, host_traits, open_image_cache
@@ -23,11 +29,20 @@ from sealrun_sandbox.jail.interpreters import find_node
 from sealrun_sandbox.scratch import own_folder
 from sealrun_sandbox.trees import remove_tree
 
+_LEAST_NODE = NODE_VERSIONS[0]
+_NODE_RETRY_SECONDS = 600
 
-def _describe_platform() -> str:
+
+@functools.cache
+def _host_node() -> bytes:
+    """Its major version, such as `v20`. Empty if the host has no Node. This blocks."""
     node = find_node()
     version = subprocess.run([node, "--version"], capture_output=True, timeout=60).stdout if node else b""
-    return digest_of(host_traits(), platform.libc_ver(), version.partition(b".")[0])
+    return version.partition(b".")[0]
+
+
+def _describe_platform() -> str:
+    return digest_of(host_traits(), platform.libc_ver(), _host_node())
 
 
 class LocalImageBuilder:
@@ -51,6 +66,8 @@ class LocalImageBuilder:
         self._platform = ""
         self._host: BuildHost | None = None
         self._root_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._runtime_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._next_node_attempt = 0.0
 
     async def platform(self) -> str:
         if not self._platform:
@@ -82,13 +99,48 @@ class LocalImageBuilder:
                 layout = await assembly.add_system_packages(self._root_locks[job.tenant])
             else:
                 layout = await stack.enter_async_context(self._roots.use(assembly.root_image))
-            if recipe.pip:
+            for version in recipe.runtimes:
+                await self._add_runtime(assembly, jail, version)
+            if recipe.npm and await self._would_get_old_node(assembly.built):
+                await self._add_newer_node(assembly, jail)
+            runtimes = await stack.enter_async_context(self._roots.use(assembly.runtimes_image))
+            layout = replace(
+                layout, python=runtimes.python or layout.python, node=runtimes.node, mounts=runtimes.mounts
+            )
+            # What the parent was asked for is installed again for a new runtime.
+            if recipe.pip or (job.parent.pip_requirements and assembly.has_new(Layer.KIND_PYTHON_RUNTIME)):
                 await assembly.add_python_packages(layout)
-            if recipe.npm:
+            if recipe.npm or (job.parent.npm_names and assembly.has_new(Layer.KIND_NODE_RUNTIME)):
                 await assembly.add_npm_packages(layout)
             for cli in recipe.clis:
                 await assembly.add_cli(layout, cli)
             return assembly.built
+
+    async def _add_runtime(self, assembly: Assembly, jail: BuildJail, version: str) -> None:
+        channel = await asyncio.to_thread(find_channel, self._settings, self._environment)
+        source = CondaSource(channel, cache=jail.user.make_folder(self._folder / "conda"))
+        async with self._runtime_locks[version]:
+            await assembly.add_runtime(version, source)
+
+    async def _would_get_old_node(self, built: BuiltImage) -> bool:
+        """An image that already has npm packages or a Node of its own keeps the Node that it has."""
+        kinds = {layer.kind for layer in built.image.layers}
+        if self._settings.node_version != "auto" or kinds & {Layer.KIND_NODE, Layer.KIND_NODE_RUNTIME}:
+            return False
+        if "nodejs" in built.versions(PackageSource.APT):
+            return False
+        major = (await asyncio.to_thread(_host_node)).removeprefix(b"v")
+        return major.isdigit() and int(major) < int(_LEAST_NODE)
+
+    async def _add_newer_node(self, assembly: Assembly, jail: BuildJail) -> None:
+        """Nobody asked for this Node, so a builder that reaches only npm's registry must still build."""
+        if time.monotonic() >= self._next_node_attempt:
+            try:
+                return await self._add_runtime(assembly, jail, _LEAST_NODE)
+            except BuildFailed as error:
+                self._next_node_attempt = time.monotonic() + _NODE_RETRY_SECONDS
+                jail.log(str(error))
+        return jail.log(f"Node {_LEAST_NODE} couldn't be fetched, so this image has the host's older Node.")
 
     def close(self) -> None:
         self._resolver.close()

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import msgspec
 
 from sealrun_builder.local.build_jail import CERTIFICATES, TOOLS, BuildJail
-from sealrun_builder.recipe import BuildFailed, Package, PackageSource
+from sealrun_builder.npm_locks import LOCK_FILE, dependencies_in
+from sealrun_builder.recipe import BuildFailed, Package, PackageSource, to_json
 from sealrun_builder.requirements import split_npm
 from sealrun_sandbox.images.layout import ImageLayout, Mount
 from sealrun_sandbox.jail.interpreters import find_node
@@ -26,6 +27,27 @@ async def install(
     jail: BuildJail, image: ImageLayout, requirements: Sequence[str], home: Mount
 ) -> list[Package]:
     """Add to what `home` holds. Each is saved at its exact version, so a later addition can't move it."""
+    # A bare name means the newest that runs on this Node, or what the image already has.
+    wanted = [f"{name}@{versions}" if versions else name for name, versions in map(split_npm, requirements)]
+    return await _run_npm(jail, image, home, "install", wanted)
+
+
+async def install_locked(jail: BuildJail, image: ImageLayout, lock: str, home: Mount) -> list[Package]:
+    """Fill an empty `home` with exactly the tree in a package-lock.json. npm checks each package's digest."""
+    (home.source / "package.json").write_text(to_json({"dependencies": dependencies_in(lock)}))
+    (home.source / LOCK_FILE).write_text(lock, encoding="utf-8")
+    await jail.hand_over(home.source)
+    return await _run_npm(jail, image, home, "ci")
+
+
+async def reinstall(jail: BuildJail, image: ImageLayout, home: Mount) -> list[Package]:
+    """Install the same versions again, since native modules and install scripts' downloads fit one Node."""
+    return await _run_npm(jail, image, home, "ci")
+
+
+async def _run_npm(
+    jail: BuildJail, image: ImageLayout, home: Mount, command: str, packages: Sequence[str] = ()
+) -> list[Package]:
     registries = jail.host.registries
     node = find_node()
     if node is None or registries.npm is None:
@@ -42,12 +64,13 @@ async def install(
     }
     config = File(f"{TOOLS}/npmrc", "".join(f"{name}={value}\n" for name, value in options.items()).encode())
     contents = (await jail.contents_of(image, home)).adding(config, npm_config_userconfig=config.target)
-    if (headers := node.parent.parent / "include/node").is_dir():  # Spares native modules a download.
+    # Node's headers spare native modules a download.
+    if image.node:
+        contents = contents.adding(npm_config_nodedir=image.node)
+    elif (headers := node.parent.parent / "include/node").is_dir():
         contents = contents.adding(Mount(headers, f"{_HEADERS}/include/node"), npm_config_nodedir=_HEADERS)
-    # A bare name means the newest that runs on this Node, or what the image already has.
-    wanted = [f"{name}@{versions}" if versions else name for name, versions in map(split_npm, requirements)]
     await jail.run(
-        contents, "npm", "install", f"--prefix={home.target}", "--", *wanted, cwd=home.target, online=True
+        contents, "npm", command, f"--prefix={home.target}", "--", *packages, cwd=home.target, online=True
     )
     # Read in the jail, where a link that an install script left leads nowhere.
     text = await jail.run(contents, "cat", f"{home.target}/node_modules/.package-lock.json", capture=True)

@@ -18,6 +18,7 @@ from sealrun_builder.providers.service import ImageService, QuotaReached
 from sealrun_builder.providers.settings import ProviderBuildSettings
 from sealrun_builder.recipe import BuildFailed, BuiltImage, FailureKind, Package, PackageSource, Recipe
 from sealrun_builder.requirements import npm_name, pip_name
+from sealrun_builder.runtimes import refusal_at_provider
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.tenants import Tenants
 from sealrun_net.registries import Registries
@@ -93,6 +94,8 @@ class ProviderImageBuilder:
         provider = backend_of(job.parent)
         if provider == "local":
             return await self._local.build(job)
+        if job.recipe.runtimes:
+            raise BuildFailed(refusal_at_provider(job.parent))
         if self._installs_at_run(provider) and job.recipe != PLAIN:
             return await self._left_to_the_run(job)
         try:

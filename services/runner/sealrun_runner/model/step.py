@@ -10,6 +10,7 @@ from sealrun.runner.v1 import step_pb2
 from sealrun.type.v1 import code_pb2
 from sealrun_base.errors import invalid_field
 from sealrun_base.languages import MAX_NAMES, blocks_by_key, language_and_dialect
+from sealrun_base.runtime_versions import check_runtime_version
 from sealrun_base.settings import MIB
 from sealrun_runner.model.job import Limits
 from sealrun_runner.settings import RunnerSettings
@@ -33,6 +34,7 @@ class Step:
     dialect: code_pb2.Dialect.ValueType
     request_id: str = ""
     placeholder_inputs: Collection[str] | None = None  # The inputs that `{{NAME}}` may name. None: all.
+    npm_lock: str = field(default="", repr=False)  # A saved tool's package-lock.json.
     size_bytes: int = 0  # The message's size is found once, because that costs a copy of it.
     # This is awaited just before the code starts, and may forbid that by raising.
     before_code: Callable[[], Awaitable[None]] | None = None
@@ -121,6 +123,8 @@ def parse_step(
         _check_connections(step, dialect)
     if step.time_zone and step.time_zone not in _time_zones():
         raise invalid_field("step.time_zone", f"{step.time_zone[:70]!r} is no IANA name, such as Europe/Oslo")
+    if step.runtime_version:
+        check_runtime_version(step.runtime_version, language, "step.runtime_version")
     _check_outputs(step)
     if len(request_id) > 128 or not (request_id.isascii() and request_id.isprintable()):
         raise invalid_field("request_id", "must be at most 128 printable ASCII characters")

@@ -1,5 +1,6 @@
 """Has the builder name a ready image, for the backend that asks."""
 
+import hashlib
 import time
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
@@ -18,7 +19,7 @@ from sealrun_runner.model.job import Image
 
 _MAX_KNOWN = 4096
 
-_Key = tuple[str, bytes]  # A tenant and its serialized request.
+_Key = tuple[str, bytes]  # A tenant and the digest of its request, which may hold a large lock file.
 
 
 def _expiry(key: _Key, image: builder_pb2.Image, now: float) -> float:
@@ -38,10 +39,10 @@ class Images:
     async def resolve(
         self, call: Call, request: ResolveRequest, emit: Emit | None, *, verify: bool
     ) -> builder_pb2.Image:
-        key = (call.tenant, request.SerializeToString())
+        key = (call.tenant, hashlib.sha256(request.SerializeToString()).digest())
         if verify:
             self._known.pop(key, None)
-            request = ResolveRequest.FromString(key[1])
+            request = ResolveRequest.FromString(request.SerializeToString())
             request.verify = True
         elif (known := self._known.get(key)) is not None:
             return known

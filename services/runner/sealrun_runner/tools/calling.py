@@ -50,6 +50,7 @@ def _step_message(tool: Tool, inputs: dict[str, str]) -> StepMessage:
         dialect=tool.dialect,
         code=tool.code,
         dependencies=tool.locked_dependencies,
+        runtime_version=tool.runtime_version,
         secret_access=tool.secret_access if tool.HasField("secret_access") else None,
         network=tool.network if tool.HasField("network") else None,
         limits=tool.limits,
@@ -91,7 +92,7 @@ class ToolCaller:
         with self._admission.admit(call.tenant, len(arguments_json)):
             inputs = await self._arguments(call, tool, function, arguments_json.strip().encode() or b"{}")
             step = parse_step(_step_message(tool, inputs), self._settings)
-            step = replace(step, placeholder_inputs=function.declared)
+            step = replace(step, placeholder_inputs=function.declared, npm_lock=tool.npm_lock)
             async with self._allowances.tool_slot(call.tenant, tool.name, tool.max_concurrency):
                 ran = await self._replies.gather(call.tenant, functools.partial(self._steps.run, call, step))
         text = await model_text(ran, self._store, call.tenant, self._max_text_bytes)

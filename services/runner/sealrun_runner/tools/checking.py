@@ -10,6 +10,7 @@ from sealrun.type.v1 import code_pb2
 from sealrun_base.errors import InvalidArgument, Violation, invalid_field
 from sealrun_base.identity import Call
 from sealrun_base.languages import DIALECTS, language_and_dialect
+from sealrun_base.runtime_versions import check_runtime_version
 from sealrun_net.hosts import parse_host_pattern
 from sealrun_runner.clients.compiler import CompilerClient
 from sealrun_runner.model.step import check_limits
@@ -73,6 +74,7 @@ def _option_faults(tool: Tool, settings: RunnerSettings) -> Iterator[Violation]:
             yield Violation(f"network.allow_hosts[{index}]", str(error))
     try:
         check_limits(tool.limits, settings, prefix="")
+        check_runtime_version(tool.runtime_version, tool.language, "runtime_version")
     except InvalidArgument as error:
         yield from error.violations
 
@@ -95,6 +97,7 @@ class Checker:
             network=request.network if request.HasField("network") else None,
             limits=request.limits if request.limits.ByteSize() else None,
             max_concurrency=request.max_concurrency,
+            runtime_version=request.runtime_version,
         )
         checked = Checked(tool)
         function = read_function(request.schema_json, request.name, request.description, checked.faults)

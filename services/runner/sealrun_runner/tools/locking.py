@@ -8,16 +8,23 @@ from sealrun_base.identity import Call
 from sealrun_runner.clients.builder import BuilderClient
 
 
-async def lock_versions(builder: BuilderClient, call: Call, tool: Tool, imports: Sequence[str]) -> list[str]:
-    if not (tool.dependencies or imports):
-        return []
+async def lock_versions(builder: BuilderClient, call: Call, tool: Tool, imports: Sequence[str]) -> None:
+    """Fill in the tool's `locked_dependencies` and `npm_lock`."""
+    if not (tool.dependencies or imports or tool.runtime_version):
+        return
     request = ResolveRequest(
-        language=tool.language, dependencies=tool.dependencies, imports=imports, pin=True
+        language=tool.language,
+        dependencies=tool.dependencies,
+        imports=imports,
+        runtime_version=tool.runtime_version,
+        pin=True,
     )
-    pins = list((await builder.resolve(call, request)).pins)
-    if pins:
+    locked = await builder.resolve(call, request)
+    tool.locked_dependencies.extend(locked.pins)
+    tool.npm_lock = locked.npm_lock
+    if locked.pins:
         # Build the very image that calls will ask for, so that the first is quick and a failure shows now.
-        await builder.resolve(
-            call, ResolveRequest(language=tool.language, dependencies=pins, imports=imports)
-        )
-    return pins
+        request.pin = False
+        request.dependencies[:] = locked.pins
+        request.npm_lock = locked.npm_lock
+        await builder.resolve(call, request)

@@ -107,6 +107,8 @@ class ToolStore:
             _PAGE, tenant, after, names, _folded(query).split(), size, MAX_PAGE_BYTES
         )
         tools = list(map(_tool, rows))
+        for tool in tools:
+            tool.ClearField("npm_lock")
         return tools, tools[-1].name if rows and rows[-1]["more"] else ""
 
     async def delete(self, tenant: str, name: str, etag: str) -> None:

@@ -103,6 +103,8 @@ class Tool(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    RUNTIME_VERSION_FIELD_NUMBER: _builtins.int
+    NPM_LOCK_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The function's name: 1 to 64 ASCII letters, digits, `_` and `-`."""
     title: _builtins.str
@@ -123,6 +125,12 @@ class Tool(_message.Message):
     """Calls that run at once, on all runners together; 0 for no cap of its own."""
     etag: _builtins.str
     """Opaque. Changes with every save."""
+    runtime_version: _builtins.str
+    """The Python or Node that calls run on. Empty for the server's default."""
+    npm_lock: _builtins.str
+    """A package-lock.json of `locked_dependencies` and all that they bring along. At most 2 MiB. Empty in a
+    list, for pip, and on a provider's backend.
+    """
     @_builtins.property
     def dependencies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """As they were given. At most 50."""
@@ -176,10 +184,12 @@ class Tool(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
         warnings: _abc.Iterable[_outcome_pb2.StepWarning] | None = ...,
+        runtime_version: _builtins.str = ...,
+        npm_lock: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "limits", b"limits", "network", b"network", "secret_access", b"secret_access", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "create_time", b"create_time", "dependencies", b"dependencies", "description", b"description", "dialect", b"dialect", "etag", b"etag", "language", b"language", "limits", b"limits", "locked_dependencies", b"locked_dependencies", "max_concurrency", b"max_concurrency", "model_description", b"model_description", "name", b"name", "network", b"network", "schema_json", b"schema_json", "secret_access", b"secret_access", "title", b"title", "update_time", b"update_time", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "create_time", b"create_time", "dependencies", b"dependencies", "description", b"description", "dialect", b"dialect", "etag", b"etag", "language", b"language", "limits", b"limits", "locked_dependencies", b"locked_dependencies", "max_concurrency", b"max_concurrency", "model_description", b"model_description", "name", b"name", "network", b"network", "npm_lock", b"npm_lock", "runtime_version", b"runtime_version", "schema_json", b"schema_json", "secret_access", b"secret_access", "title", b"title", "update_time", b"update_time", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -206,6 +216,7 @@ class PutToolRequest(_message.Message):
     ETAG_FIELD_NUMBER: _builtins.int
     CREATE_ONLY_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
+    RUNTIME_VERSION_FIELD_NUMBER: _builtins.int
     schema_json: _builtins.str
     """Required; at most 64 KiB and 64 levels. A function-calling definition in OpenAI's, Anthropic's or
     MCP's form, or else the bare JSON Schema of the parameters. Their `type` must be `object`, and a
@@ -235,6 +246,8 @@ class PutToolRequest(_message.Message):
     """Give ALREADY_EXISTS if the name is taken. Off by default."""
     validate_only: _builtins.bool
     """Check the name, schema and code, but install and save nothing. Off by default."""
+    runtime_version: _builtins.str
+    """As in `Step.runtime_version`. Defaults to the server's."""
     @_builtins.property
     def dependencies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """npm requirements, or pip ones for Python and Bash. None by default; at most 50."""
@@ -271,10 +284,11 @@ class PutToolRequest(_message.Message):
         etag: _builtins.str = ...,
         create_only: _builtins.bool = ...,
         validate_only: _builtins.bool = ...,
+        runtime_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "network", b"network", "secret_access", b"secret_access"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "create_only", b"create_only", "dependencies", b"dependencies", "description", b"description", "dialect", b"dialect", "etag", b"etag", "language", b"language", "limits", b"limits", "max_concurrency", b"max_concurrency", "name", b"name", "network", b"network", "schema_json", b"schema_json", "secret_access", b"secret_access", "title", b"title", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "create_only", b"create_only", "dependencies", b"dependencies", "description", b"description", "dialect", b"dialect", "etag", b"etag", "language", b"language", "limits", b"limits", "max_concurrency", b"max_concurrency", "name", b"name", "network", b"network", "runtime_version", b"runtime_version", "schema_json", b"schema_json", "secret_access", b"secret_access", "title", b"title", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -34,6 +34,8 @@ class PlaceStage:
             dependencies=message.dependencies,
             imports=compiled.response.imports,
             wait=message.wait_for_sandbox,
+            runtime_version=message.runtime_version,
+            npm_lock=context.step.npm_lock,
         )
         holding = self._images.use(context.call, wanted, backend, context.emit)
         return Placement(backend, await context.cleanup.enter_async_context(holding))
