@@ -15,11 +15,13 @@ from sealrun_builder.base import BaseManifest
 from sealrun_builder.builds import Build, Builds, State
 from sealrun_builder.detection import detect_packages
 from sealrun_builder.ecosystems import Ecosystem
+from sealrun_builder.npm_locks import read_npm_lock
 from sealrun_builder.pins import npm_pins, pip_pins
 from sealrun_builder.providers.image_builder import ProviderImageBuilder
 from sealrun_builder.providers.images import PLAIN, backend_of
 from sealrun_builder.recipe import BuiltImage, Recipe
 from sealrun_builder.requirements import npm_name
+from sealrun_builder.runtimes import missing_runtimes
 from sealrun_builder.sandboxes import Sandbox, Sandboxes
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.spec import Spec, parse_spec
@@ -39,6 +41,9 @@ class Needs:
     wait: bool
     backend: str = ""
     verify: bool = False  # A runner couldn't unpack an earlier answer.
+    runtime_version: str = ""
+    requires_python: str = ""
+    npm_lock: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +110,13 @@ class ImageResolver:
         if needs.verify and not await self._is_whole(tenant, built, intact):
             raise _damaged(sandbox)
 
-        for stage in (self._for_backend, self._for_dependencies, self._for_imports, self._for_machine):
+        for stage in (
+            self._for_backend,
+            self._for_runtimes,
+            self._for_dependencies,
+            self._for_imports,
+            self._for_machine,
+        ):
             addition = await stage(tenant, needs, spec, built)
             while needs.verify and addition and addition.build.built:
                 if await self._is_whole(tenant, addition.build.built, intact):
@@ -132,6 +143,9 @@ class ImageResolver:
                 spec, needs.imports, built, await self._sandboxes.base_image(tenant, needs.backend)
             )
         return found[: self._settings.max_dependencies]
+
+    async def npm_lock(self, tenant: str, needs: Needs, built: BuiltImage) -> str:
+        return await read_npm_lock(self._blobs, tenant, built) if needs.ecosystem is Ecosystem.NPM else ""
 
     async def _is_whole(self, tenant: str, built: BuiltImage, intact: set[str]) -> bool:
         """`intact` gathers the digests that need no second reading."""
@@ -166,12 +180,29 @@ class ImageResolver:
         base_image = await self._sandboxes.base_image(tenant, needs.backend)
         return _Addition(await self._builds.ensure(tenant, recipe, base_image))
 
+    async def _for_runtimes(
+        self, tenant: str, needs: Needs, spec: Spec, parent: BuiltImage
+    ) -> _Addition | None:
+        sandbox = await self._sandbox(tenant, needs)
+        missing = missing_runtimes(
+            parent,
+            self._settings,
+            ecosystem=needs.ecosystem,
+            sandbox=sandbox.spec if sandbox else Spec(),
+            asked=needs.runtime_version,
+            requires_python=needs.requires_python,
+        )
+        if not missing:
+            return None
+        return _Addition(await self._builds.ensure(tenant, Recipe(runtimes=missing), parent))
+
     async def _for_dependencies(
         self, tenant: str, needs: Needs, spec: Spec, parent: BuiltImage
     ) -> _Addition | None:
         if not spec:
             return None
-        return _Addition(await self._builds.ensure(tenant, Recipe(spec.pip, spec.npm), parent))
+        recipe = Recipe(spec.pip, spec.npm, npm_lock=needs.npm_lock)
+        return _Addition(await self._builds.ensure(tenant, recipe, parent))
 
     async def _for_imports(
         self, tenant: str, needs: Needs, spec: Spec, parent: BuiltImage
