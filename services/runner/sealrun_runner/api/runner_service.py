@@ -13,6 +13,7 @@ from sealrun_base.rpc.servicer import Servicer, requires
 from sealrun_runner.api.capabilities import Capabilities
 from sealrun_runner.api.event_stream import stream_events
 from sealrun_runner.model.events import Emit
+from sealrun_runner.model.mapping import parse_map
 from sealrun_runner.model.step import parse_step
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.steps.interface import Steps
@@ -55,6 +56,22 @@ class RunnerServicer(Servicer):
     @requires(Scope.RUN)
     async def Run(self, request: pb.RunRequest, call: Call) -> pb.RunResponse:
         return await self._replies.gather(call.tenant, functools.partial(self._run, request, call))
+
+    @requires(Scope.RUN)
+    async def Map(self, request: pb.MapRequest, call: Call) -> AsyncGenerator[pb.MapResponse, None]:
+        step = parse_map(request, self._settings, call.request_bytes)
+        events = stream_events(
+            functools.partial(self._steps.run, call, step),
+            pb.ExecuteResponse,
+            heartbeat=self._settings.heartbeat_seconds,
+            max_stall=self._settings.max_stall_seconds,
+        )
+        async with contextlib.aclosing(events):
+            async for event in events:
+                if event.HasField("item"):
+                    yield event.item
+                elif event.HasField("heartbeat"):
+                    yield pb.MapResponse(heartbeat=event.heartbeat)
 
     @requires(Scope.RUN)
     async def OpenSession(self, request: pb.OpenSessionRequest, call: Call) -> pb.OpenSessionResponse:

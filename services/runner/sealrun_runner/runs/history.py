@@ -28,7 +28,8 @@ _WRITE = """
 WITH batch AS (
     SELECT *, timestamptz 'epoch' + micros * interval '1 microsecond' AS create_time
     FROM unnest($2::text[], $3::text[], $4::bigint[], $5::smallint[], $6::bytea[], $7::bigint[],
-                $8::bigint[], $9::bigint[]) AS each (id, tenant, micros, status, record, wall, cpu, memory)
+                $8::bigint[], $9::bigint[], $10::integer[])
+        AS each (id, tenant, micros, status, record, wall, cpu, memory, steps)
 ), written AS (
     INSERT INTO runs (id, tenant, runner_id, create_time, status, record)
     SELECT id, tenant, $1, create_time, status, record FROM batch
@@ -37,7 +38,8 @@ WITH batch AS (
     RETURNING id
 )
 INSERT INTO monthly_usage AS old
-SELECT tenant, to_char(create_time AT TIME ZONE 'UTC', 'YYYY-MM'), count(*), sum(wall), sum(cpu), max(memory)
+SELECT tenant, to_char(create_time AT TIME ZONE 'UTC', 'YYYY-MM'),
+       sum(steps), sum(wall), sum(cpu), max(memory)
 FROM batch JOIN written USING (id) WHERE wall IS NOT NULL GROUP BY 1, 2 ORDER BY 1, 2
 ON CONFLICT (tenant, month) DO UPDATE SET
     run_count = old.run_count + excluded.run_count,
@@ -60,6 +62,7 @@ class _Row(NamedTuple):
     wall_microseconds: int | None  # It is None unless the run counts towards the month's usage.
     cpu_microseconds: int
     peak_memory_bytes: int
+    steps: int  # A map counts as one step for each item that began.
 
 
 def _row(tenant: str, record: RunRecord) -> _Row:
@@ -75,6 +78,7 @@ def _row(tenant: str, record: RunRecord) -> _Row:
         wall_microseconds=usage.wall_time.ToMicroseconds() if is_counted else None,
         cpu_microseconds=usage.cpu_time.ToMicroseconds(),
         peak_memory_bytes=usage.peak_memory_bytes,
+        steps=record.items.started or 1,
     )
 
 

@@ -69,6 +69,8 @@ def _not_kept(run_id: str) -> ServiceError:
 
 
 def _digest(step: Step) -> bytes:
+    if step.map_request is not None:  # No step's bytes begin with a zero, so the two can't be confused.
+        return hashlib.sha256(b"\0" + step.map_request.SerializeToString(deterministic=True)).digest()
     return hashlib.sha256(step.message.SerializeToString(deterministic=True)).digest()
 
 
@@ -189,6 +191,7 @@ class IdempotentRuns:
             try:
                 with self._admission.admit(key.tenant, size):
                     has_data = bool(step.message.inputs or step.message.blocks or step.message.mask_secrets)
+                    has_data = has_data or step.map_request is not None
                     attempt.is_claimed = await self._claims.take(
                         key, attempt.digest, attempt.token_id, has_data=has_data
                     )

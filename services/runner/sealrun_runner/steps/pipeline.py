@@ -1,6 +1,8 @@
 """The innermost `Steps`: takes one run through its stages, and records how it ended."""
 
 import asyncio
+import functools
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from sealrun.runner.v1 import outcome_pb2 as pb
@@ -39,6 +41,31 @@ def _record_outcome(context: RunContext) -> None:
             file.value.file.ClearField("sha256")
     context.run.record.state = RunRecord.STATE_ENDED
     context.run.record.outcome.CopyFrom(kept)
+
+
+async def run_to_outcome(context: RunContext, stages: Callable[[], Awaitable[None]]) -> None:
+    """Await the stages and clean up. A failure or a cancellation of the step goes into its outcome."""
+    run = context.run
+    try:
+        async with context.cleanup, asyncio.timeout(None) as run.scope:
+            try:
+                await stages()
+            finally:
+                run.scope = None  # From here on, cancelling must not interrupt the clean-up.
+    except StepFailed as failure:
+        context.fail(pb.STATUS_FAILED, ErrorFormatter(context.masker).error(failure.fault))
+    except TimeoutError:  # `ActiveRun.cancel` works by making the scope expire.
+        if not run.cancel_reason:
+            raise
+        context.fail(pb.STATUS_CANCELLED, pb.StepError(reason="CANCELLED", message=run.cancel_reason))
+    finally:
+        context.spools.close()
+    del context.outcome.warnings[MAX_WARNINGS:]
+
+
+def pass_test_run(outcome: pb.Outcome) -> None:
+    outcome.test_run = True
+    outcome.result.json = _TEST_RESULT
 
 
 class Pipeline:
@@ -81,21 +108,7 @@ class Pipeline:
                 spools=Spools(self._folder),
                 outcome=pb.Outcome(run_id=run.id, status=pb.STATUS_SUCCEEDED),
             )
-            try:
-                async with context.cleanup, asyncio.timeout(None) as run.scope:
-                    try:
-                        await self._run_stages(context)
-                    finally:
-                        run.scope = None  # From here on, cancelling must not interrupt the clean-up.
-            except StepFailed as failure:
-                context.fail(pb.STATUS_FAILED, ErrorFormatter(context.masker).error(failure.fault))
-            except TimeoutError:  # `ActiveRun.cancel` works by making the scope expire.
-                if not run.cancel_reason:
-                    raise
-                context.fail(pb.STATUS_CANCELLED, pb.StepError(reason="CANCELLED", message=run.cancel_reason))
-            finally:
-                context.spools.close()
-            del context.outcome.warnings[MAX_WARNINGS:]
+            await run_to_outcome(context, functools.partial(self._run_stages, context))
             _record_outcome(context)
         return context.outcome
 
@@ -111,7 +124,6 @@ class Pipeline:
         job = await self._bind_stage.bind(context, compiled, values, image)
         backend.admit(job)
         if message.test_run:  # By now, all that a real run could be refused for has been checked.
-            context.outcome.test_run = True
-            context.outcome.result.json = _TEST_RESULT
+            pass_test_run(context.outcome)
             return
         await self._run_stage.run(context, compiled, backend, job)

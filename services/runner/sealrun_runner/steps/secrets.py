@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 
 from google.protobuf.duration_pb2 import Duration
@@ -33,6 +33,9 @@ from sealrun_runner.values.store import Stored
 _STARS = "***"
 # A run may take a day, and a retry may store its kept result a day after that.
 _REMEMBER_RUN_FOR = Duration(seconds=2 * 86_400)
+
+# The secrets service's answers within one run, by request. With these, a map asks each question once.
+BindReplies = MutableMapping[bytes, pb.BindResponse]
 
 
 @dataclass(slots=True)
@@ -112,7 +115,14 @@ class SecretBinder:
     def __init__(self, secrets: SecretsClient) -> None:
         self._secrets = secrets
 
-    async def bind(self, call: Call, run_id: str, step: Step, compiled: CompileResponse) -> RunSecrets:
+    async def bind(
+        self,
+        call: Call,
+        run_id: str,
+        step: Step,
+        compiled: CompileResponse,
+        earlier: BindReplies | None = None,
+    ) -> RunSecrets:
         message = step.message
         found = RunSecrets()
         scoped = message.HasField("secret_access")
@@ -132,7 +142,7 @@ class SecretBinder:
             check_only=message.test_run,
             suggest_for=[name for name in compiled.placeholders if name not in message.inputs],
         )
-        bound = await self._secrets.bind(call, request)
+        bound = await self._ask(call, request, earlier)
         found.similar = list(bound.similar_names)
         for each in bound.secrets:
             value = found.values[each.name] = Secret(each.value)
@@ -147,6 +157,14 @@ class SecretBinder:
         if message.connections:
             _add_connections(found, message.connections, bound, message.code)
         return found
+
+    async def _ask(self, call: Call, request: pb.BindRequest, earlier: BindReplies | None) -> pb.BindResponse:
+        if earlier is None:
+            return await self._secrets.bind(call, request)
+        key = request.SerializeToString(deterministic=True)
+        if key not in earlier:
+            earlier[key] = await self._secrets.bind(call, request)
+        return earlier[key]
 
     async def inherit(
         self,

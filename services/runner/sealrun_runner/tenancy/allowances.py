@@ -1,5 +1,6 @@
 """A tenant's switches, caps and monthly allowance, which hold for the whole installation."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 
@@ -24,6 +25,7 @@ class Allowances:
         self._caps = caps
         self._settings = settings
         self._seconds: TTLCache[str, float] = TTLCache(_MAX_CACHED_TENANTS, _USAGE_TTL_SECONDS)
+        self._unrecorded_microseconds: dict[str, int] = {}
 
     def monthly_seconds(self, settings: TenantSettings) -> int:
         return settings.monthly_run_seconds or self._settings.monthly_run_seconds
@@ -36,6 +38,23 @@ class Allowances:
             raise ResourceExhausted("MONTHLY_ALLOWANCE_USED", message)
         if per_minute := settings.max_steps_per_minute or self._settings.max_steps_per_minute:
             await self._caps.rates.spend(tenant, per_minute)
+
+    async def check_item(self, tenant: str, settings: TenantSettings, step: Step) -> None:
+        """An item of a map counts as a step, but waits for the tenant's rate instead of being refused."""
+        while True:
+            try:
+                return await self.check(tenant, settings, step)
+            except ResourceExhausted as refusal:
+                if refusal.retry_after is None:
+                    raise
+                await asyncio.sleep(refusal.retry_after)
+
+    def count_unrecorded(self, tenant: str, microseconds: int) -> None:
+        """Count time that a running map has used. When it ends, and is recorded, it takes that back."""
+        if total := self._unrecorded_microseconds.pop(tenant, 0) + microseconds:
+            self._unrecorded_microseconds[tenant] = total
+        if microseconds < 0:
+            self._seconds.pop(tenant, None)
 
     @property
     def waiting(self) -> int:
@@ -57,7 +76,7 @@ class Allowances:
             usage = await self._monthly_usage(tenant)
             used = usage.wall_time.ToMicroseconds() / 1e6
             self._seconds[tenant] = used
-        return used
+        return used + self._unrecorded_microseconds.get(tenant, 0) / 1e6
 
     async def forget(self, tenant: str) -> None:
         self._seconds.pop(tenant, None)

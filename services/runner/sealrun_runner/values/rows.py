@@ -64,3 +64,15 @@ def as_table(text: Text) -> Iterator[bytes]:
             raise WrongShape(f"has a row, item {index}, of more than {MAX_ROW_BYTES // MIB} MiB")
         yield b"%b\n%b" % (b"," if index else b"", line)
     yield b"\n]"
+
+
+def as_lines(text: Text, max_items: int, max_item_bytes: int) -> Iterator[bytes]:
+    """Each element of a list, on a line of its own."""
+    items = items_of(text)
+    if len(items) > max_items:
+        raise WrongShape(f"has {len(items):,} items, and the limit is {max_items:,}")
+    for index, item in enumerate(items):
+        line = compact(item)
+        if len(line) > max_item_bytes:
+            raise WrongShape(f"has an element, item {index}, of more than {max_item_bytes:,} bytes")
+        yield line + b"\n"

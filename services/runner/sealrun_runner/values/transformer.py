@@ -41,7 +41,7 @@ class _Lane:
 def _needs_a_child(size: int, transform: Transform) -> bool:
     if transform.spelling == "grafted":
         return True
-    if transform.spelling in ("file", "rows"):
+    if transform.spelling in ("file", "rows", "lines"):
         return size > _CONVERTED_IN_PROCESS_BYTES or transform.extension == WORKBOOK
     return size > _SELECTED_IN_PROCESS_BYTES
 

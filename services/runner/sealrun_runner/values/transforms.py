@@ -16,11 +16,12 @@ from sealrun_runner.jsontext.paths import Selector, Text, as_text, compact
 from sealrun_runner.values.formats import as_bytes, as_file
 from sealrun_runner.values.grafting import Graft, graft_all
 from sealrun_runner.values.missing import explain_missing
-from sealrun_runner.values.rows import WrongShape, as_table
+from sealrun_runner.values.rows import WrongShape, as_lines, as_table
 
 # What to make of the selected text: itself, its compact form, its plain text, a table, a file of some type,
-# the bytes that it holds in base64, the reason why it is missing, or itself with nested values in it.
-Spelling = Literal["json", "compact", "text", "rows", "file", "bytes", "missing", "grafted"]
+# the bytes that it holds in base64, the reason why it is missing, itself with nested values in it, or
+# its elements on a line each.
+Spelling = Literal["json", "compact", "text", "rows", "file", "bytes", "missing", "grafted", "lines"]
 
 _SLICE_BYTES = 1024 * 1024
 
@@ -30,6 +31,8 @@ class Transform(NamedTuple):
     path: Sequence[str] = ()
     extension: str = ""  # Of the "file".
     grafts: Sequence[Graft] = ()  # For "grafted".
+    max_items: int = 0  # For "lines".
+    max_item_bytes: int = 0
 
 
 class TooLarge(Exception):
@@ -56,6 +59,8 @@ def _spelled(whole: Text, transform: Transform, selector: Selector) -> Iterator[
             yield as_bytes(text)
         case "grafted":
             yield from graft_all(text, transform.grafts)
+        case "lines":
+            yield from as_lines(text, transform.max_items, transform.max_item_bytes)
 
 
 def apply(

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from sealrun.runner.v1.runner_pb2 import MapItem
 from sealrun.runner.v1.step_pb2 import Step
 from sealrun.runner.v1.value_pb2 import Value
 from sealrun_base.copies import rest_between_copies
@@ -72,7 +73,7 @@ class StepValues:
 
 
 async def resolve_values(
-    step: Step,
+    step: Step | MapItem,
     *,
     tenant: str,
     store: ValueStore,

@@ -49,6 +49,11 @@ class RunnerServiceStub:
                 request_serializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.RunRequest.SerializeToString,
                 response_deserializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.RunResponse.FromString,
                 _registered_method=True)
+        self.Map = channel.unary_stream(
+                '/sealrun.runner.v1.RunnerService/Map',
+                request_serializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.MapRequest.SerializeToString,
+                response_deserializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.MapResponse.FromString,
+                _registered_method=True)
         self.OpenSession = channel.unary_unary(
                 '/sealrun.runner.v1.RunnerService/OpenSession',
                 request_serializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.OpenSessionRequest.SerializeToString,
@@ -82,6 +87,14 @@ class RunnerServiceServicer:
 
     def Run(self, request, context):
         """Runs a step and answers once.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Map(self, request, context):
+        """Runs one step over many items, which share no variable or file, and streams one message for each as
+        it ends. An item that fails costs no other. A client that reads slowly holds back the later items.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -121,6 +134,11 @@ def add_RunnerServiceServicer_to_server(servicer, server):
                     servicer.Run,
                     request_deserializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.RunRequest.FromString,
                     response_serializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.RunResponse.SerializeToString,
+            ),
+            'Map': grpc.unary_stream_rpc_method_handler(
+                    servicer.Map,
+                    request_deserializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.MapRequest.FromString,
+                    response_serializer=sealrun_dot_runner_dot_v1_dot_runner__pb2.MapResponse.SerializeToString,
             ),
             'OpenSession': grpc.unary_unary_rpc_method_handler(
                     servicer.OpenSession,
@@ -196,6 +214,33 @@ class RunnerService:
             '/sealrun.runner.v1.RunnerService/Run',
             sealrun_dot_runner_dot_v1_dot_runner__pb2.RunRequest.SerializeToString,
             sealrun_dot_runner_dot_v1_dot_runner__pb2.RunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Map(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/sealrun.runner.v1.RunnerService/Map',
+            sealrun_dot_runner_dot_v1_dot_runner__pb2.MapRequest.SerializeToString,
+            sealrun_dot_runner_dot_v1_dot_runner__pb2.MapResponse.FromString,
             options,
             channel_credentials,
             insecure,

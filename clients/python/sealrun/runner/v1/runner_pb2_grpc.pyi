@@ -42,6 +42,10 @@ class RunnerServiceStub:
     """Runs a step and streams what happens. A client that reads slowly slows the step's logging."""
     Run: _grpc.UnaryUnaryMultiCallable[_runner_pb2.RunRequest, _runner_pb2.RunResponse]
     """Runs a step and answers once."""
+    Map: _grpc.UnaryStreamMultiCallable[_runner_pb2.MapRequest, _runner_pb2.MapResponse]
+    """Runs one step over many items, which share no variable or file, and streams one message for each as
+    it ends. An item that fails costs no other. A client that reads slowly holds back the later items.
+    """
     OpenSession: _grpc.UnaryUnaryMultiCallable[_runner_pb2.OpenSessionRequest, _runner_pb2.OpenSessionResponse]
     """Opens a working folder that steps share. Past the tenant's cap on open sessions, callers wait
     their turn for up to 10 minutes by default, then get RESOURCE_EXHAUSTED.
@@ -64,6 +68,10 @@ class RunnerServiceAsyncStub(RunnerServiceStub):
     """Runs a step and streams what happens. A client that reads slowly slows the step's logging."""
     Run: _aio.UnaryUnaryMultiCallable[_runner_pb2.RunRequest, _runner_pb2.RunResponse]  # type: ignore[assignment]
     """Runs a step and answers once."""
+    Map: _aio.UnaryStreamMultiCallable[_runner_pb2.MapRequest, _runner_pb2.MapResponse]  # type: ignore[assignment]
+    """Runs one step over many items, which share no variable or file, and streams one message for each as
+    it ends. An item that fails costs no other. A client that reads slowly holds back the later items.
+    """
     OpenSession: _aio.UnaryUnaryMultiCallable[_runner_pb2.OpenSessionRequest, _runner_pb2.OpenSessionResponse]  # type: ignore[assignment]
     """Opens a working folder that steps share. Past the tenant's cap on open sessions, callers wait
     their turn for up to 10 minutes by default, then get RESOURCE_EXHAUSTED.
@@ -95,6 +103,16 @@ class RunnerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_runner_pb2.RunResponse, _abc.Awaitable[_runner_pb2.RunResponse]]:
         """Runs a step and answers once."""
+
+    @_abc_1.abstractmethod
+    def Map(
+        self,
+        request: _runner_pb2.MapRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_runner_pb2.MapResponse], _abc.AsyncIterator[_runner_pb2.MapResponse]]:
+        """Runs one step over many items, which share no variable or file, and streams one message for each as
+        it ends. An item that fails costs no other. A client that reads slowly holds back the later items.
+        """
 
     @_abc_1.abstractmethod
     def OpenSession(
