@@ -48,6 +48,7 @@ def entries(owned):
         "GetCapabilities": Entry(ANY, OWN),
         "Execute": Entry("run", HIDDEN, {"step": in_session, "request_id": MARK + "2"}),
         "Run": Entry("run", HIDDEN, {"step": step("1", inputs={"a": owned.file})}),
+        "Map": Entry("run", HIDDEN, {"step": step("1"), "source": {"list": {"table": name}}}),
         "ExecuteAgent": Entry("run", HIDDEN, {"goal": "Look.", "session": owned.session}),
         "OpenSession": Entry("run", HIDDEN, {"sandbox": MARK}),
         "GetRun": Entry("read", HIDDEN, {"run_id": owned.run}),

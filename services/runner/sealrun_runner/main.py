@@ -54,6 +54,9 @@ from sealrun_runner.steps.forwarding import ForwardingSteps
 from sealrun_runner.steps.idempotency import IdempotentRuns
 from sealrun_runner.steps.images import Images
 from sealrun_runner.steps.interface import Steps
+from sealrun_runner.steps.mapping.item_runs import ItemServices
+from sealrun_runner.steps.mapping.items import ItemReader
+from sealrun_runner.steps.mapping.steps import MappingSteps
 from sealrun_runner.steps.pipeline import Pipeline
 from sealrun_runner.steps.readiness import Readiness
 from sealrun_runner.steps.secrets import SecretBinder
@@ -220,30 +223,49 @@ async def open_runner(
         binder = SecretBinder(secrets)
         sessions = Sessions(database, cluster, tenants, backends, images, runs, admission, settings)
         stack.push_async_callback(sessions.end_all)
+        parse_stage = ParseStage(store, tables, transformer, settings.max_json_depth)
+        compile_stage = CompileStage(compiler, binder, egress)
+        place_stage = PlaceStage(backends, images)
+        bind_stage = BindStage(store, transformer, settings)
+        run_stage = RunStage(
+            admission=admission,
+            allowances=allowances,
+            secrets=binder,
+            store=store,
+            tables=tables,
+            delivery=Delivery(transformer, settings),
+            max_log_bytes=settings.max_log_bytes,
+        )
         pipeline = Pipeline(
             tenants=tenants,
             runs=runs,
             sessions=sessions,
             folder=folder,
-            parse_stage=ParseStage(store, tables, transformer, settings.max_json_depth),
-            compile_stage=CompileStage(compiler, binder, egress),
-            place_stage=PlaceStage(backends, images),
-            bind_stage=BindStage(store, transformer, settings),
-            run_stage=RunStage(
-                admission=admission,
-                allowances=allowances,
-                secrets=binder,
-                store=store,
-                tables=tables,
-                delivery=Delivery(transformer, settings),
-                max_log_bytes=settings.max_log_bytes,
-            ),
+            parse_stage=parse_stage,
+            compile_stage=compile_stage,
+            place_stage=place_stage,
+            bind_stage=bind_stage,
+            run_stage=run_stage,
         )
-        admitted = AdmittedSteps(pipeline, tenants, allowances, admission)
+        replies = UnaryReplies(store, folder)
+        item_services = ItemServices(
+            parse_stage=parse_stage,
+            compile_stage=compile_stage,
+            place_stage=place_stage,
+            bind_stage=bind_stage,
+            run_stage=run_stage,
+            tenants=tenants,
+            allowances=allowances,
+            replies=replies,
+            settings=settings,
+            folder=folder,
+        )
+        item_reader = ItemReader(store, tables, transformer, settings)
+        mapping = MappingSteps(pipeline, runs, admission, item_reader, item_services)
+        admitted = AdmittedSteps(mapping, tenants, allowances, admission)
         idempotent = IdempotentRuns(admitted, admission, cluster, claims, outcomes, folder)
         stack.push_async_callback(idempotent.close, 0)
         steps: Steps = ForwardingSteps(idempotent, sessions, admission)
-        replies = UnaryReplies(store, folder)
 
         # Tools and agents.
         models = Models(config.agent)

@@ -38,23 +38,39 @@ class RunnerClient:
     async def execute(self, call: Call, step: Step, emit: Emit) -> None:
         """Emit the other runner's events, but not its heartbeats: our own stream makes those."""
         try:
-            events = self._peer(_RUNNER_SERVICE).stream(
-                "Execute",
-                runner_pb2.ExecuteRequest(step=step.message, request_id=step.request_id),
-                runner_pb2.ExecuteResponse,
-                tenant=call.tenant,
-                timeout=call.time_left(_EXECUTE_SECONDS),
-            )
-            async with contextlib.aclosing(events):
-                async for event in events:
-                    if not event.HasField("heartbeat"):
-                        await emit(event)
+            if step.map_request is None:
+                await self._follow_step(call, step, emit)
+            else:
+                await self._follow_map(call, step.map_request, emit)
         except Unavailable as error:
             if error.reason != "PEER_UNAVAILABLE":
                 raise
             held = "session" if step.message.session else "request"
             message = f"The machine that holds this {held} doesn't answer, and may be gone."
             raise Unavailable("RUNNER_UNREACHABLE", message, retry_after=3) from None
+
+    async def _follow_step(self, call: Call, step: Step, emit: Emit) -> None:
+        events = self._peer(_RUNNER_SERVICE).stream(
+            "Execute",
+            runner_pb2.ExecuteRequest(step=step.message, request_id=step.request_id),
+            runner_pb2.ExecuteResponse,
+            tenant=call.tenant,
+            timeout=call.time_left(_EXECUTE_SECONDS),
+        )
+        async with contextlib.aclosing(events):
+            async for event in events:
+                if not event.HasField("heartbeat"):
+                    await emit(event)
+
+    async def _follow_map(self, call: Call, request: runner_pb2.MapRequest, emit: Emit) -> None:
+        timeout = call.time_left(_EXECUTE_SECONDS)
+        items = self._peer(_RUNNER_SERVICE).stream(
+            "Map", request, runner_pb2.MapResponse, tenant=call.tenant, timeout=timeout
+        )
+        async with contextlib.aclosing(items):
+            async for item in items:
+                if item.HasField("outcome"):
+                    await emit(runner_pb2.ExecuteResponse(item=item))
 
     async def close_session(self, call: Call, session: str) -> None:
         request = runner_pb2.CloseSessionRequest(session=session)

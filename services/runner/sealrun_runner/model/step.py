@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Collection, Sized
 from dataclasses import dataclass, field
 
 from sealrun.runner.v1 import step_pb2
+from sealrun.runner.v1.runner_pb2 import MapRequest
 from sealrun.type.v1 import code_pb2
 from sealrun_base.errors import invalid_field
 from sealrun_base.languages import MAX_NAMES, blocks_by_key, language_and_dialect
@@ -38,6 +39,7 @@ class Step:
     size_bytes: int = 0  # The message's size is found once, because that costs a copy of it.
     # This is awaited just before the code starts, and may forbid that by raising.
     before_code: Callable[[], Awaitable[None]] | None = None
+    map_request: MapRequest | None = field(default=None, repr=False)  # Set if it is to run over items.
 
     @property
     def dialect_name(self) -> str:

@@ -19,10 +19,10 @@ _NO_SANDBOX = ("SANDBOX_UNAVAILABLE", "ISOLATION_UNAVAILABLE")
 
 
 class ActiveRun:
-    def __init__(self, call: Call, step: Step) -> None:
+    def __init__(self, call: Call, step: Step, id: str = "") -> None:
         now = time.time_ns()
         # Ids that rise with time keep the history's index quick to add to.
-        self.id = f"{now // 1_000_000:012x}{os.urandom(10).hex()}"
+        self.id = id or f"{now // 1_000_000:012x}{os.urandom(10).hex()}"
         self.tenant = call.tenant
         self.record = RunRecord(
             run_id=self.id,
@@ -42,6 +42,7 @@ class ActiveRun:
         # A time-out round the run's work, set while that can still be stopped. Expiring it cancels the work
         # without cancelling the task, which goes on to report the outcome.
         self.scope: asyncio.Timeout | None = None
+        self.on_cancel: Callable[[str], None] | None = None  # A map has this instead, and stops each item.
 
     def begin_code(self, runtime: str, backend: str) -> None:
         self.code_began = True
@@ -50,7 +51,9 @@ class ActiveRun:
         self.wait = time.monotonic() - self._arrived
 
     def cancel(self, reason: str) -> None:
-        if self.scope is not None and not self.cancel_reason:
+        if self.on_cancel is not None:
+            self.on_cancel(reason)
+        elif self.scope is not None and not self.cancel_reason:
             self.cancel_reason = reason
             self.scope.reschedule(0)
 
@@ -83,6 +86,9 @@ class ActiveRuns:
                 self._history.save_later(run.tenant, record)
                 if telemetry.is_on():
                     report_run(span, record, run.runtime, run.backend, run.wait)
+
+    def save_progress(self, run: ActiveRun) -> None:
+        self._history.save_later(run.tenant, run.record)
 
     def find(self, tenant: str, id: str) -> ActiveRun | None:
         run = self._runs.get(id)

@@ -1,7 +1,7 @@
 """The second stage compiles the code, fetches the secrets that it can reach, and prepares to mask them."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun_base.errors import invalid_field
@@ -11,7 +11,7 @@ from sealrun_runner.masking.masker import MaskedValue, Masker
 from sealrun_runner.model.job import StepFailed
 from sealrun_runner.model.runtimes import RUNTIMES, Runtime, runtime_of
 from sealrun_runner.output.errors import ErrorFormatter, from_diagnostics
-from sealrun_runner.steps.secrets import RunSecrets, SecretBinder, as_masked, labelled
+from sealrun_runner.steps.secrets import BindReplies, RunSecrets, SecretBinder, as_masked, labelled
 from sealrun_runner.steps.stages.context import RunContext
 from sealrun_runner.values.tree import StepValues
 
@@ -33,9 +33,11 @@ class CompileStage:
         self._secrets = secrets
         self._egress = egress
 
-    async def compile(self, context: RunContext, values: StepValues) -> CompiledStep:
+    async def compile(
+        self, context: RunContext, values: StepValues, earlier: BindReplies | None = None
+    ) -> CompiledStep:
         """Raises StepFailed if the code has an error."""
-        response, secrets = await self._compile_with_secrets(context)
+        response, secrets = await self._compile_with_secrets(context, earlier)
         # The network comes before masking, because it makes the stand-ins for sealed secrets.
         network = self._open_network(context, secrets)
         # Masking comes before any diagnostic is reported, because one may quote a secret in the code.
@@ -52,7 +54,17 @@ class CompileStage:
             raise invalid_field("step.output_sandbox_path", "JavaScript that imports nothing has no files")
         return CompiledStep(response, runtime, secrets, network)
 
-    async def _compile_with_secrets(self, context: RunContext) -> tuple[pb.CompileResponse, RunSecrets]:
+    async def reuse(self, context: RunContext, compiled: CompiledStep, own: StepValues) -> CompiledStep:
+        """For an item of a map, whose context already has the secrets and the masker of `compiled`."""
+        network = self._open_network(context, compiled.secrets)
+        if network.stand_ins or own.stored or own.table_rows:
+            secrets = replace(compiled.secrets, held=context.held_secrets)
+            await self._prepare_masking(context, secrets, network, own)
+        return CompiledStep(compiled.response, compiled.runtime, compiled.secrets, network)
+
+    async def _compile_with_secrets(
+        self, context: RunContext, earlier: BindReplies | None
+    ) -> tuple[pb.CompileResponse, RunSecrets]:
         """The first pass says which names to ask for, so the list of secrets is never needed or cached."""
         step = context.step
         message = step.message
@@ -65,7 +77,7 @@ class CompileStage:
             input_names=sorted(name for name in nameable if name in message.inputs),
         )
         response = await self._compiler.compile(context.call, request)
-        secrets = await self._secrets.bind(context.call, context.run.id, step, response)
+        secrets = await self._secrets.bind(context.call, context.run.id, step, response, earlier)
         secret_names = [name for name in response.placeholders if name in secrets.values] + secrets.similar
         if secret_names:
             request.secret_names.extend(secret_names)
