@@ -14,6 +14,7 @@ from sealrun_runner.api.capabilities import Capabilities
 from sealrun_runner.api.event_stream import stream_events
 from sealrun_runner.model.events import Emit
 from sealrun_runner.model.mapping import parse_map
+from sealrun_runner.model.session_tokens import confine_step
 from sealrun_runner.model.step import parse_step
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.steps.interface import Steps
@@ -41,10 +42,11 @@ class RunnerServicer(Servicer):
     async def _run(self, request: pb.ExecuteRequest | pb.RunRequest, call: Call, emit: Emit) -> None:
         if not request.HasField("step"):
             raise invalid_field("step", "is required")
+        confine_step(call.principal, request.step, request.request_id)
         step = parse_step(request.step, self._settings, request.request_id, call.request_bytes)
         await self._steps.run(call, step, emit)
 
-    @requires(Scope.RUN)
+    @requires(Scope.RUN, Scope.SESSION)
     def Execute(self, request: pb.ExecuteRequest, call: Call) -> AsyncGenerator[pb.ExecuteResponse, None]:
         return stream_events(
             functools.partial(self._run, request, call),
