@@ -6,7 +6,8 @@ import asyncpg
 def connect(server):
     """To the embedded database."""
     folder = server.data_dir / "postgres/socket"
-    if not folder.exists():  # That path was too long for a socket. PostgreSQL notes the other on line 5.
+    if not any(folder.glob(".s.PGSQL.*")):
+        # That path was too long for a socket. PostgreSQL notes the other on line 5.
         (pid_file,) = (server.data_dir / "postgres").glob("*/postmaster.pid")
         folder = pid_file.read_text().splitlines()[4]
     return asyncpg.connect(host=str(folder), user="sealrun", database="postgres")
