@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from sealrun_compiler.marks import Mark
 from sealrun_compiler.python.advice import syntax_advice
+from sealrun_compiler.python.newer_syntax import parse_newer
 from sealrun_compiler.unit import Unit
 
 _FILENAME = "<step>"
@@ -23,6 +24,7 @@ class ParsableCode:
     def __init__(self, unit: Unit, marks: Sequence[Mark], bare: set[Mark]) -> None:
         self._unit = unit
         self._marks = marks
+        self._is_newer = False
         self._stand_in = re.compile(rf" ?{unit.prefix}m([0-9]+)_ ?")
         self._spans: list[tuple[int, int]] = []  # Where each stand-in is in `_text`.
         parts: list[str] = []
@@ -59,7 +61,11 @@ class ParsableCode:
             return None
         try:
             with warnings.catch_warnings(action="ignore"):
-                return ast.parse(self._text, _FILENAME)
+                try:
+                    return ast.parse(self._text, _FILENAME)
+                except SyntaxError as refusal:  # The step may run on a newer Python than this one.
+                    self._is_newer = True
+                    return parse_newer(self._text, _FILENAME, refusal)
         except SyntaxError as error:
             self._report(error, in_bytes=False)
         except MemoryError:  # The parser's way of saying that its stack is full.
@@ -68,7 +74,7 @@ class ParsableCode:
 
     def check(self, module: ast.Module) -> None:
         """Report what only compiling finds, such as a `break` outside a loop."""
-        if len(self._text) > _CHECKED_CHARS:
+        if self._is_newer or len(self._text) > _CHECKED_CHARS:
             return
         try:
             with warnings.catch_warnings(action="ignore"):
