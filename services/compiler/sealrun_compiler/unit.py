@@ -19,6 +19,7 @@ from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun.type.v1 import code_pb2
 from sealrun_base.suggestions import nearest_name
 from sealrun_compiler.marks import Mark, Placeholder, Reference, find_marks
+from sealrun_compiler.uses import Uses
 
 MAX_DIAGNOSTICS = 100
 _MAX_SUGGESTIONS = 20
@@ -71,6 +72,7 @@ class Unit:
         # The front end sets these.
         self.runtime: pb.Runtime.ValueType = pb.RUNTIME_UNSPECIFIED
         self.imports: set[str] = set()
+        self.package_uses = Uses()
         self.reaches_all_secrets = False  # Whether the code can read secrets that it doesn't name.
         self.transpiled: str | None = None  # `rewritten()` after a further pass that keeps line numbers.
         self.transpiled_edits: list[pb.Edit] | None = None  # Unset, those of `rewritten()` stand for it.
@@ -239,6 +241,7 @@ class Unit:
             inputs=sorted({each.input for each in bindings if each.HasField("input")}),
             references=references.values(),
             imports=sorted(self.imports),
+            uses=self.package_uses.message(),
             placeholders=sorted(self._placeholders),
             reaches_all_secrets=self.reaches_all_secrets and self.dialect != code_pb2.DIALECT_SCRIPT,
         )

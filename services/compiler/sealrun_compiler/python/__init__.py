@@ -5,6 +5,8 @@
 3. `survey` walks the syntax tree for the role of each mark, and for imports and uses of secrets.
 4. `translate` writes the `slots`, and `advice` warns of valid code that won't do what was meant.
 
+`usage` and `script_metadata` find which packages the code needs.
+
 A *bare* mark is one outside any string.
 """
 
@@ -18,8 +20,10 @@ from sealrun_compiler.marks import Mark, Placeholder
 from sealrun_compiler.python.advice import find_lost_work
 from sealrun_compiler.python.parsable import ParsableCode, padding
 from sealrun_compiler.python.scanner import Context, Scanner
+from sealrun_compiler.python.script_metadata import read_script_metadata
 from sealrun_compiler.python.slots import SlotKind, write_slot
 from sealrun_compiler.python.survey import Survey
+from sealrun_compiler.python.usage import find_uses
 from sealrun_compiler.unit import TooManyUses, Unit
 
 _WORD_BEFORE = re.compile(r"\w*\Z")
@@ -37,6 +41,9 @@ def translate(unit: Unit) -> None:
         return
     survey = Survey(module, parsable)
     unit.imports = survey.imports
+    read_script_metadata(unit)
+    if survey.may_use_packages:
+        find_uses(module, unit.package_uses)
     unit.reaches_all_secrets = survey.reaches_all_secrets
     for mark in marks:
         if mark in survey.fields or not unit.is_known(mark):

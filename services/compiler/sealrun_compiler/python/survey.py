@@ -9,11 +9,13 @@ else.
 import ast
 import collections
 import re
+import sys
 from collections.abc import Iterator
 
 from sealrun_compiler.marks import Mark, Placeholder
 from sealrun_compiler.python.parsable import ParsableCode
 from sealrun_compiler.python.slots import SlotKind
+from sealrun_compiler.python.usage import TELLING_ATTRIBUTES, last_name
 
 _SECRETS = "environmentVariables"
 # Ways to a module's variables that never spell their names.
@@ -37,6 +39,7 @@ _NAMED_PLACES: dict[type[ast.AST], str] = {
 class Survey:
     def __init__(self, module: ast.Module, parsable: ParsableCode) -> None:
         self.imports: set[str] = set()
+        self.may_use_packages = False  # If not, the code is spared a second walk.
         self.reaches_all_secrets = False
         self.values: set[Mark] = set()  # Marks that are read as expressions.
         self.patterns: set[Mark] = set()  # Placeholders that a `case` compares with.
@@ -94,6 +97,7 @@ class Survey:
                 self.reaches_all_secrets |= any(each.name in _REFLECTING_ATTRIBUTES for each in names)
             case ast.Attribute(value=value, attr=name):
                 self.reaches_all_secrets |= name in _REFLECTING_ATTRIBUTES
+                self.may_use_packages |= name in TELLING_ATTRIBUTES
                 self.attributes.update(each for each in self._marks(name) if isinstance(each, Placeholder))
                 if name in ("format", "format_map"):
                     self._template(value, SlotKind.FORMAT_TEMPLATE)
@@ -129,10 +133,11 @@ class Survey:
         name = path.partition(".")[0]
         if name.isidentifier() and not self._parsable.marks_in(name):
             self.imports.add(name)
+            self.may_use_packages |= name == "subprocess" or name not in sys.stdlib_module_names
         self.reaches_all_secrets |= name in _REFLECTING_MODULES
 
     def _call(self, call: ast.Call) -> None:
-        match _last_name(call.func), call.args:
+        match last_name(call.func), call.args:
             case "vars", []:
                 self.reaches_all_secrets = True
             case "__import__" | "import_module", [ast.Constant(value=str(path)), *_]:
@@ -144,13 +149,13 @@ class Survey:
             case "strftime", [template] | [template, _] if isinstance(template, ast.Constant):
                 self._template(template, SlotKind.PERCENT_TEMPLATE)
             case method, [message, _, *_] if method in _LOG_METHODS:
-                if isinstance(call.func, ast.Attribute) and _LOGGER.fullmatch(_last_name(call.func.value)):
+                if isinstance(call.func, ast.Attribute) and _LOGGER.fullmatch(last_name(call.func.value)):
                     self._template(message, SlotKind.PERCENT_TEMPLATE)
 
     def _is_string_template(self, function: ast.expr) -> bool:
         """Other libraries have a `Template` too, in which `$` means nothing."""
         if isinstance(function, ast.Attribute):
-            return _last_name(function.value) == "string"
+            return last_name(function.value) == "string"
         return self._has_string_template
 
     def _template(self, template: ast.expr, kind: SlotKind, *, is_part: bool = False) -> None:
@@ -177,7 +182,7 @@ class Survey:
                     waiting += ((one, is_part), (other, is_part))
                 case ast.Call(func=ast.Attribute(value=inner, attr=name), args=[]) if name in _KEEP_TEMPLATE:
                     waiting.append((inner, is_part))
-                case ast.Call(func=function, args=[inner]) if _last_name(function) == "dedent":
+                case ast.Call(func=function, args=[inner]) if last_name(function) == "dedent":
                     waiting.append((inner, is_part))
 
     def _template_text(self, text: str | bytes, kind: SlotKind) -> None:
@@ -193,10 +198,3 @@ class Survey:
                 start -= 1
             if (at - start) % 2:
                 self.fields.add(mark)
-
-
-def _last_name(node: ast.expr) -> str:
-    """`c` for both `a.b.c` and `c`; empty for any other expression."""
-    if isinstance(node, ast.Attribute):
-        return node.attr
-    return node.id if isinstance(node, ast.Name) else ""

@@ -4,7 +4,8 @@
 build no tree: they note in `syntax.Findings` each use of a mark, and each edit that the text around it needs.
 Quoting alone isn't enough, because Bash evaluates the text of a variable in arithmetic, in subscripts and in
 some builtins. So the parser also tells `evaluation` and `builtins` where values flow, and those that reach
-such a place must be numbers or names. `hooks` adds the text by which the guest follows the script.
+such a place must be numbers or names. `hooks` adds the text by which the guest follows the script,
+and `programs` finds the commands and Python modules that it needs.
 """
 
 import bisect
@@ -17,6 +18,7 @@ from sealrun_compiler.marks import Mark, Placeholder
 from sealrun_compiler.shell import hooks
 from sealrun_compiler.shell.evaluation import EvaluationTracker
 from sealrun_compiler.shell.parser import Parser
+from sealrun_compiler.shell.programs import find_programs
 from sealrun_compiler.shell.syntax import HOLE, Findings, Read, Unparsable, Use
 from sealrun_compiler.unit import Unit
 
@@ -45,6 +47,7 @@ def translate(unit: Unit) -> None:
             raise
         return
 
+    find_programs(found, unit.package_uses)
     for source, origin in evaluation.finish():
         holder = f"${source.name}" if isinstance(source, Read) and source.name.isidentifier() else "This"
         message = (

@@ -34,6 +34,7 @@ class Heredoc:
     is_quoted: bool
     strips_tabs: bool
     content: Output  # Filled in once the body is read.
+    texts: list[str]  # Gets the body as written.
 
 
 def _ansi_bytes(escape: re.Match[bytes]) -> bytes:
@@ -56,7 +57,7 @@ def _unquoted(part: re.Match[str]) -> str:
     return part["single"] or part["char"] or _ESCAPED_IN_DOUBLE_QUOTES.sub(r"\1", part["double"] or "")
 
 
-def open_heredoc(reader: WordReader, *, strips_tabs: bool) -> Heredoc:
+def open_heredoc(reader: WordReader, texts: list[str], *, strips_tabs: bool) -> Heredoc:
     """Read the delimiter after `<<`. The body follows on the next line, for `read_body`."""
     start = reader.at
     if not (written := reader.look(_DELIMITER)):
@@ -70,13 +71,14 @@ def open_heredoc(reader: WordReader, *, strips_tabs: bool) -> Heredoc:
     content = Output([], reader.offsets[start])
     reader.found.sources.append(content)
     return Heredoc(
-        start, reader.at, delimiter, delimiter != written.replace("\\\n", ""), strips_tabs, content
+        start, reader.at, delimiter, delimiter != written.replace("\\\n", ""), strips_tabs, content, texts
     )
 
 
 def read_body(reader: WordReader, heredoc: Heredoc, *, in_substitution: bool) -> None:
     start, limit = reader.at, reader.end
     body_end, closer_end = _find_end(reader, heredoc, in_substitution=in_substitution)
+    heredoc.texts.append(reader.text[start:body_end])
     body = Word(reader.offsets[start])
     reader.at, reader.end = start, body_end
     try:

@@ -13,7 +13,7 @@ import re
 from sealrun_compiler.marks import Placeholder
 from sealrun_compiler.shell import builtins, heredocs, hooks
 from sealrun_compiler.shell.evaluation import split_assignment
-from sealrun_compiler.shell.syntax import HOLE, Output, Source, Unparsable, Use, Word
+from sealrun_compiler.shell.syntax import HOLE, Command, Output, Source, Unparsable, Use, Word
 from sealrun_compiler.shell.words import WordReader
 
 _BLANKS = re.compile(r"(?:[ \t]+|\\\n)*+")
@@ -179,7 +179,7 @@ class Parser(WordReader):
             self.at = start
             self._simple_command(inputs)
         self._skip_blanks()
-        while self._redirection(inputs):
+        while self._redirection(inputs, []):
             self._skip_blanks()
         return inputs
 
@@ -255,6 +255,7 @@ class Parser(WordReader):
     def _function(self, name: Word) -> None:
         self.take(_EMPTY_PARENS)
         self._skip_lines()
+        self.found.functions.add(name.shape)
         with self.evaluation.function(self._declared(name)):
             self._command()
 
@@ -269,9 +270,10 @@ class Parser(WordReader):
     def _simple_command(self, inputs: list[Source]) -> None:
         start, name_end = self.at, 0
         words: list[Word] = []
+        stdin: list[str] = []
         while True:
             self._skip_blanks()
-            if self._redirection(inputs):
+            if self._redirection(inputs, stdin):
                 continue
             if not (word := self.word(assigning=not words)):
                 break
@@ -285,6 +287,7 @@ class Parser(WordReader):
             self._function(words[0])
         elif words:
             self.found.may_stop_early |= words[0].shape in ("exit", "exec", "alias")
+            self.found.commands.append(Command(words, stdin))
             builtins.command(self.evaluation, words)
             if not any(word.shape == "eval" for word in words):
                 for word in words:
@@ -296,8 +299,8 @@ class Parser(WordReader):
         elif self.at == start:
             raise self._unexpected()
 
-    def _redirection(self, inputs: list[Source]) -> bool:
-        """Read a redirection if one is here, and add what it may supply to `inputs`."""
+    def _redirection(self, inputs: list[Source], stdin: list[str]) -> bool:
+        """Read a redirection if one is here. Add what it may supply to `inputs`, and its text to `stdin`."""
         first = len(self.found.sources)
         written = self.look(_REDIRECTION)
         operator = written.lstrip("0123456789")
@@ -306,9 +309,11 @@ class Parser(WordReader):
         self.at += len(written)
         if operator.endswith(("<<", "<<-")) and not operator.endswith("<<<"):
             self.take(_BLANKS)
-            self._heredocs.append(heredocs.open_heredoc(self, strips_tabs=operator.endswith("-")))
+            self._heredocs.append(heredocs.open_heredoc(self, stdin, strips_tabs=operator.endswith("-")))
         elif operator.endswith(">&"):
             self._duplication(written)
+        elif operator.endswith("<<<"):
+            stdin.append(self._word().shape)
         else:
             self._word()
         inputs += self.found.sources[first:]

@@ -93,7 +93,17 @@ class Word:
 
 
 @dataclass(slots=True)
+class Command:
+    """A simple command."""
+
+    words: list[Word] = field(default_factory=list)
+    stdin: list[str] = field(default_factory=list)  # The text of its heredocs and here-strings.
+
+
+@dataclass(slots=True)
 class Findings:
+    commands: list[Command] = field(default_factory=list)
+    functions: set[str] = field(default_factory=set)  # The names of those that the script defines.
     uses: list[Use] = field(default_factory=list)
     edits: list[tuple[int, int, str]] = field(default_factory=list)  # Replacements around the uses.
     hooks: list[tuple[int, str]] = field(default_factory=list)  # Each with its offset; see `hooks`.

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1asealrun/type/v1/uses.proto\x12\x0fsealrun.type.v1\"\x81\x01\n\x04Uses\x12\x0f\n\x07modules\x18\x01 \x03(\t\x12\x18\n\x10optional_modules\x18\x02 \x03(\t\x12\r\n\x05words\x18\x03 \x03(\t\x12\x10\n\x08\x63ommands\x18\x04 \x03(\t\x12\x14\n\x0c\x64\x65pendencies\x18\x05 \x03(\t\x12\x17\n\x0frequires_python\x18\x06 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1asealrun/type/v1/uses.proto\x12\x0fsealrun.type.v1\"\xa5\x01\n\x04Uses\x12\x0f\n\x07modules\x18\x01 \x03(\t\x12\x18\n\x10optional_modules\x18\x02 \x03(\t\x12\x19\n\x11optional_commands\x18\x03 \x03(\t\x12\x10\n\x08\x63ommands\x18\x04 \x03(\t\x12\x14\n\x0c\x64\x65pendencies\x18\x05 \x03(\t\x12\x17\n\x0frequires_python\x18\x06 \x01(\t\x12\x16\n\x0eself_installed\x18\x07 \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,5 +32,5 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sealrun.type.v1.uses_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_USES']._serialized_start=48
-  _globals['_USES']._serialized_end=177
+  _globals['_USES']._serialized_end=213
 # @@protoc_insertion_point(module_scope)

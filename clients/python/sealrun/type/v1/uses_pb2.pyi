@@ -28,49 +28,55 @@ class Uses(_message.Message):
 
     MODULES_FIELD_NUMBER: _builtins.int
     OPTIONAL_MODULES_FIELD_NUMBER: _builtins.int
-    WORDS_FIELD_NUMBER: _builtins.int
+    OPTIONAL_COMMANDS_FIELD_NUMBER: _builtins.int
     COMMANDS_FIELD_NUMBER: _builtins.int
     DEPENDENCIES_FIELD_NUMBER: _builtins.int
     REQUIRES_PYTHON_FIELD_NUMBER: _builtins.int
+    SELF_INSTALLED_FIELD_NUMBER: _builtins.int
     requires_python: _builtins.str
     """Its `requires-python`. Empty if it has none."""
     @_builtins.property
     def modules(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The Python modules outside the standard library that the code imports, by their whole dotted paths,
-        sorted. `from a import b` is `a.b`. For Bash, those of the Python in its commands and heredocs.
+        """The Python modules outside the standard library that the code needs, by their dotted paths, sorted.
+        `from a import b` is `a.b`. For Bash, those of the Python in its commands and heredocs.
         """
 
     @_builtins.property
     def optional_modules(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Those of `modules` that the code can do without, because it catches the failure of each import."""
-
-    @_builtins.property
-    def words(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """If there are `modules`: the attributes, keyword arguments and short strings in the code, sorted. They tell
-        which packages a library will look for, as `to_parquet` does. At most 2,000.
+        """Those of `modules` that the code may do without: it catches the failure of each import, or only a library
+        imports them, as pandas does pyarrow for `to_parquet`.
         """
 
     @_builtins.property
+    def optional_commands(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of `commands` that the code may do without, because it asks whether they exist."""
+
+    @_builtins.property
     def commands(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The programs that the code runs, sorted, less Bash's builtins and those that every image has. At most 1,000."""
+        """The programs that the code runs, sorted, less Bash's builtins and those that every image has."""
 
     @_builtins.property
     def dependencies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The `dependencies` of the code's inline script metadata (PEP 723), as written."""
+
+    @_builtins.property
+    def self_installed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The packages that the code installs for itself with pip, by their normalized names, sorted."""
 
     def __init__(
         self,
         *,
         modules: _abc.Iterable[_builtins.str] | None = ...,
         optional_modules: _abc.Iterable[_builtins.str] | None = ...,
-        words: _abc.Iterable[_builtins.str] | None = ...,
+        optional_commands: _abc.Iterable[_builtins.str] | None = ...,
         commands: _abc.Iterable[_builtins.str] | None = ...,
         dependencies: _abc.Iterable[_builtins.str] | None = ...,
         requires_python: _builtins.str = ...,
+        self_installed: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commands", b"commands", "dependencies", b"dependencies", "modules", b"modules", "optional_modules", b"optional_modules", "requires_python", b"requires_python", "words", b"words"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commands", b"commands", "dependencies", b"dependencies", "modules", b"modules", "optional_commands", b"optional_commands", "optional_modules", b"optional_modules", "requires_python", b"requires_python", "self_installed", b"self_installed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
