@@ -9,6 +9,7 @@ import sys
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from . import libraries
 from .channel import Channel
 from .representations import encode_bundle, figure_of, represent
 from .spawning import AfterImport
@@ -34,6 +35,7 @@ class Displays:
                 "PIL.Image": lambda module: self._replace_show(module.Image),
                 "plotly.basedatatypes": lambda module: self._replace_show(module.BaseFigure),
                 "IPython.core.display_functions": self._adapt_ipython,
+                **libraries.HOOKS,
             }
         ).install()
 

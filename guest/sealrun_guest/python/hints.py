@@ -38,7 +38,7 @@ def _hint(error: BaseException, place: TracebackType, program: Program) -> str:
         return _did_you_mean(error.name, (name for name in dir(error.obj) if not name.startswith("__")))
     if isinstance(error, KeyError) and error.args and isinstance(error.args[0], str):
         return _for_key(error.args[0], _subscripted(place, program))
-    if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+    if isinstance(error, ImportError) and _may_lack_a_package(error):
         return "If it comes from a package, list that in the step's `dependencies`."
     if isinstance(error, json.JSONDecodeError):
         if _FENCE.search(error.doc):
@@ -50,6 +50,17 @@ def _hint(error: BaseException, place: TracebackType, program: Program) -> str:
     if isinstance(error, EOFError) and "reading a line" in str(error):
         return f"A step's stdin is empty. Its inputs are in `{program.inputs_name}`."
     return ""
+
+
+def _may_lack_a_package(error: ImportError) -> bool:
+    """A module is missing at the top, or from a namespace that packages share, such as `google.cloud`."""
+    above = error.name or ""
+    if above and isinstance(error, ModuleNotFoundError):
+        above = above.rpartition(".")[0]
+        if not above:
+            return True
+    module = sys.modules.get(above)
+    return hasattr(module, "__path__") and getattr(module, "__file__", None) is None
 
 
 def _for_name(name: str, frame: FrameType, program: Program) -> str:
