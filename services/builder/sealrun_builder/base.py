@@ -1,7 +1,6 @@
 """The Function base's manifest, `data/base.toml`."""
 
 import tomllib
-from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -23,6 +22,8 @@ class BaseManifest(Struct, frozen=True, forbid_unknown_fields=True):
     aliases: dict[str, str]
     commands: tuple[str, ...]
     preload: tuple[str, ...]
+    system_commands: dict[str, tuple[str, ...]] = {}  # By Debian package.
+    python_commands: dict[str, tuple[str, ...]] = {}  # By module.
 
     @property
     def recipe(self) -> Recipe:
@@ -33,18 +34,6 @@ class BaseManifest(Struct, frozen=True, forbid_unknown_fields=True):
             aliases=tuple(sorted(self.aliases.items())),
             is_base=True,
         )
-
-    def _packages(self, modules: Iterable[str]) -> dict[str, BasePackage]:
-        wanted = set(modules)
-        return {name: each for name, each in self.python.items() if wanted.intersection(each.modules)}
-
-    def modules_for(self, imports: Iterable[str]) -> tuple[set[str], set[str]]:
-        """The main module of each base package that is imported, and their companions."""
-        packages = self._packages(imports).values()
-        return {each.modules[0] for each in packages}, {name for each in packages for name in each.companions}
-
-    def requirements_for(self, modules: Iterable[str]) -> tuple[str, ...]:
-        return tuple(sorted(self._packages(modules)))
 
 
 @cache

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import secrets
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -19,7 +19,7 @@ from sealrun_base.errors import NotFound, ResourceExhausted, Unavailable
 from sealrun_base.retry import RetryPolicy, retrying
 from sealrun_builder.image_builder import ImageBuilder
 from sealrun_builder.providers.images import holds_of
-from sealrun_builder.recipe import BuiltImage, Failure, Recipe, digest_of, to_json
+from sealrun_builder.recipe import BuiltImage, Failure, PackageSource, Recipe, digest_of, to_json
 from sealrun_builder.settings import BuilderSettings
 
 COLUMNS = (
@@ -124,14 +124,17 @@ class Builds:
         )
         return await self._used(row)
 
-    async def find_shared(self, tenant: str, parent: BuiltImage, modules: set[str]) -> Build | None:
-        """A Ready first-use build on this parent that happens to have all these modules."""
+    async def find_shared(
+        self, tenant: str, parent: BuiltImage, modules: Set[str], packages: Set[tuple[PackageSource, str]]
+    ) -> Build | None:
+        """A Ready first-use build on this parent that happens to have all these modules and packages."""
         row = await self._database.fetchrow(
             f"SELECT {COLUMNS} FROM builds WHERE tenant = $1 AND shared_on = $2 AND state = 'ready'"
-            " AND product->'modules' @> $3 ORDER BY end_time LIMIT 1",
+            " AND product->'modules' @> $3 AND product->'packages' @> $4 ORDER BY end_time LIMIT 1",
             tenant,
             digest_of(parent),
             to_json(modules),
+            to_json([{"source": source, "name": name} for source, name in packages]),
         )
         return await self._used(row)
 

@@ -14,6 +14,9 @@ from sealrun_builder.base import load_base
 from sealrun_builder.builds import Builds
 from sealrun_builder.catalog import load_catalog
 from sealrun_builder.collector import ImageCollector
+from sealrun_builder.first_use import FirstUse
+from sealrun_builder.import_table import load_import_table
+from sealrun_builder.local.host_commands import find_host_commands
 from sealrun_builder.local.image_builder import open_local_image_builder
 from sealrun_builder.providers.image_builder import ProviderImageBuilder
 from sealrun_builder.providers.settings import ProviderBuildSettings
@@ -48,6 +51,7 @@ async def open_builder(
     """
     catalog = load_catalog(settings.cli_catalog)
     base = load_base()
+    first_use = FirstUse(settings, base, load_import_table(base, settings), find_host_commands(base))
     tenants = Tenants(access, settings)
     async with (
         open_database(database_url, "builder", _MIGRATIONS, settings) as database,
@@ -58,7 +62,7 @@ async def open_builder(
     ):
         builds = Builds(database, settings, image_builder)
         sandboxes = Sandboxes(database, builds, settings, catalog, base, image_builder)
-        resolver = ImageResolver(settings, builds, sandboxes, base, image_builder, blobs)
+        resolver = ImageResolver(settings, builds, sandboxes, first_use, image_builder, blobs)
         collector = ImageCollector(database, blobs, tenants, settings, image_builder)
         async with (
             in_background(

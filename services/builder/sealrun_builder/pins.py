@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 
 from sealrun_builder.detection import imported_packages
 from sealrun_builder.recipe import BuiltImage, PackageSource
-from sealrun_builder.requirements import npm_name, pip_name
+from sealrun_builder.requirements import npm_name, pip_name, split_hashes
 from sealrun_builder.spec import Spec
 
-_WITH_EXTRAS = re.compile(r"[a-z0-9-]+(\[.*\])?")
+_WITH_EXTRAS = re.compile(r"[a-z0-9-]+(\[[^\]]*\])?")
 
 
 def npm_pins(spec: Spec, imports: Collection[str], built: BuiltImage) -> list[str]:
@@ -28,7 +28,9 @@ def _pip_pins(
     below = base_image.versions(PackageSource.PIP)
     declared = {pip_name(each) for each in spec.pip}
     for requirement in spec.pip:
-        if (match := _WITH_EXTRAS.match(requirement)) and (version := versions.get(pip_name(requirement))):
+        if split_hashes(requirement)[1]:
+            yield requirement
+        elif (match := _WITH_EXTRAS.match(requirement)) and (version := versions.get(pip_name(requirement))):
             yield f"{match[0]}=={version}"
     others = [
         each for each in built.packages if each.source is PackageSource.PIP and each.name not in declared

@@ -1,14 +1,22 @@
 """The grammar of one line of a spec. What passes is rewritten in a normal form that can't be a flag."""
 
+import contextlib
 import re
 
+from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 MAX_LINE = 256
+MAX_PIP_LINE = 2048  # With its marker, but not its hashes.
+_MAX_PARENTHESES = 32
 
 NPM_NAME = re.compile(r"(?:@[a-z0-9][\w.-]*/[\w][\w.-]*|[a-z0-9][\w.-]*)", re.ASCII | re.IGNORECASE)
 _ARCHIVE = re.compile(r"\.(whl|zip|egg|tgz|tbz|txz|tlz|tar|tar\.\w+)$", re.IGNORECASE)
+_HASH_OPTION = re.compile(r"[ \t]--hash[= \t]")
+_DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}")
+_EXACT_PIN = re.compile(r"[a-z0-9-]+(\[.*\])?==[\w.!+-]+")
+_MARKER_TEXT = re.compile(r"""[\w \t.*+!<>=~,()'"-]+""", re.ASCII)
 _NPM_TAG = re.compile(r"[a-z][a-z0-9._-]*", re.IGNORECASE | re.ASCII)
 _NPM_BOUND = re.compile(
     r"(?:[<>]=?|=|\^|~>?)?v?(?:\d+|[xX*])(?:\.(?:\d+|[xX*])){0,2}(?:-[0-9A-Za-z.-]+)?(?:\+[0-9A-Za-z.-]+)?",
@@ -37,9 +45,40 @@ def _refuse_other_sources(line: str) -> None:
 
 
 def pip_requirement(line: str) -> str:
+    """In normal form: the name and versions, then any `; marker`, then any hashes."""
+    line, *hashes = _HASH_OPTION.split(line)
+    if len(line) > MAX_PIP_LINE:
+        raise BadRequirement(f"longer than {MAX_PIP_LINE} characters")
+    wanted, has_marker, marker = line.partition(";")
+    normal = _pip_versions(wanted.strip())
+    if hashes and not _EXACT_PIN.fullmatch(normal):
+        raise BadRequirement("`--hash` needs an exact version, like `pandas==2.2.3`")
+    if has_marker:
+        normal += f"; {_pip_marker(marker)}"
+    digests = sorted({each.strip().lower() for each in hashes})
+    if not all(map(_DIGEST.fullmatch, digests)):
+        raise BadRequirement("not a hash like `--hash=sha256:` and 64 hexadecimal digits")
+    return " --hash=".join([normal, *digests])
+
+
+def _pip_marker(text: str) -> str:
+    # Nothing in a marker may read as a comment, an option or a variable in a requirements file.
+    if _MARKER_TEXT.fullmatch(text) and not re.search(r"\s-", text) and text.count("(") <= _MAX_PARENTHESES:
+        with contextlib.suppress(InvalidMarker):
+            return str(Marker(text))
+    raise BadRequirement('only an environment marker may follow `;`, like `python_version < "3.12"`')
+
+
+def split_hashes(requirement: str) -> tuple[str, list[str]]:
+    """A requirement in normal form without its hashes, and those."""
+    plain, *hashes = requirement.split(" --hash=")
+    return plain, hashes
+
+
+def _pip_versions(line: str) -> str:
     _refuse_other_sources(line)
-    if ";" in line:
-        raise BadRequirement("`;` isn't allowed: no environment markers or commands")
+    if len(line) > MAX_LINE:
+        raise BadRequirement(f"longer than {MAX_LINE} characters")
     if "@" in line:
         raise BadRequirement("`@` isn't allowed; pin with `==`")
     if "/" in line:

@@ -29,11 +29,17 @@ ROOT_PACKAGES = (
     "python3-pip",
     "libatomic1",
     "libstdc++6",
+    "bzip2",
     "curl",
+    "file",
+    "git",
     "jq",
+    "openssl",
     "procps",
     "unzip",
+    "wget",
     "xz-utils",
+    "zip",
 )
 _APT = f"{TOOLS}/apt"
 _CONFIG = f"""

@@ -1,16 +1,18 @@
 """Python packages, by uv. A layer holds only those that the image below lacks in the same version."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 import uv
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from sealrun_builder.local.build_jail import SCRIPTS, TOOLS, BuildJail, InstallerFailed, JailContents
 from sealrun_builder.recipe import BuildFailed, Package, PackageSource
+from sealrun_builder.requirements import pip_name, split_hashes
 from sealrun_net.pip_indexes import PipIndex, digests_in, in_order, uv_config
 from sealrun_sandbox.images.layout import ImageLayout, Mount
 from sealrun_sandbox.jail.interpreters import BIN
@@ -49,7 +51,7 @@ def _config_file(indexes: Sequence[PipIndex]) -> File:
 async def _compile(
     jail: BuildJail, contents: JailContents, requirements: Sequence[str], *options: str
 ) -> str:
-    wanted = _list_file("requirements.in", requirements)
+    wanted = _list_file("requirements.in", [split_hashes(each)[0] for each in requirements])
     command = (
         _UV,
         "pip",
@@ -116,9 +118,26 @@ async def resolve(
             return Resolution(dict(_PINNED.findall(answer)), tuple(passed_over))
 
 
-async def install(jail: BuildJail, image: ImageLayout, wanted: Resolution, site: Mount) -> list[Package]:
+def hashes_of(requirements: Sequence[str], versions: Mapping[str, str]) -> dict[str, list[str]]:
+    """By package: the hashes that the requirements give for the version that was chosen."""
+    found: dict[str, list[str]] = {}
+    for requirement in requirements:
+        plain, hashes = split_hashes(requirement)
+        name = pip_name(plain)
+        if not hashes or name not in versions:
+            continue
+        if Requirement(plain).specifier.contains(versions[name], prereleases=True):
+            found.setdefault(name, []).extend(hashes)
+    return found
+
+
+async def install(
+    jail: BuildJail, image: ImageLayout, wanted: Resolution, site: Mount, hashes: Mapping[str, Sequence[str]]
+) -> list[Package]:
+    """uv refuses a file that has none of its package's `hashes`."""
     versions = wanted.versions
-    pins = _list_file("pins.txt", [f"{name}=={version}" for name, version in versions.items()])
+    lines = [" --hash=".join([f"{name}=={each}", *hashes.get(name, ())]) for name, each in versions.items()]
+    pins = _list_file("pins.txt", lines)
     config = _config_file(in_order(jail.host.registries))
     contents = (await _contents(jail, image, site)).adding(*wanted.passed_over, pins, config)
     await jail.run(
