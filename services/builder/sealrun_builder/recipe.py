@@ -14,6 +14,7 @@ from msgspec import Struct
 from sealrun.builder.v1.builder_pb2 import Image
 from sealrun_base.runtime_versions import PYTHON_VERSIONS
 from sealrun_builder.catalog import ManagedCli
+from sealrun_builder.requirements import split_hashes
 from sealrun_builder.spec import Spec
 from sealrun_sandbox.images.layout import DEFAULT_IMAGE_ID
 
@@ -57,10 +58,9 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     def summary(self) -> str:
         if self.is_base:
             return "the Function base"
+        pip = (split_hashes(each)[0] for each in self.pip)
         clis = (cli.name for cli in self.clis)
-        text = ", ".join(
-            (*map(runtime_title, self.runtimes), *self.pip, *self.npm, *self.system_packages, *clis)
-        )
+        text = ", ".join((*map(runtime_title, self.runtimes), *pip, *self.npm, *self.system_packages, *clis))
         return text[: _SUMMARY_LENGTH - 3] + "..." if len(text) > _SUMMARY_LENGTH else text or "nothing"
 
 

@@ -48,11 +48,11 @@ class BuilderServicer(Servicer):
             sandbox=request.sandbox,
             dependencies=request.dependencies,
             imports=request.imports,
+            uses=request.uses,
             wait=request.wait,
             backend=request.backend,
             verify=request.verify,
             runtime_version=request.runtime_version,
-            requires_python=request.uses.requires_python,
             npm_lock=request.npm_lock,
         )
         async with contextlib.aclosing(self.resolver.resolve(call.tenant, needs)) as events:

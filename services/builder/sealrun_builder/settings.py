@@ -24,15 +24,20 @@ class BuilderSettings(RegistrySettings, DatabaseSettings, JailSettings, ImageCac
     )
 
     auto_install: bool = Field(
-        default=True, description="Install npm packages that code imports but nobody declared."
+        default=True,
+        description="Install npm packages, and those of the import table, that code imports undeclared.",
     )
     auto_install_only: str | None = Field(
         default=None,
-        description="Limit that to these names, separated by commas; `@scope/*` matches a scope.",
+        description="Limit that to these packages' names, separated by commas; `@scope/*` matches a scope.",
     )
     base_on_first_use: bool = Field(
         default=True,
-        description="Install a Python package of the Function base when a step first imports it.",
+        description="Install a package of the Function base when a step first imports or runs it.",
+    )
+    import_table: Path | None = Field(
+        default=None,
+        description="A TOML file of Python imports and their packages, to add to or replace those built in.",
     )
     cli_catalog: Path | None = Field(
         default=None, description="A TOML file of managed CLIs that add to, or replace, those built in."

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sealrun_base.errors import InvalidArgument, Violation, invalid_field
 from sealrun_builder import requirements
@@ -13,6 +13,11 @@ from sealrun_builder.settings import BuilderSettings
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 _MAX_TEXT = 64 * 1024
+# A lock file with hashes lists every package that is needed, and every file of each.
+_MAX_HASHED = 500
+_MAX_HASHES = 12_000
+_HASH_LENGTH = 88  # On a line of its own.
+_HASH = re.compile(r"--hash[= ]sha\d+:[0-9a-fA-F]{64}")
 _COMMENT = re.compile(r"(^|\s)#.*")
 
 
@@ -42,14 +47,20 @@ def check_name(name: str, field: str = "name") -> str:
 
 
 def _lines(entries: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """Each line that says something, joined with those that a final backslash continues it on."""
     lines = (
         line
         for entry in entries
         for line in re.split(r"\r\n|\r|\n", entry.removesuffix("\n").removesuffix("\r"))
     )
-    for number, line in enumerate(lines, 1):
-        if text := _COMMENT.sub("", line.removeprefix("\ufeff")).strip():
-            yield number, text
+    parts: list[str] = []
+    for number, line in enumerate([*lines, ""], 1):
+        text = _COMMENT.sub("", line.removeprefix("\ufeff")).strip()
+        parts.append(text.removesuffix("\\").strip())
+        if not text.endswith("\\"):
+            if joined := " ".join(parts).strip():
+                yield number - len(parts) + 1, joined
+            parts = []
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,13 +84,16 @@ class _Reader:
         normal: Callable[[str], str],
         name_of: Callable[[str], str] | None = None,
     ) -> tuple[str, ...]:
-        if len(entries) + sum(map(len, entries)) > max(_MAX_TEXT, limit * MAX_LINE):
+        hashes = min(sum(len(_HASH.findall(entry)) for entry in entries[:_MAX_TEXT]), _MAX_HASHES)
+        size = len(entries) + sum(map(len, entries)) - hashes * _HASH_LENGTH
+        if size > max(_MAX_TEXT, limit * MAX_LINE):
             self.problems.append(_Problem(field, 0, f"too long; at most {limit} entries are allowed"))
             return ()
         found: dict[str, tuple[int, str]] = {}
         for number, line in _lines(entries):
             try:
-                if len(line) > MAX_LINE:
+                # pip's lines may have markers and hashes, so they have a limit of their own.
+                if len(line) > MAX_LINE and normal is not requirements.pip_requirement:
                     raise BadRequirement(f"longer than {MAX_LINE} characters")
                 entry = normal(line)
                 name = name_of(entry) if name_of else entry
@@ -90,8 +104,12 @@ class _Reader:
                     raise BadRequirement(f"line {first} asks for another version of it")
             except BadRequirement as refusal:
                 self.problems.append(_Problem(field, number, str(refusal)))
-        if len(found) > limit:
-            self.problems.append(_Problem(field, 0, f"{len(found)} entries; at most {limit} are allowed"))
+        hashed = sum(" --hash=" in name for name in found)
+        if (count := len(found) - hashed) > limit:
+            self.problems.append(_Problem(field, 0, f"{count} entries; at most {limit} are allowed"))
+        if hashed > _MAX_HASHED:
+            reason = f"{hashed} entries with hashes; at most {_MAX_HASHED} are allowed"
+            self.problems.append(_Problem(field, 0, reason))
         return tuple(sorted(entry for _, entry in found.values()))
 
     def finish(self) -> None:
@@ -153,3 +171,14 @@ def parse_spec(
     clis = reader.read("managed_clis", managed_clis, settings.max_managed_clis, _catalog_name(catalog))
     reader.finish()
     return Spec(pip, npm, system, clis)
+
+
+def with_script_dependencies(settings: BuilderSettings, spec: Spec, dependencies: Sequence[str]) -> Spec:
+    """Add those of the code's inline metadata. Where both name a package, the step's own line wins."""
+    reader = _Reader()
+    field = "the `# /// script` block's dependencies"
+    listed = reader.read(field, dependencies, settings.max_dependencies, requirements.pip_requirement)
+    reader.finish()
+    declared = set(map(requirements.pip_name, spec.pip))
+    added = [each for each in listed if requirements.pip_name(each) not in declared]
+    return replace(spec, pip=tuple(sorted([*spec.pip, *added])))

@@ -26,7 +26,7 @@ from sealrun_builder.recipe import (
     digest_of,
     runtime_title,
 )
-from sealrun_builder.requirements import npm_name, pip_name
+from sealrun_builder.requirements import npm_name, pip_name, split_hashes
 from sealrun_sandbox.images.cache import ROOT_PYTHON, host_traits
 from sealrun_sandbox.images.layers import is_intact, pack_layer, take_snapshot, unpack_layer, upload_layer
 from sealrun_sandbox.images.layout import ImageLayout, Mount
@@ -197,20 +197,24 @@ class Assembly:
         below = parent.versions(PackageSource.PIP)
         preferred = self._job.parent.versions(PackageSource.PIP)  # Even if they were for another Python.
         locked = self._locked(PackageSource.PIP)
-        jail.log(f"Resolving with uv: {' '.join(requirements)}")
+        jail.log(f"Resolving with uv: {' '.join(split_hashes(each)[0] for each in requirements)}")
         with _explained(PackageSource.PIP):
             resolved = await pip.resolve(jail, layout, requirements, preferred)
             versions = resolved.versions
-            new = {name: version for name, version in versions.items() if below.get(name) != version}
+            moved = {name for name, version in versions.items() if below.get(name) != version}
+            # A copy in the image below was never checked against this recipe's hashes.
+            unchecked = pip.hashes_of(recipe.pip, versions).keys()
+            new = {name: version for name, version in versions.items() if name in moved or name in unchecked}
             if new:
                 path = f"{_LAYERS}/python-{len(self._of_kind(Layer.KIND_PYTHON)) + 1}"
                 site = Mount(jail.new_tree("python"), path, writable=True)
-                installed = await pip.install(jail, layout, replace(resolved, versions=new), site)
+                hashes = pip.hashes_of(requirements, new)
+                installed = await pip.install(jail, layout, replace(resolved, versions=new), site, hashes)
                 locked |= {each.name: each for each in installed}
                 await self._add_layer(Layer.KIND_PYTHON, site)
         # Once a version below has changed, what wasn't resolved along with the change may no longer fit.
         modules = {module for name in versions for module in locked[name].modules}
-        if below.keys().isdisjoint(new):
+        if below.keys().isdisjoint(moved):
             modules |= parent.modules
         kept = () if recipe.is_base else tuple(sorted(requirements))
         self._lock(PackageSource.PIP, locked.values(), modules=frozenset(modules), pip_requirements=kept)

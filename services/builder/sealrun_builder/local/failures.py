@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from packaging.utils import canonicalize_name
 
+from sealrun_builder.import_table import package_meant_by
 from sealrun_builder.recipe import BuildFailed, FailureKind, PackageSource
 
 _NAME = r"(?P<package>[A-Za-z0-9][\w.-]*[A-Za-z0-9]|[A-Za-z0-9])"
@@ -15,6 +16,7 @@ _RATE_LIMITED = r"\b429 +Too Many Requests|\bE429\b|HTTP Error 429"
 # The first that matches holds.
 _RULES: dict[PackageSource, Sequence[tuple[FailureKind, str]]] = {
     PackageSource.PIP: (
+        (FailureKind.OTHER, rf"Hash mismatch for `{_NAME}"),
         (FailureKind.OTHER, rf"Failed to (?:download and )?build `{_NAME}"),
         (FailureKind.TIMED_OUT, r"operation timed out|network timeout"),
         (FailureKind.OTHER, r"could not be queried due to|returned a 403"),
@@ -90,12 +92,16 @@ def explain(source: PackageSource, output_tail: str, package: str = "") -> Build
             package = canonicalize_name(re.split(r"-\d", package)[0])
     package = re.sub("%2f", "/", package, flags=re.I)
     headline = _HEADLINES[kind].format(package or "the packages")
+    if source is PackageSource.PIP and (meant := package_meant_by(package)):
+        headline += f" Did you mean {meant}, which is imported by that name?"
     if kind is FailureKind.NO_SUCH_PACKAGE:
         return BuildFailed(headline, kind, package)
     if source is PackageSource.PIP and (first := _FIRST_INDEX.search(text)):
         # uv's own hint recommends an option that would let the public index replace private packages.
         reason = f"{first[1]} comes only from the first index that has it, and that one lacks the version."
         return BuildFailed(f"{headline} {reason}", kind, package)
+    if source is PackageSource.PIP and "Hash mismatch for" in text:
+        return BuildFailed(f"{headline} Its file has none of the hashes that were given.", kind, package)
     quoted = " ".join(_NOISE.sub("", output_tail).split())
     # The proxy's own line says more than the status that the installer reports.
     from_proxy = re.search(r"Can't reach \S+: .*|Installers may .*", output_tail)

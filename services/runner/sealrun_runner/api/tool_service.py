@@ -46,7 +46,7 @@ class ToolServicer(Servicer):
         require_tool(call.principal, tool.name)
         if request.validate_only:
             return tool
-        await lock_versions(self.builder, call, tool, checked.imports)
+        await lock_versions(self.builder, call, tool, checked.imports, checked.uses)
         saved = await self.store.put(call.tenant, tool, request.etag, request.create_only)
         await self.tenants.audit(call, "tool.put", tool.name)
         saved.warnings.extend(tool.warnings)

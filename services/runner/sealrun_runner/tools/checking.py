@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from sealrun.compiler.v1 import compiler_pb2
 from sealrun.runner.v1.tool_service_pb2 import PutToolRequest, Tool
 from sealrun.type.v1 import code_pb2
+from sealrun.type.v1.uses_pb2 import Uses
 from sealrun_base.errors import InvalidArgument, Violation, invalid_field
 from sealrun_base.identity import Call
 from sealrun_base.languages import DIALECTS, language_and_dialect
@@ -32,6 +33,7 @@ class Checked:
     tool: Tool
     faults: list[Violation] = field(default_factory=list)
     imports: Sequence[str] = ()
+    uses: Uses = field(default_factory=Uses)
 
 
 def listed(faults: Sequence[Violation]) -> list[str]:
@@ -141,3 +143,4 @@ class Checker:
                     reason=each.reason, message=each.message, line=each.line, column=each.column
                 )
         checked.imports = compiled.imports
+        checked.uses = compiled.uses

@@ -94,6 +94,11 @@ def add_python_packages(order: dict[str, Any], scratch: Path) -> None:
     lock.write_text("\n".join(order["pip_preferred"]))  # uv keeps the versions that its output already has.
     (config := scratch / "uv.toml").write_text(order["uv_config"])
     options = (f"--config-file={config}", f"--python={sys.executable}")
+    if hashed := [line for line in order["pip"] if " --hash=" in line]:
+        # The lock drops the hashes, so these go in first, and the lock then finds them installed.
+        (checked := scratch / "hashed.txt").write_text("\n".join(hashed))
+        install = ("--no-deps", "--compile-bytecode", f"--requirements={checked}", f"--target={_SITE}")
+        run("pip", uv, "pip", "install", "--reinstall", *install, *options)
     run("pip", uv, "pip", "compile", "--quiet", wanted, f"--output-file={lock}", *options)
     install = ("--no-deps", "--compile-bytecode", f"--requirements={lock}", f"--target={_SITE}")
     run("pip", uv, "pip", "install", *install, *options)

@@ -116,7 +116,7 @@ class Programs:
         except StepFailed as failure:
             context.fail(outcome_pb2.STATUS_FAILED, ErrorFormatter(context.masker).error(failure.fault))
             return None
-        needs = (compiled.runtime, *compiled.response.imports)
+        needs = (compiled.runtime, str(compiled.response.uses), *compiled.response.imports)
         if needs not in self._placements:
             try:
                 self._placements[needs] = await self._place_stage.place(self._context, compiled)

@@ -33,6 +33,7 @@ class PlaceStage:
             sandbox=message.sandbox,
             dependencies=message.dependencies,
             imports=compiled.response.imports,
+            uses=compiled.response.uses,
             wait=message.wait_for_sandbox,
             runtime_version=message.runtime_version,
             npm_lock=context.step.npm_lock,
