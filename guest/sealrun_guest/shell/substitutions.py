@@ -63,12 +63,17 @@ def _end_as(status: int) -> NoReturn:
 def _wait(*, has_unlisted: bool) -> None:
     pause = _FIRST_PAUSE_SECONDS
     own_pipes = _pipes("self")
+    # A job may start a child just as it is killed. That orphan is known by the input that it inherited.
+    inputs_of_killed_jobs: set[str] = set()
     while family.reap(0)[1]:
         children = family.children_by_parent()
         adopted = children.get(str(os.getpid()), [])
         starting = set(filter(_may_be_starting, adopted))  # Before the list is read, so that none is missed.
         listed = _listed()
-        awaited = {pid for pid in adopted if pid in listed or (has_unlisted and _is_substitution(pid))}
+        awaited = listed.intersection(adopted)
+        if has_unlisted:
+            candidates = [pid for pid in adopted if _target(pid, "0") not in inputs_of_killed_jobs]
+            awaited.update(filter(_is_substitution, candidates))
         if not awaited and not starting:
             return
         # A job that holds a substitution's pipe would keep it from ever seeing the end of its input.
@@ -76,6 +81,7 @@ def _wait(*, has_unlisted: bool) -> None:
         needed = {pipe for pid in family.trees(awaited, children) for pipe in _pipes(pid)} - own_pipes
         for pid in family.trees(set(adopted) - awaited - starting, children):
             if needed & _pipes(pid):
+                inputs_of_killed_jobs |= ({_target(pid, "0")} & _pipes(pid)) - needed
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(int(pid), signal.SIGKILL)
         signal.sigtimedwait([signal.SIGCHLD], pause)
