@@ -1,6 +1,7 @@
 """Describes an exception that ended the step."""
 
 import os
+import sys
 import traceback
 from itertools import islice
 from types import CodeType, FrameType, TracebackType
@@ -13,6 +14,7 @@ _GUEST = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Two texts of this many bytes of JSON fit in a frame.
 _TEXT_BYTES = 450_000
 _MAX_FRAMES = 50
+_NEWEST_PYTHON = (3, 14)
 
 
 def describe(error: BaseException, program: Program, *, compiling: bool = False) -> Diagnostic:
@@ -29,6 +31,9 @@ def describe(error: BaseException, program: Program, *, compiling: bool = False)
         reason = "SYNTAX_ERROR"
         if isinstance(error, SyntaxError):
             message = error.msg
+            if sys.version_info < _NEWEST_PYTHON:  # The compiler has let through the syntax of any version.
+                running = f"{sys.version_info.major}.{sys.version_info.minor}"
+                message += f". This is Python {running}; newer syntax needs the step's `runtime_version`."
             line = error.lineno or 0
             column = error.offset or 0
     elif advice := hint(error, entry, program):

@@ -12,9 +12,10 @@ from sealrun.builder.v1.builder_pb2 import Image, Layer
 from sealrun_base.blobs import BlobStore
 from sealrun_builder.catalog import ManagedCli
 from sealrun_builder.image_builder import BuildJob
-from sealrun_builder.local import clis, conda, debian, npm, pip
+from sealrun_builder.local import clis, debian, npm, pip
 from sealrun_builder.local.apt_sources import AptSources, find_apt_sources
 from sealrun_builder.local.build_jail import BuildJail, InstallerFailed
+from sealrun_builder.local.conda import RuntimeDownloads
 from sealrun_builder.local.failures import explain
 from sealrun_builder.npm_locks import dependencies_in
 from sealrun_builder.recipe import (
@@ -33,7 +34,7 @@ from sealrun_sandbox.images.layout import ImageLayout, Mount
 from sealrun_sandbox.trees import remove_tree
 
 _LAYERS = "/opt/sealrun/layers"
-_RUNTIME_KINDS = {"python": Layer.KIND_PYTHON_RUNTIME, "nodejs": Layer.KIND_NODE_RUNTIME}
+_RUNTIME_KINDS = (Layer.KIND_PYTHON_RUNTIME, Layer.KIND_NODE_RUNTIME)
 
 
 @contextlib.contextmanager
@@ -82,7 +83,7 @@ class Assembly:
     @property
     def runtimes_image(self) -> Image:
         """With the root, this is all of the image that installers need to run in."""
-        layers = [layer for layer in self._layers if layer.kind in _RUNTIME_KINDS.values()]
+        layers = [layer for layer in self._layers if layer.kind in _RUNTIME_KINDS]
         return image_of(self._job.tenant, layers)
 
     def _lock(self, source: PackageSource, packages: Iterable[Package], **changes: object) -> None:
@@ -150,28 +151,26 @@ class Assembly:
         await self._add_layer(Layer.KIND_ROOT, root, snapshot)
         return ImageLayout("root", root.source, ROOT_PYTHON)
 
-    async def _fetch_runtime(self, version: str, source: conda.CondaSource) -> BuiltImage:
+    async def _fetch_runtime(self, version: str, downloads: RuntimeDownloads) -> BuiltImage:
         """An image of the runtime alone, which is made only the first time that the tenant needs it."""
         tenant = self._job.tenant
-        key = digest_of("runtime", version, host_traits()["machine"], source.channel.url)
+        key = digest_of("runtime", version, host_traits()["machine"], (await downloads.channel()).url)
         made = await self._job.attempt.recall(key)
         if made and await is_intact(self._blobs, tenant, made.image.layers[0]):
             await self._job.attempt.hold_layer(made.image.layers[0].digest)
             return made
-        package = conda_package(version)
-        home = Mount(self._jail.new_tree(package), f"{_LAYERS}/{package}-runtime", writable=True)
-        self._jail.log(f"Downloading {runtime_title(version)}, which later builds will reuse.")
         with _explained(PackageSource.CONDA, runtime_title(version)):
-            packages = await conda.install(self._jail, source, version, home)
-        await self._add_layer(_RUNTIME_KINDS[package], home)
-        image = image_of(tenant, self._of_kind(_RUNTIME_KINDS[package]))
-        made = BuiltImage(image.SerializeToString(deterministic=True), tuple(sorted(packages)))
+            packed = await downloads.get(self._jail, version, _LAYERS)
+        await self._job.attempt.hold_layer(packed.layer.digest)
+        await upload_layer(self._blobs, tenant, packed.layer, packed.archive)
+        image = image_of(tenant, [packed.layer])
+        made = BuiltImage(image.SerializeToString(deterministic=True), packed.packages)
         await self._job.attempt.remember(key, runtime_title(version), made)
         return made
 
-    async def add_runtime(self, version: str, source: conda.CondaSource) -> None:
+    async def add_runtime(self, version: str, downloads: RuntimeDownloads) -> None:
         """It replaces any other version. What was installed for another Python is taken out."""
-        made = await self._fetch_runtime(version, source)
+        made = await self._fetch_runtime(version, downloads)
         package = conda_package(version)
         layer = made.image.layers[0]
         if layer in self._job.parent.image.layers:

@@ -19,7 +19,7 @@ from sealrun_builder.image_builder import BuildJob, ImageBuilder
 from sealrun_builder.local.assembly import Assembly
 from sealrun_builder.local.build_host import CONNECT_SECONDS, BuildHost, check_settings, inspect_host
 from sealrun_builder.local.build_jail import BuildJail
-from sealrun_builder.local.conda import CondaSource, find_channel
+from sealrun_builder.local.conda import RuntimeDownloads
 from sealrun_builder.recipe import BuildFailed, BuiltImage, PackageSource, digest_of
 from sealrun_builder.settings import BuilderSettings
 from sealrun_net.resolver import SystemResolver
@@ -66,7 +66,7 @@ class LocalImageBuilder:
         self._platform = ""
         self._host: BuildHost | None = None
         self._root_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._runtime_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._downloads = RuntimeDownloads(settings, environment, folder)
         self._next_node_attempt = 0.0
 
     async def platform(self) -> str:
@@ -100,7 +100,7 @@ class LocalImageBuilder:
             else:
                 layout = await stack.enter_async_context(self._roots.use(assembly.root_image))
             for version in recipe.runtimes:
-                await self._add_runtime(assembly, jail, version)
+                await assembly.add_runtime(version, self._downloads)
             if recipe.npm and await self._would_get_old_node(assembly.built):
                 await self._add_newer_node(assembly, jail)
             runtimes = await stack.enter_async_context(self._roots.use(assembly.runtimes_image))
@@ -116,12 +116,6 @@ class LocalImageBuilder:
                 await assembly.add_cli(layout, cli)
             return assembly.built
 
-    async def _add_runtime(self, assembly: Assembly, jail: BuildJail, version: str) -> None:
-        channel = await asyncio.to_thread(find_channel, self._settings, self._environment)
-        source = CondaSource(channel, cache=jail.user.make_folder(self._folder / "conda"))
-        async with self._runtime_locks[version]:
-            await assembly.add_runtime(version, source)
-
     async def _would_get_old_node(self, built: BuiltImage) -> bool:
         """An image that already has npm packages or a Node of its own keeps the Node that it has."""
         kinds = {layer.kind for layer in built.image.layers}
@@ -136,7 +130,7 @@ class LocalImageBuilder:
         """Nobody asked for this Node, so a builder that reaches only npm's registry must still build."""
         if time.monotonic() >= self._next_node_attempt:
             try:
-                return await self._add_runtime(assembly, jail, _LEAST_NODE)
+                return await assembly.add_runtime(_LEAST_NODE, self._downloads)
             except BuildFailed as error:
                 self._next_node_attempt = time.monotonic() + _NODE_RETRY_SECONDS
                 jail.log(str(error))

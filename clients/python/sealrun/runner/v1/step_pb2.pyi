@@ -176,7 +176,7 @@ class Step(_message.Message):
     """
     runtime_version: _builtins.str
     """Python `3.11`, `3.12`, `3.13` or `3.14`, or Node `22` or `24`; a Bash step takes either kind. Any
-    other is INVALID_ARGUMENT. JavaScript that sets it runs on Node even if it imports nothing. Defaults
+    other is INVALID_ARGUMENT. JavaScript that needs nothing of Node's still runs in an isolate. Defaults
     to the sandbox's or session's, and else to the server's.
     """
     context: _builtins.str

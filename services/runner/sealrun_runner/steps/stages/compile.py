@@ -48,8 +48,6 @@ class CompileStage:
         if not response.HasField("program"):
             raise StepFailed(from_diagnostics(response.diagnostics, pb.SEVERITY_ERROR)[0])
         runtime = runtime_of(response.program)
-        if context.step.message.runtime_version and runtime is Runtime.ISOLATE:
-            runtime = Runtime.NODE  # The isolate's V8 is no version of Node.
         if RUNTIMES[runtime].in_isolate and context.step.message.output_sandbox_path:
             raise invalid_field("step.output_sandbox_path", "JavaScript that imports nothing has no files")
         return CompiledStep(response, runtime, secrets, network)
