@@ -56,6 +56,7 @@ class Display(TypedDict):
 
     media_type: str
     starts_display: bool  # Otherwise it is a further format of the previous display.
+    is_result: NotRequired[bool]  # Whether it shows the last expression of a stateful session's step.
 
 
 class Call(TypedDict):

@@ -9,6 +9,7 @@ from .. import wire
 from ..messages import Diagnostic, Display, Done
 from .failures import cut
 
+_MAX_FORMAT_BYTES = 50_000_000  # The runner fails a step that sends much more in one piece.
 _encode_json = JSONEncoder(ensure_ascii=False).encode
 
 
@@ -41,11 +42,17 @@ class Channel:
                 wire.send(self._fd, wire.RESULT_IS_BYTES, b"")
             wire.send(self._fd, wire.RESULT, text)
 
-    def display(self, formats: Mapping[str, bytes]) -> None:
+    def display(self, formats: Mapping[str, bytes], *, is_result: bool = False) -> None:
+        kept = {kind: content for kind, content in formats.items() if len(content) <= _MAX_FORMAT_BYTES}
+        if len(kept) < len(formats):
+            message = f"A display's format of more than {_MAX_FORMAT_BYTES:,} bytes was left out."
+            self.warn("DISPLAYS_TRUNCATED", message)
         with self._lock:
-            for number, (media_type, content) in enumerate(formats.items()):
+            for number, (media_type, content) in enumerate(kept.items()):
                 wire.send(self._fd, wire.PART, content)
-                display = Display(media_type=media_type[:200], starts_display=number == 0)
+                display = Display(
+                    media_type=media_type[:200], starts_display=number == 0, is_result=is_result
+                )
                 self._send_message(wire.DISPLAY, display)
 
     def done(self, done: Done) -> None:

@@ -37,6 +37,11 @@ def warm() -> None:
         _run_sample(job)
 
 
+def leave_displays_to_ipython() -> None:
+    """In the zygote of stateful sessions, where libraries show things as they do in a notebook."""
+    _displays.uninstall()
+
+
 def _run_sample(job: wire.GuestJob) -> None:
     program = Program(job)
     program.bind(job)
@@ -87,7 +92,7 @@ def _announce_end(channel: Channel, baseline_kib: int) -> None:
         pass
 
 
-def _has_result_file() -> bool:
+def has_result_file() -> bool:
     path = f"{paths.OUT}/{paths.RESULT_FILE}"
     return os.path.isfile(path) and not os.path.islink(path)  # A link is never returned.
 
@@ -118,7 +123,7 @@ class _Step:
             try:
                 self._send_result()
             except (Exception, SystemExit) as error:
-                if exit_code == 0 and not _has_result_file():
+                if exit_code == 0 and not has_result_file():
                     self._result_failed(error)
         return exit_code or int(self._failed)
 

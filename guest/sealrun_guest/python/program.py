@@ -39,6 +39,8 @@ class _Shift(NamedTuple):
 
 
 class Program:
+    filename = FILENAME
+
     def __init__(self, job: wire.GuestJob) -> None:
         header = job.header
         self._source = header["source"]
@@ -81,7 +83,7 @@ class Program:
     def publish_lines(self) -> None:
         """Have tracebacks, warnings and `inspect` show the code as written."""
         lines = [line + "\n" for line in _lines(self._written.removesuffix("\n"))]
-        linecache.cache[FILENAME] = (len(self._written), None, lines, FILENAME)
+        linecache.cache[self.filename] = (len(self._written), None, lines, self.filename)
 
     def compile(self) -> CodeType:
         is_script = self.dialect == "script"
@@ -111,7 +113,7 @@ class Program:
 
     def tree(self) -> ast.Module:
         """The code with its values, and with the positions of the code as written."""
-        module = ast.parse(self._source, FILENAME)
+        module = ast.parse(self._source, self.filename)
         if self._shifts:
             self._fill(module)
         return module

@@ -24,7 +24,7 @@ _EXPORTS_FUNCTIONS = re.compile(
 )
 
 
-class _Refused(Exception):
+class Refused(Exception):
     """The step can't be started."""
 
     def __init__(self, reason: str, message: str, line: int = 0) -> None:
@@ -56,7 +56,7 @@ def _holds_nul(what: str) -> str:
     return f"{what} holds a NUL character, which a Bash variable can't hold"
 
 
-def _named_variables(job: wire.GuestJob, report_fd: int) -> dict[str, str]:
+def named_variables(job: wire.GuestJob, report_fd: int) -> dict[str, str]:
     """The secrets and inputs that the code can read by name."""
     source = job.header["source"]
     variables = {}
@@ -80,16 +80,16 @@ def _named_variables(job: wire.GuestJob, report_fd: int) -> dict[str, str]:
         del variables[name]
         problem = _holds_nul(f"${name[:200]}")
         if line := _line_of_use(source, name):
-            raise _Refused("NUL_IN_VALUE", f"{problem}.", line)
+            raise Refused("NUL_IN_VALUE", f"{problem}.", line)
         wire.send_warning(report_fd, Diagnostic(reason="NUL_IN_VALUE", message=f"{problem}, so it is unset."))
     return variables
 
 
-def _bound_values(job: wire.GuestJob) -> dict[str, bytes]:
+def bound_values(job: wire.GuestJob) -> dict[str, bytes]:
     values = {}
     for header, value in zip(job.header["values"], job.values, strict=True):
         if b"\0" in value:
-            raise _Refused("NUL_IN_VALUE", f"{_holds_nul(header['written'][:1000])}.", header["line"])
+            raise Refused("NUL_IN_VALUE", f"{_holds_nul(header['written'][:1000])}.", header["line"])
         values[header["identifier"]] = value
     return values
 
@@ -100,8 +100,8 @@ def _write(name: str, text: str) -> None:
 
 
 def _become_bash(job: wire.GuestJob, report_fd: int) -> NoReturn:
-    unexported = _bound_values(job)
-    named = _named_variables(job, report_fd)
+    unexported = bound_values(job)
+    named = named_variables(job, report_fd)
     if _EXPORTS_FUNCTIONS.search(job.header["source"]):  # In a child Bash they need their values too.
         named |= {name: value.decode(errors="replace") for name, value in unexported.items()}
     exported = exportable(named)
@@ -133,7 +133,7 @@ def _become_bash(job: wire.GuestJob, report_fd: int) -> NoReturn:
     for path in _BASH_PATHS:
         with contextlib.suppress(FileNotFoundError):
             os.execve(path, ["bash", SCRIPT], environment)
-    raise _Refused("SHELL_UNAVAILABLE", "This sandbox has no Bash.")
+    raise Refused("SHELL_UNAVAILABLE", "This sandbox has no Bash.")
 
 
 def run(job: wire.GuestJob, answers: BinaryIO, report_fd: int) -> NoReturn:
@@ -141,7 +141,7 @@ def run(job: wire.GuestJob, answers: BinaryIO, report_fd: int) -> NoReturn:
     os.set_inheritable(report_fd, False)
     try:
         _become_bash(job, report_fd)
-    except _Refused as refusal:
+    except Refused as refusal:
         wire.send_error(report_fd, refusal.diagnostic)
     except OSError as error:
         message = f"Bash couldn't be started: {error.strerror}."

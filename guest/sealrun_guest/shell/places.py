@@ -5,6 +5,7 @@ prompt expansion, `${variable@P}`, that comes to nothing: unlike a command, that
 and the trace of `set -x` as they were.
 """
 
+import contextlib
 import os
 import re
 
@@ -60,6 +61,12 @@ def setup(source: str) -> str:
     if "__sr_failed" in source:
         code += _OWN_TRAP
     return code
+
+
+def forget() -> None:
+    """In a stateful session, before the next step."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(_NOTES)
 
 
 def read() -> Place:

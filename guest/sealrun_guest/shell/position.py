@@ -29,7 +29,7 @@ class _Shell:
 
             # Unlike `line_number`, this one stays on a pipeline while Bash waits for it.
             self.line = number(addresses[b"line_number_for_err_trap"])
-            self.is_sourcing = number(addresses[b"sourcelevel"]) > 0
+            self.source_depth = number(addresses[b"sourcelevel"])
             environment = number(addresses[b"subshell_environment"])
             self.is_substitution = bool(environment & _IN_COMMAND_SUBSTITUTION)
             child = number(addresses[b"last_made_pid"])
@@ -38,11 +38,11 @@ class _Shell:
             if function := number(addresses[b"this_shell_function"], 8):  # Its first field is its name.
                 self.function = read_at(memory, number(function, 8), 200).partition(b"\0")[0]
 
-    def is_in(self, source: bytes) -> bool:
+    def is_in(self, source: bytes, own_depth: int = 0) -> bool:
         """Whether its line counts in this script, rather than in a file that was sourced."""
         name = re.escape(self.function)
         definition = rb"(?<![\w-])%b[ \t]*\([ \t]*\)|function[ \t]+%b(?![\w-])" % (name, name)
-        return bool(re.search(definition, source)) if self.function else not self.is_sourcing
+        return bool(re.search(definition, source)) if self.function else self.source_depth == own_depth
 
 
 def is_process_substitution(pid: int) -> bool | None:
@@ -86,6 +86,18 @@ def _line() -> int:
         if shell.is_in(source) and not (shell.is_substitution and shell.function == outer.function):
             line = shell.line
     return line if line <= source.count(b"\n") + 1 else 0
+
+
+def find_in_sourced(pid: int) -> Place:
+    """The place of a stateful session's shell, which sources each step."""
+    try:
+        shell = _Shell(pid, symbol_addresses(pid))
+        with open(f"{paths.PRIVATE}/{SCRIPT}", "rb") as file:
+            source = read_at(file, 0, MAX_READ_BYTES)
+    except (OSError, LookupError, ValueError, OverflowError, struct.error):
+        return Place()
+    is_known = shell.is_in(source, own_depth=1) and shell.line <= source.count(b"\n") + 1
+    return Place(line=shell.line) if is_known else Place()
 
 
 def find() -> Place:

@@ -17,14 +17,17 @@ DIALECTS = {
 
 
 def language_and_dialect(
-    language: Language.ValueType, dialect: Dialect.ValueType, prefix: str = ""
+    language: Language.ValueType, dialect: Dialect.ValueType, prefix: str = "", *, stateful: bool = False
 ) -> tuple[Language.ValueType, Dialect.ValueType]:
-    """Fill in the defaults, and refuse a pair that doesn't exist. `prefix` leads the fields' paths."""
+    """Fill in the defaults, and refuse a pair that doesn't exist. `prefix` leads the fields' paths.
+
+    In a stateful session every language has the script dialect, in which code runs exactly as written.
+    """
     language = language or code_pb2.LANGUAGE_JAVASCRIPT
     dialect = dialect or code_pb2.DIALECT_FUNCTION
     if language not in DIALECTS:
         raise invalid_field(f"{prefix}language", f"{language} is no language that this server knows")
-    if dialect not in DIALECTS[language]:
+    if dialect not in DIALECTS[language] and not (stateful and dialect == code_pb2.DIALECT_SCRIPT):
         offered = " or ".join(map(Dialect.Name, DIALECTS[language]))
         raise invalid_field(f"{prefix}dialect", f"{Language.Name(language)} takes {offered}")
     return language, dialect

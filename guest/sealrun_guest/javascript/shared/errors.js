@@ -14,6 +14,7 @@ const positions = new WeakMap();
 const origins = new WeakMap();
 
 // The step that runs here: its source and values, and for hints, `inputNames` and `givenValues` (the inputs first).
+// In a stateful session each step's script has a `file` of its own, which tells its frames from earlier steps'.
 let program = { source: "", values: [] };
 let showsFile = () => false;
 
@@ -58,7 +59,7 @@ function prepareStackTrace(error, sites) {
   for (let i = 0; i < sites.length; i++) {
     const site = sites[i];
     const file = site.getFileName();
-    if (file === STEP_FILE) {
+    if (file === (program.file ?? STEP_FILE)) {
       const line = site.getLineNumber();
       const column = site.getColumnNumber();
       if (!(line > 0)) continue;

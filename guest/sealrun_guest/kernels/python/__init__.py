@@ -1,0 +1,1 @@
+"""The Python kernel, which behaves as a notebook does."""
