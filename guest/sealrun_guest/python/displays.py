@@ -14,7 +14,6 @@ from .channel import Channel
 from .representations import encode_bundle, figure_of, represent
 from .spawning import AfterImport
 
-_MAX_FORMAT_BYTES = 50_000_000  # The runner fails a step that sends much more in one piece.
 _LAST_SHOWN = "_last_shown"  # On a figure: the hash of the image that it was last shown as.
 
 
@@ -25,10 +24,7 @@ class Displays:
 
     def __init__(self) -> None:
         self._closed_figure: Any = None
-
-    def install(self) -> None:
-        vars(builtins)["display"] = self.display
-        AfterImport(
+        self._adapters = AfterImport(
             {
                 "matplotlib.figure": self._adapt_figures,
                 "matplotlib.pyplot": self._adapt_pyplot,
@@ -37,7 +33,15 @@ class Displays:
                 "IPython.core.display_functions": self._adapt_ipython,
                 **libraries.HOOKS,
             }
-        ).install()
+        )
+
+    def install(self) -> None:
+        vars(builtins)["display"] = self.display
+        self._adapters.install()
+
+    def uninstall(self) -> None:
+        if self._adapters in sys.meta_path:
+            sys.meta_path.remove(self._adapters)
 
     def display(
         self,
@@ -74,11 +78,7 @@ class Displays:
             text = formats.get("text/plain", b"").decode(errors="replace")
             print(f"Only the step's own process can show displays, not a worker: {text}", file=sys.stderr)
             return
-        kept = {kind: content for kind, content in formats.items() if len(content) <= _MAX_FORMAT_BYTES}
-        if len(kept) < len(formats):
-            message = f"A display's format of more than {_MAX_FORMAT_BYTES:,} bytes was left out."
-            self.channel.warn("DISPLAYS_TRUNCATED", message)
-        self.channel.display(kept)
+        self.channel.display(formats)
 
     def _intended_figure(self, figure: Any) -> Any:
         """After `plt.show()`, pyplot's current figure is a blank one, which nobody means to save."""

@@ -18,7 +18,7 @@ _NEWEST_PYTHON = (3, 14)
 
 
 def describe(error: BaseException, program: Program, *, compiling: bool = False) -> Diagnostic:
-    entry = _innermost(error.__traceback__)
+    entry = _innermost(error.__traceback__, program.filename)
     line = column = 0
     if entry:
         line, column = _place(entry.tb_frame.f_code, entry.tb_lineno, entry.tb_lasti, program)
@@ -68,8 +68,8 @@ def stack(error: BaseException, program: Program) -> str:
     try:
         summary = traceback.TracebackException.from_exception(error)
         files = [frame.filename for frame in summary.stack]
-        if FILENAME in files:  # What comes before only ran the code, as the event loop does.
-            del summary.stack[: files.index(FILENAME)]
+        if program.filename in files:  # What comes before only ran the code, as the event loop does.
+            del summary.stack[: files.index(program.filename)]
         waiting = [summary]
         while waiting:
             each = waiting.pop()
@@ -101,11 +101,11 @@ def _message(error: BaseException) -> str:
         return ""
 
 
-def _innermost(entry: TracebackType | None) -> TracebackType | None:
+def _innermost(entry: TracebackType | None, filename: str) -> TracebackType | None:
     """The innermost entry that is in the step's own code."""
     innermost = None
     while entry:
-        if entry.tb_frame.f_code.co_filename == FILENAME and entry.tb_lineno:
+        if entry.tb_frame.f_code.co_filename == filename and entry.tb_lineno:
             innermost = entry
         entry = entry.tb_next
     return innermost

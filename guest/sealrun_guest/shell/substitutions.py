@@ -69,7 +69,7 @@ def _wait(*, has_unlisted: bool) -> None:
         children = family.children_by_parent()
         adopted = children.get(str(os.getpid()), [])
         starting = set(filter(_may_be_starting, adopted))  # Before the list is read, so that none is missed.
-        listed = _listed()
+        listed = listed_pids()
         awaited = listed.intersection(adopted)
         if has_unlisted:
             candidates = [pid for pid in adopted if _target(pid, "0") not in inputs_of_killed_jobs]
@@ -88,7 +88,13 @@ def _wait(*, has_unlisted: bool) -> None:
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 
-def _listed() -> set[str]:
+def forget() -> None:
+    """In a stateful session, before the next step."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(_LIST)
+
+
+def listed_pids() -> set[str]:
     try:
         with open(_LIST, errors="replace") as file:
             return set(file.read().split())

@@ -18,7 +18,7 @@ import re
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun.type.v1 import code_pb2
-from sealrun_compiler.javascript import engine, names, typescript
+from sealrun_compiler.javascript import engine, names, stateful, typescript
 from sealrun_compiler.javascript.body import make_body
 from sealrun_compiler.javascript.drafts import CodeError, Draft
 from sealrun_compiler.javascript.routing import needs_node
@@ -28,7 +28,7 @@ from sealrun_compiler.javascript.values import Binder
 from sealrun_compiler.unit import Unit
 
 
-def translate(unit: Unit) -> None:
+def translate(unit: Unit, *, is_stateful: bool = False) -> None:
     is_typed = unit.language == code_pb2.LANGUAGE_TYPESCRIPT
     is_tool = unit.dialect == code_pb2.DIALECT_TOOL
     unit.reaches_all_secrets = names.mentions_secrets(unit.code)  # Stands if the code has errors.
@@ -40,6 +40,10 @@ def translate(unit: Unit) -> None:
     if unit.failed:
         return
     try:
+        if is_stateful:
+            draft = draft.revised(stateful.enclose_object(draft.text))
+        if is_stateful and is_typed:
+            draft = draft.revised(stateful.keep_unused_imports(draft.text))
         if is_typed and is_tool:
             draft = typescript.enclose_nameless_function(draft)
         if is_typed:
@@ -50,12 +54,14 @@ def translate(unit: Unit) -> None:
         module = draft
         draft = draft.revised(body.changes)
         engine.check_syntax(draft.text)
+        if is_stateful:
+            draft = draft.revised(stateful.keep_names(draft.text))
     except CodeError as error:
         written = {**binder.written, "__sealrun_import": "import", "__sealrun_meta": "import.meta"}
         message = re.sub(r"\w+", lambda word: written.get(word[0], word[0]), error.message)
         unit.error(error.reason, message, min(draft.written_offset(error.offset), len(unit.code.rstrip())))
         return
-    on_node = body.needs_node or needs_node(draft.text, unit.inputs if is_tool else ())
+    on_node = is_stateful or body.needs_node or needs_node(draft.text, unit.inputs if is_tool else ())
     unit.runtime = pb.RUNTIME_NODE if on_node else pb.RUNTIME_ISOLATE
     if not body.is_called and (uncalled := find_uncalled(module.text)):
         message, offset = uncalled

@@ -110,7 +110,10 @@ def _check_outputs(step: step_pb2.Step) -> None:
 def parse_step(
     step: step_pb2.Step, settings: RunnerSettings, request_id: str = "", size_bytes: int = 0
 ) -> Step:
-    language, dialect = language_and_dialect(step.language, step.dialect, "step.")
+    # Whether the session is stateful isn't known yet. If it isn't, the compiler refuses what it lacks.
+    language, dialect = language_and_dialect(
+        step.language, step.dialect, "step.", stateful=bool(step.session)
+    )
     if (size := len(step.code.encode())) > settings.max_code_bytes:
         problem = f"{size:,} bytes is over the limit of {settings.max_code_bytes:,}"
         raise invalid_field("step.code", problem, "CODE_TOO_LARGE")

@@ -109,12 +109,17 @@ class CompileRequest(_message.Message):
     SECRET_NAMES_FIELD_NUMBER: _builtins.int
     BLOCK_NAMES_FIELD_NUMBER: _builtins.int
     INPUT_NAMES_FIELD_NUMBER: _builtins.int
+    STATEFUL_FIELD_NUMBER: _builtins.int
     language: _code_pb2.Language.ValueType
     """Defaults to JavaScript."""
     dialect: _code_pb2.Dialect.ValueType
     """Defaults to the function dialect. One that the language doesn't have is INVALID_ARGUMENT."""
     code: _builtins.str
     """At most 1 MiB of UTF-8 and 10,000 placeholders and references by default. May be empty."""
+    stateful: _builtins.bool
+    """Whether the code is a step of a stateful session: its top-level names outlive it, its last
+    expression is shown, and Python may use the syntax of IPython. False by default.
+    """
     @_builtins.property
     def secret_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The secrets in scope. None by default; at most 10,000."""
@@ -138,10 +143,11 @@ class CompileRequest(_message.Message):
         secret_names: _abc.Iterable[_builtins.str] | None = ...,
         block_names: _abc.Iterable[_builtins.str] | None = ...,
         input_names: _abc.Iterable[_builtins.str] | None = ...,
+        stateful: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_names", b"block_names", "code", b"code", "dialect", b"dialect", "input_names", b"input_names", "language", b"language", "secret_names", b"secret_names"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_names", b"block_names", "code", b"code", "dialect", b"dialect", "input_names", b"input_names", "language", b"language", "secret_names", b"secret_names", "stateful", b"stateful"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
