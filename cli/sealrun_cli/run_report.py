@@ -78,9 +78,9 @@ def print_result(text: str) -> None:
     print(text)
 
 
-def print_outcome_json(outcome: Outcome, result: str) -> None:
+def outcome_facts(outcome: Outcome, result: str) -> dict[str, object]:
     proto = outcome.proto
-    facts = {
+    return {
         "status": outcome.status,
         "result": msgspec.Raw(result),
         "error": outcome.error and as_dict(outcome.error),
@@ -97,7 +97,10 @@ def print_outcome_json(outcome: Outcome, result: str) -> None:
         "run_id": outcome.run_id,
         "test_run": proto.test_run,
     }
-    print_result(msgspec.json.encode(facts).decode())
+
+
+def print_outcome_json(outcome: Outcome, result: str) -> None:
+    print_result(msgspec.json.encode(outcome_facts(outcome, result)).decode())
 
 
 def show_faults(outcome: Outcome, source: Source) -> None:
