@@ -15,7 +15,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from sealrun_base.errors import InvalidArgument, NotFound, Unavailable, Unimplemented
-from sealrun_gateway import connect, run, values
+from sealrun_gateway import connect, mapping, run, values
 from sealrun_gateway.bodies import Bodies
 from sealrun_gateway.errors import error_response
 from sealrun_gateway.exchange import ExchangeMiddleware
@@ -50,6 +50,7 @@ def build_app(
     routes = [
         Route("/healthz", health),
         *run.routes(services, bodies, settings.data_dir),
+        *mapping.routes(services, bodies),
         *values.routes(services, bodies),
         *connect.routes(services, bodies),
     ]

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import AsyncGenerator
-from typing import Any
+from dataclasses import dataclass
 
 import msgspec
 from msgspec import Raw
@@ -12,16 +12,15 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from sealrun.runner.v1.runner_pb2 import MapRequest, MapResponse, MapSource
+from sealrun.runner.v1.value_service_pb2 import DownloadValueRequest, DownloadValueResponse
 from sealrun_base.errors import ServiceError, invalid_field
 from sealrun_gateway import sse
 from sealrun_gateway.bodies import Bodies, parsed, refuse_compression
 from sealrun_gateway.errors import error_body
 from sealrun_gateway.exchange import Stream
 from sealrun_gateway.plain import fill, is_null, items_of, members_of, read_object
-from sealrun_gateway.services import Services
-from sealrun_gateway.steps import HANDLE_KINDS, plain_outcome, read_step
-
-_Messages = AsyncGenerator[MapResponse, None]
+from sealrun_gateway.services import Caller, Services
+from sealrun_gateway.steps import HANDLE_KINDS, RESULTS, on_one_line, plain_outcome, read_step
 
 
 def _read_source(source: MapSource, text: Raw) -> None:
@@ -54,55 +53,82 @@ def _read_request(body: bytes) -> MapRequest:
     return request
 
 
-def _plain_item(message: MapResponse) -> dict[str, Any]:
-    return {
-        "index": message.index,
-        "item_count": message.item_count,
-        **plain_outcome(message.outcome),
-        "stdout": message.stdout,
-        "stderr": message.stderr,
-    }
+@dataclass(frozen=True, slots=True)
+class _Answer:
+    caller: Caller
+    request: MapRequest
 
+    def _messages(self) -> AsyncGenerator[MapResponse, None]:
+        return self.caller.stream("RunnerService.Map", self.request, MapResponse)
 
-async def _events(messages: _Messages) -> AsyncGenerator[bytes, None]:
-    count = 0
-    async with contextlib.aclosing(messages):
-        async for message in messages:
-            if message.HasField("outcome"):
-                count += 1
-                yield sse.event("item", _plain_item(message))
-            else:
-                yield sse.HEARTBEAT
-    yield sse.event("done", {"item_count": count})
+    async def _item(self, message: MapResponse, before: bytes, after: bytes) -> AsyncGenerator[bytes, None]:
+        """An item's JSON, in parts. A result that was stored only for its size is put back in."""
+        outcome = message.outcome
+        plain = {
+            "index": message.index,
+            "item_count": message.item_count,
+            **plain_outcome(outcome),
+            "stdout": message.stdout,
+            "stderr": message.stderr,
+        }
+        large = [name for name in RESULTS if getattr(outcome, name).HasField("stored")]
+        if self.request.step.store_result or not large:
+            yield before + msgspec.json.encode(plain) + after
+            return
+        for name in large:
+            del plain[name], plain["handles"][f"/{name}"]
+        yield before + msgspec.json.encode(plain).removesuffix(b"}")
+        for name in large:
+            yield b',"%b":' % name.encode()
+            wanted = DownloadValueRequest(id=getattr(outcome, name).stored.id)
+            parts = self.caller.stream("ValueService.DownloadValue", wanted, DownloadValueResponse)
+            async with contextlib.aclosing(parts):
+                async for part in parts:
+                    yield on_one_line(part.chunk)
+        yield b"}" + after
 
-
-async def _document(messages: _Messages) -> AsyncGenerator[bytes, None]:
-    """One JSON object, sent as its items end. A failure after the first of them is its `error`."""
-    opening = b'{"items":['
-    failure = None
-    async with contextlib.aclosing(messages):
-        try:
+    async def events(self) -> AsyncGenerator[bytes, None]:
+        count = 0
+        async with contextlib.aclosing(self._messages()) as messages:
             async for message in messages:
-                if message.HasField("outcome"):
-                    yield (opening or b",") + msgspec.json.encode(_plain_item(message))
-                    opening = b""
-                elif not opening:
-                    yield b"\n"  # White space keeps proxies from closing a quiet response.
-        except ServiceError as error:
-            if opening:
-                raise
-            failure = error_body(error)
-    yield opening + b'],"error":%b}' % msgspec.json.encode(failure)
+                if not message.HasField("outcome"):
+                    yield sse.HEARTBEAT
+                    continue
+                count += 1
+                async with contextlib.aclosing(self._item(message, b"event: item\ndata: ", b"\n\n")) as parts:
+                    async for part in parts:
+                        yield part
+        yield sse.event("done", {"item_count": count})
+
+    async def document(self) -> AsyncGenerator[bytes, None]:
+        """One JSON object, sent as its items end. A failure after the first of them is its `error`."""
+        opening = b'{"items":['
+        failure = None
+        async with contextlib.aclosing(self._messages()) as messages:
+            try:
+                async for message in messages:
+                    if message.HasField("outcome"):
+                        async with contextlib.aclosing(self._item(message, opening or b",", b"")) as parts:
+                            async for part in parts:
+                                yield part
+                        opening = b""
+                    elif not opening:
+                        yield b"\n"  # White space keeps proxies from closing a quiet response.
+            except ServiceError as error:
+                if opening:
+                    raise
+                failure = error_body(error)
+        yield opening + b'],"error":%b}' % msgspec.json.encode(failure)
 
 
 async def _map(services: Services, bodies: Bodies, request: Request) -> Response:
     caller = await services.caller_of(request)
     refuse_compression(request)
     wanted = await parsed(_read_request, await bodies.read(request, caller.tenant))
-    messages = caller.stream("RunnerService.Map", wanted, MapResponse)
+    answer = _Answer(caller, wanted)
     if sse.is_wanted(request):
-        return sse.response(_events(messages))
-    return Stream(_document(messages), "application/json")
+        return sse.response(answer.events())
+    return Stream(answer.document(), "application/json")
 
 
 def routes(services: Services, bodies: Bodies) -> list[Route]:

@@ -10,11 +10,12 @@ from sealrun._client.agent import Agent
 from sealrun._client.arguments import Dependencies, Language
 from sealrun._client.compiler import Compiler
 from sealrun._client.endpoint import PathLike, find_endpoint
+from sealrun._client.maps import Maps
 from sealrun._client.modes import Async, Mode, Sync, entering, returning
 from sealrun._client.retry import RetryPolicy
 from sealrun._client.runs import Runs
 from sealrun._client.sandboxes import Builds, Sandboxes
-from sealrun._client.steps import Session, Sessions, Steps
+from sealrun._client.steps import Session, Sessions
 from sealrun._client.tools import Tools
 from sealrun._client.transport import AsyncioTransport, BlockingTransport, Transport
 from sealrun._client.values import Tables, Values
@@ -23,7 +24,7 @@ from sealrun.errors import SealrunError
 from sealrun.runner.v1 import runner_pb2
 
 
-class _Sections(Steps[Mode]):
+class _Sections(Maps[Mode]):
     _transport_kind: ClassVar[type[Transport]]
 
     def __init__(

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -53,7 +54,9 @@ def _as_item(given: Any, index: int, source: pb.MapSource) -> MapItem:
         return given
     if isinstance(given, Mapping) and all(isinstance(name, str) for name in given):
         return MapItem(inputs=given)
-    raise invalid(f"items/{index}", "must be a dictionary of inputs, unless `as_input` or `as_block` names it")
+    raise invalid(
+        f"items/{index}", "must be a dictionary of inputs, unless `as_input` or `as_block` names it"
+    )
 
 
 def _add_items(request: pb.MapRequest, items: Items, source: pb.MapSource) -> None:
@@ -74,13 +77,22 @@ def _add_items(request: pb.MapRequest, items: Items, source: pb.MapSource) -> No
     request.step.mask_secrets.extend(sorted(encoder.secrets.difference(request.step.mask_secrets)))
 
 
+def _is_plain(value: Value) -> bool:
+    """`Json` is unchecked text, and text that isn't JSON could reshape the list that it is put into."""
+    try:
+        json.loads(value.json, parse_int=len, parse_float=len)
+    except (ValueError, RecursionError):
+        return False
+    return not value.nested
+
+
 def _as_list(items: Iterable[pb.MapItem], source: pb.MapSource) -> bytes | None:
     """The items as the JSON list that `source` describes, or None if they aren't plain enough for one."""
     encoder = Encoder()
     elements = []
     for item in items:
         values = [*item.inputs.values(), *item.blocks.values()]
-        if any(each.nested or not each.HasField("json") for each in values):
+        if not all(map(_is_plain, values)):
             return None
         if source.input or source.block:
             elements.append(values[0].json)

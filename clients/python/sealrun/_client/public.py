@@ -12,6 +12,7 @@ from sealrun._client.agent import (
 from sealrun._client.arguments import Dialect, Language
 from sealrun._client.client import AsyncClient, Client
 from sealrun._client.jsontext import Json
+from sealrun._client.maps import ItemOutcome, MapItem
 from sealrun._client.modes import Async, Sync
 from sealrun._client.outcome import BuildProgress, Event, Log, Outcome, Started
 from sealrun._client.retry import RetryPolicy
@@ -40,9 +41,11 @@ __all__ = [
     "Dialect",
     "Event",
     "File",
+    "ItemOutcome",
     "Json",
     "Language",
     "Log",
+    "MapItem",
     "Outcome",
     "RetryPolicy",
     "SealrunError",
