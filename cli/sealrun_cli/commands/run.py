@@ -77,6 +77,9 @@ def run(
     sandbox: Annotated[
         str, _option(PACKAGES, "--sandbox -s", "NAME", "A saved one; waits for its build.")
     ] = "",
+    runtime_version: Annotated[
+        str, _option(PACKAGES, "--runtime-version", "VERSION", "Python 3.11 to 3.14, or Node 22 or 24.")
+    ] = "",
     secrets: Annotated[Words, _option(ACCESS, "--secret", "NAME", "Only these. By default all.")] = None,
     no_secrets: Annotated[bool, _option(ACCESS, "--no-secrets", None, "Bind none.")] = False,
     masked: Annotated[Words, _option(ACCESS, "--mask-secret", "NAME", "Mask it without binding it.")] = None,
@@ -107,6 +110,7 @@ def run(
         inputs=given,
         blocks=read_values(blocks, "--block"),
         dependencies=read_dependencies(packages, lists, source.language),
+        runtime_version=runtime_version,
         sandbox=sandbox,
         wait_for_sandbox=True,
         session=session,

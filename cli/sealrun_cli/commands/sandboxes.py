@@ -7,6 +7,7 @@ import typer
 
 from sealrun import Client, Language
 from sealrun.builder.v1.builder_pb2 import Sandbox
+from sealrun_base.runtime_versions import NODE_VERSIONS
 from sealrun_cli.commands.builds import Follow, Wait, follow, print_log, show_lock
 from sealrun_cli.connection import Target, with_server
 from sealrun_cli.failure import BadInput
@@ -34,6 +35,15 @@ System = Annotated[
 Clis = Annotated[
     list[str] | None, typer.Option("--cli", metavar="NAME", help="From `sealrun sandboxes clis`.")
 ]
+RuntimeVersion = Annotated[
+    str | None, typer.Option(metavar="VERSION", help="Python 3.11 to 3.14, or Node 22 or 24.")
+]
+
+
+def language_of_version(version: str | None) -> Language | None:
+    if not version:
+        return None
+    return "javascript" if version in NODE_VERSIONS else "python"
 
 
 def _named(language: LanguageChoice | None) -> Language | None:
@@ -60,11 +70,12 @@ def create(
     lists: Lists = None,
     system: System = None,
     clis: Clis = None,
+    runtime_version: RuntimeVersion = None,
     wait: Wait = True,
     as_json: JsonFlag = False,
 ) -> None:
     """Save a sandbox and build it. Bash steps can use one of either language."""
-    chosen = _named(language) or first_language(lists)
+    chosen = _named(language) or first_language(lists) or language_of_version(runtime_version)
     if chosen is None and (packages or lists):
         raise BadInput("Say whose packages these are: --language python (pip) or javascript (npm).")
     chosen = chosen or "python"
@@ -76,6 +87,7 @@ def create(
             dependencies=dependencies,
             system_packages=system or (),
             managed_clis=clis or (),
+            runtime_version=runtime_version or "",
         )
         _finish(client, sandbox, wait, as_json)
 
@@ -90,6 +102,7 @@ def update(
     lists: Lists = None,
     system: System = None,
     clis: Clis = None,
+    runtime_version: RuntimeVersion = None,
     wait: Wait = True,
     as_json: JsonFlag = False,
 ) -> None:
@@ -103,6 +116,7 @@ def update(
             dependencies=read_dependencies(packages, lists, pin_language) if packages or lists else None,
             system_packages=system or None,
             managed_clis=clis or None,
+            runtime_version=runtime_version,
             etag=saved.etag,
         )
         _finish(client, sandbox, wait, as_json)

@@ -5,7 +5,13 @@ from typing import Annotated
 import typer
 
 from sealrun import Language
-from sealrun_cli.commands.sandboxes import Lists, PackageLanguage, Packages
+from sealrun_cli.commands.sandboxes import (
+    Lists,
+    PackageLanguage,
+    Packages,
+    RuntimeVersion,
+    language_of_version,
+)
 from sealrun_cli.connection import Target, with_server
 from sealrun_cli.package_lists import first_language, read_dependencies
 
@@ -20,15 +26,21 @@ def open_(
     packages: Packages = None,
     lists: Lists = None,
     sandbox: Annotated[str, typer.Option("--sandbox", "-s", metavar="NAME", help="A saved sandbox.")] = "",
+    runtime_version: RuntimeVersion = None,
 ) -> None:
     """Open a session, and print its id for `sealrun run --session`. Packages are pip's by default."""
-    chosen: Language = language.value if language else first_language(lists) or "python"
+    implied = first_language(lists) or language_of_version(runtime_version) or "python"
+    chosen: Language = language.value if language else implied
     dependencies = read_dependencies(packages, lists, chosen)
     target.require_server("A session")
     with target.connect() as client:
         print(
             client.sessions.open(
-                language=chosen, sandbox=sandbox, dependencies=dependencies, wait_for_sandbox=True
+                language=chosen,
+                sandbox=sandbox,
+                dependencies=dependencies,
+                wait_for_sandbox=True,
+                runtime_version=runtime_version or "",
             )
         )
 

@@ -11,6 +11,7 @@ import typer
 
 from sealrun.runner.v1.tool_service_pb2 import PutToolRequest
 from sealrun_cli import run_report
+from sealrun_cli.commands.sandboxes import RuntimeVersion
 from sealrun_cli.connection import Target, with_server
 from sealrun_cli.displays import save_displays
 from sealrun_cli.failure import BadInput, complain, note, warn
@@ -60,6 +61,7 @@ def put(
         list[Path] | None,
         typer.Option("--requirements", "-r", metavar="PATH", help="requirements.txt or package.json."),
     ] = None,
+    runtime_version: RuntimeVersion = None,
     secrets: Annotated[
         Words, typer.Option("--secret", metavar="NAME", help="Only these. By default all.")
     ] = None,
@@ -91,6 +93,7 @@ def put(
             description=description,
             title=title,
             dependencies=dependencies,
+            runtime_version=runtime_version or "",
             secrets=secrets,
             allow_hosts=hosts,
             timeout=timeout,
