@@ -72,6 +72,17 @@ lock:
 	$(BIN)/python scripts/uv_pip.py compile --quiet --universal --python-version 3.11 --no-header \
 		--no-annotate --all-extras --group dev pyproject.toml --output-file requirements.lock
 
+.PHONY: test-runtimes
+
+LANGUAGE_TESTS := $(addprefix tests/steps/test_,python.py python_endings.py python_values.py endings.py \
+	javascript.py javascript_endings.py javascript_values.py web_apis.py)
+
+# Downloads each of conda-forge's Pythons and Nodes that a step can choose.
+test-runtimes: install
+	$(BIN)/pytest -q tests/steps/other_runtimes.py
+	SEALRUN_PYTHON_VERSION=3.11 SEALRUN_NODE_VERSION=22 $(BIN)/pytest -q $(LANGUAGE_TESTS)
+	SEALRUN_PYTHON_VERSION=3.14 SEALRUN_NODE_VERSION=24 $(BIN)/pytest -q $(LANGUAGE_TESTS)
+
 .PHONY: test-providers test-live
 
 test-providers: install

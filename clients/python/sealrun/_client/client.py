@@ -84,9 +84,10 @@ class _Sections(Maps[Mode]):
         sandbox: str = "",
         dependencies: Dependencies = (),
         wait_for_sandbox: bool = False,
+        runtime_version: str = "",
     ) -> AsyncGenerator[Session[Mode], None]:
         """A working folder that the block's steps share. `language` is that of `dependencies`."""
-        id = await self.sessions._open(language, sandbox, dependencies, wait_for_sandbox)
+        id = await self.sessions._open(language, sandbox, dependencies, wait_for_sandbox, runtime_version)
         try:
             yield Session(self._transport, id)
         finally:

@@ -28,6 +28,7 @@ class Sandboxes(Section[Mode]):
         dependencies: Dependencies = (),
         system_packages: Iterable[str] = (),
         managed_clis: Iterable[str] = (),
+        runtime_version: str = "",
     ) -> pb.Sandbox:
         """Save a sandbox and queue its build. `builds.wait(sandbox.build.id)` waits for that."""
         request = pb.CreateSandboxRequest(
@@ -36,6 +37,7 @@ class Sandboxes(Section[Mode]):
             dependencies=requirements(dependencies, language),
             system_packages=strings(system_packages),
             managed_clis=strings(managed_clis),
+            runtime_version=runtime_version,
         )
         return await self._call("CreateSandbox", request, pb.Sandbox)
 
@@ -60,6 +62,7 @@ class Sandboxes(Section[Mode]):
         dependencies: Dependencies | None = None,
         system_packages: Iterable[str] | None = None,
         managed_clis: Iterable[str] | None = None,
+        runtime_version: str | None = None,
         etag: str = "",
     ) -> pb.Sandbox:
         """Replace the parts that are given; an empty list empties its part."""
@@ -68,6 +71,7 @@ class Sandboxes(Section[Mode]):
             "dependencies": dependencies,
             "system_packages": system_packages,
             "managed_clis": managed_clis,
+            "runtime_version": runtime_version,
         }
         mask = FieldMask(paths=[path for path, value in given.items() if value is not None])
         if not mask.paths:
@@ -82,6 +86,7 @@ class Sandboxes(Section[Mode]):
             dependencies=requirements(dependencies or (), pin_language),
             system_packages=strings(system_packages or ()),
             managed_clis=strings(managed_clis or ()),
+            runtime_version=runtime_version or "",
             etag=etag,
         )
         request = pb.UpdateSandboxRequest(sandbox=sandbox, update_mask=mask)

@@ -136,21 +136,25 @@ class Sessions(Section[Mode]):
         sandbox: str = "",
         dependencies: Dependencies = (),
         wait_for_sandbox: bool = False,
+        runtime_version: str = "",
     ) -> str:
         """Return the id for a step's `session`. `language` is that of `dependencies`."""
-        return await self._open(language, sandbox, dependencies, wait_for_sandbox)
+        return await self._open(language, sandbox, dependencies, wait_for_sandbox, runtime_version)
 
     @returning
     async def close(self, id: str) -> None:
         """Cancel the session's running step and delete its files."""
         await self._close(id)
 
-    async def _open(self, language: str, sandbox: str, dependencies: Dependencies, wait: bool) -> str:
+    async def _open(
+        self, language: str, sandbox: str, dependencies: Dependencies, wait: bool, runtime_version: str
+    ) -> str:
         request = pb.OpenSessionRequest(
             language=language_number(language),
             sandbox=sandbox,
             dependencies=requirements(dependencies, language),
             wait_for_sandbox=wait,
+            runtime_version=runtime_version,
         )
         reply = await self._call("OpenSession", request, pb.OpenSessionResponse, timeout=_OPEN_SECONDS)
         return reply.session
