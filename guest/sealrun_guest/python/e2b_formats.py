@@ -82,7 +82,7 @@ def _chart(value: object) -> object:
 def _add_formatter(shell: Any, media_type: str, format_value: Callable[[object], object]) -> None:
     from IPython.core.formatters import BaseFormatter
 
-    formatter = BaseFormatter(parent=shell.display_formatter)  # type: ignore[no-untyped-call]
+    formatter = BaseFormatter(parent=shell.display_formatter)
     formatter.format_type = media_type
     formatter._return_type = dict
     formatter.for_type(object, format_value)  # type: ignore[no-untyped-call]

@@ -7,12 +7,13 @@ from google.protobuf.empty_pb2 import Empty
 
 from sealrun.runner.v1 import value_service_pb2 as pb
 from sealrun.runner.v1.value_pb2 import Table, Value
-from sealrun_base.errors import OutOfRange, invalid_field
+from sealrun_base.errors import NotFound, OutOfRange, invalid_field
 from sealrun_base.identity import Call, Scope
 from sealrun_base.paging import Page
 from sealrun_base.rpc.servicer import Servicer, requires
+from sealrun_runner.model.session_tokens import file_url
 from sealrun_runner.settings import RunnerSettings
-from sealrun_runner.values.store import ValueStore
+from sealrun_runner.values.store import Stored, ValueStore
 from sealrun_runner.values.tables import Tables
 from sealrun_runner.values.uploads import upload
 
@@ -27,6 +28,12 @@ class ValueServicer(Servicer):
         self._tables = tables
         self._settings = settings
 
+    async def _reachable(self, call: Call, id: str) -> Stored:
+        stored = await self._store.get(call.tenant, id)
+        if call.principal.session is not None and stored.url != file_url(call.principal):
+            raise NotFound("VALUE_NOT_FOUND", "This session's steps stored no such file.")
+        return stored
+
     @requires(Scope.RUN)
     async def UploadValue(self, requests: AsyncIterator[pb.UploadValueRequest], call: Call) -> Value:
         return (await upload(self._store, self._settings, call.tenant, requests)).as_value()
@@ -35,13 +42,13 @@ class ValueServicer(Servicer):
     async def GetValue(self, request: pb.GetValueRequest, call: Call) -> Value:
         return (await self._store.get(call.tenant, request.id)).as_value()
 
-    @_reads
+    @requires(Scope.RUN, Scope.READ, Scope.SESSION)
     async def DownloadValue(
         self, request: pb.DownloadValueRequest, call: Call
     ) -> AsyncIterator[pb.DownloadValueResponse]:
         if min(request.offset, request.length) < 0:
             raise invalid_field("offset" if request.offset < 0 else "length", "can't be negative")
-        stored = await self._store.get(call.tenant, request.id)
+        stored = await self._reachable(call, request.id)
         if request.offset > stored.size_bytes:
             raise OutOfRange("OFFSET_PAST_END", f"The value has only {stored.size_bytes:,} bytes.")
         reading = self._store.read(stored, request.offset, request.length or None)
@@ -49,9 +56,9 @@ class ValueServicer(Servicer):
             async for chunk in chunks:
                 yield pb.DownloadValueResponse(chunk=chunk)
 
-    @requires(Scope.RUN)
+    @requires(Scope.RUN, Scope.SESSION)
     async def DeleteValue(self, request: pb.DeleteValueRequest, call: Call) -> Empty:
-        await self._store.delete(await self._store.get(call.tenant, request.id))
+        await self._store.delete(await self._reachable(call, request.id))
         return Empty()
 
     @_reads

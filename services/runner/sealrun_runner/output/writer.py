@@ -22,12 +22,14 @@ class RunWriter:
         tenant: str,
         run_id: str,
         remember_secrets: Callable[[], Awaitable[None]] | None,
+        file_url: str = "",
     ) -> None:
         self._store = store
         self._tables = tables
         self.tenant = tenant
         self._run_id = run_id
         self._remember_secrets = remember_secrets
+        self._file_url = file_url
 
     async def remember_secrets(self) -> None:
         """Call this before emitting data that someone else may store under this run's id, as `Run` does."""
@@ -38,6 +40,8 @@ class RunWriter:
     async def put(self, chunks: AsyncIterable[bytes], file: File | None = None) -> Stored:
         """Store a file, or else JSON text."""
         await self.remember_secrets()
+        if file is not None and self._file_url:
+            file.url = self._file_url
         return await self._store.put(self.tenant, chunks, file, run_id=self._run_id)
 
     async def replace_table(self, name: str, rows: AsyncIterable[bytes]) -> Table:

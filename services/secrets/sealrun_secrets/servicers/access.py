@@ -32,7 +32,7 @@ class AccessServicer(Servicer):
             scopes=sorted(who.scopes),
             secrets=name_list(who.secrets),
             tools=name_list(who.tools),
-            session=who.session,
+            session=who.session or "",
         )
 
     @requires(Scope.ADMIN, needs_tenant=False)

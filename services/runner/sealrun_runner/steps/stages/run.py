@@ -8,6 +8,7 @@ from sealrun.runner.v1.outcome_pb2 import StepWarning
 from sealrun_base import telemetry
 from sealrun_runner.backends.interface import Backend
 from sealrun_runner.model.job import ExitReport, Job, StepFailed
+from sealrun_runner.model.session_tokens import file_url
 from sealrun_runner.output.collector import OutputCollector
 from sealrun_runner.output.context import OutputContext
 from sealrun_runner.output.delivery import Delivery
@@ -96,6 +97,7 @@ class RunStage:
             tenant=tenant,
             run_id=context.run.id,
             remember_secrets=remember if context.held_secrets else None,
+            file_url=file_url(context.call.principal),
         )
 
     async def _run_in_slot(
