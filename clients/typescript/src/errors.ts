@@ -6,6 +6,7 @@ import type { Outcome } from "./outcome.js";
 
 /** A refused request, or the server's own failure. What a step's code does wrong is an outcome instead. */
 export class SealrunError extends Error {
+  declare readonly cause: ConnectError;
   /** The gRPC code, such as `NOT_FOUND`. */
   readonly code: string;
   /** A stable constant, such as `TOKEN_INVALID`; empty if the error didn't come from a server. */

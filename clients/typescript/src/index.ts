@@ -1,5 +1,8 @@
 export { Client, type ClientOptions, type RunOptions } from "./client.js";
 export { SealrunError, StepFailure } from "./errors.js";
+export type { ItemOptions, ItemOutcome, Items } from "./map.js";
 export { Outcome, type RunEvent } from "./outcome.js";
+export type { RetryPolicy } from "./retry.js";
+export { restoreHandle, type Saved, saveHandle } from "./saving.js";
 export type { StepOptions } from "./step.js";
 export { Json } from "./values.js";

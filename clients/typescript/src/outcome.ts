@@ -1,11 +1,12 @@
-import { create } from "@bufbuild/protobuf";
+import { create, toJson } from "@bufbuild/protobuf";
 import { durationMs } from "@bufbuild/protobuf/wkt";
 
 import { StepFailure } from "./errors.js";
 import { type Outcome as OutcomeMessage, Status } from "./gen/sealrun/runner/v1/outcome_pb.js";
-import type { ExecuteResponse } from "./gen/sealrun/runner/v1/runner_pb.js";
+import { RunResponseSchema } from "./gen/sealrun/runner/v1/runner_pb.js";
 import { type Value, ValueSchema } from "./gen/sealrun/runner/v1/value_pb.js";
 import { parseJson } from "./json.js";
+import { parseSaved, type Saved } from "./saving.js";
 
 export type RunEvent<Result = unknown> =
   | { type: "started"; runId: string }
@@ -36,6 +37,22 @@ export class Outcome<Result = unknown> {
     // A status that is newer than this client is some kind of failure.
     this.status = (STATUSES as Record<number, StatusName>)[message.status] ?? "failed";
     this.error = message.error;
+  }
+
+  /** Undoes `save`. Give it only what you saved yourself. */
+  static restore<Result = unknown>(saved: unknown): Outcome<Result> {
+    const { outcome, stdout, stderr } = parseSaved(RunResponseSchema, saved);
+    if (!outcome?.runId) throw new TypeError("This is not what an outcome's save() gives.");
+    return new Outcome(outcome, stdout, stderr);
+  }
+
+  /**
+   * Plain JSON data that `Outcome.restore` takes, in any client. It holds the raw result, which
+   * `JSON.stringify(outcome)` leaves out because loggers call that.
+   */
+  save(): Saved {
+    const { message: outcome, stdout, stderr } = this;
+    return toJson(RunResponseSchema, create(RunResponseSchema, { outcome, stdout, stderr })) as Saved;
   }
 
   /** Every field of the API's outcome, with a chunked result put back in place. */
@@ -105,40 +122,4 @@ export function jsonValue(text: string): Value {
 
 function parsed(value: Value): unknown {
   return value.kind.case === "json" ? parseJson(value.kind.value) : value;
-}
-
-/** Gathers a run's messages into events. */
-export class Transcript<Result> {
-  readonly #logs = { stdout: "", stderr: "" };
-  readonly #chunks = { resultChunk: [] as Uint8Array[], maskedResultChunk: [] as Uint8Array[] };
-
-  add({ event }: ExecuteResponse): RunEvent<Result> | undefined {
-    switch (event.case) {
-      case "started":
-        return { type: "started", runId: event.value.runId };
-      case "stdout":
-      case "stderr":
-        this.#logs[event.case] += event.value;
-        return { type: event.case, text: event.value };
-      case "buildProgress":
-        return { type: event.case, text: event.value };
-      case "resultChunk":
-      case "maskedResultChunk":
-        this.#chunks[event.case].push(event.value);
-        return undefined;
-      case "outcome": {
-        const message = event.value;
-        message.result = joined(this.#chunks.resultChunk) ?? message.result;
-        message.maskedResult = joined(this.#chunks.maskedResultChunk) ?? message.maskedResult;
-        return { type: "outcome", outcome: new Outcome(message, this.#logs.stdout, this.#logs.stderr) };
-      }
-      default:
-        return undefined; // A heartbeat, or a kind of event that is newer than this client.
-    }
-  }
-}
-
-/** Decoded only once whole, since a chunk may end inside a character. */
-function joined(chunks: Uint8Array[]): Value | undefined {
-  return chunks.length ? jsonValue(Buffer.concat(chunks).toString()) : undefined;
 }

@@ -10,10 +10,12 @@ const LANGUAGES = {
   typescript: Language.TYPESCRIPT,
   python: Language.PYTHON,
   shell: Language.SHELL,
+  bash: Language.SHELL,
 };
 const DIALECTS = { function: Dialect.FUNCTION, tool: Dialect.TOOL, script: Dialect.SCRIPT };
 const AS_IN_THE_API = [
   "dependencies",
+  "runtimeVersion",
   "sandbox",
   "waitForSandbox",
   "session",
@@ -75,17 +77,13 @@ export function buildStep(code: string, options: StepOptions): Step {
   if (unknown) throw new TypeError(`A step has no option ${unknown}.`);
 
   const encoder = new Encoder();
-  const encode = (values: Record<string, unknown>, field: string) =>
-    Object.fromEntries(
-      Object.entries(values).map(([name, each]) => [name, encoder.encode(each, `${field}.${name}`)]),
-    );
   const fields: MessageInitShape<typeof StepSchema> = {
     ...rest,
     code,
     language: choose(LANGUAGES, language, "language"),
     dialect: choose(DIALECTS, dialect, "dialect"),
-    inputs: encode(inputs, "inputs"),
-    blocks: encode(blocks, "blocks"),
+    inputs: encoder.encodeAll(inputs, "inputs"),
+    blocks: encoder.encodeAll(blocks, "blocks"),
     maskSecrets: [...new Set([...maskSecrets, ...encoder.secrets])],
     secretAccess: secrets && { names: secrets },
     network: allowHosts && { allowHosts },

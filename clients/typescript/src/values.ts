@@ -1,7 +1,6 @@
-import { isMessage } from "@bufbuild/protobuf";
-
-import { type Value, ValueSchema } from "./gen/sealrun/runner/v1/value_pb.js";
+import type { Value } from "./gen/sealrun/runner/v1/value_pb.js";
 import { jsonValue, Outcome, resultValue } from "./outcome.js";
+import { isHandle } from "./saving.js";
 
 const MAX_DEPTH = 400; // The most that a server can be set to allow.
 
@@ -13,6 +12,11 @@ export class Json {
 /** Encodes the values of one step, and notes the secrets that earlier results bring along. */
 export class Encoder {
   readonly secrets = new Set<string>();
+
+  encodeAll(items: object, field: string): Record<string, Value> {
+    const entries = Object.entries(items);
+    return Object.fromEntries(entries.map(([name, each]) => [name, this.encode(each, `${field}.${name}`)]));
+  }
 
   encode(item: unknown, field: string): Value {
     const whole = this.#asValue(item);
@@ -60,11 +64,6 @@ export class Encoder {
       return resultValue(item);
     }
     if (item instanceof Json) return jsonValue(item.text);
-    // A handle's size is a bigint, which parsed JSON never holds, so upstream data can't pose as one.
-    if (isMessage(item, ValueSchema)) {
-      const held: unknown = item.kind?.value;
-      if (typeof Object(held).sizeBytes === "bigint") return item;
-    }
-    return undefined;
+    return isHandle(item) ? item : undefined;
   }
 }
