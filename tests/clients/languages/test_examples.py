@@ -1,19 +1,11 @@
-"""The examples, and the stubs that `make stubs` has written."""
+"""The grpcurl example, and the stubs that `make stubs` has written."""
 
-import json
 import os
 import shutil
-import subprocess
-from pathlib import Path
 
-ROOT = Path(__file__).parents[3]
+from tests.clients.languages.programs import ROOT, run
+
 JARS = ["protobuf", "guava", "geronimo-annotation-1.3-spec", "grpc-api", "grpc-protobuf", "grpc-stub"]
-
-
-def run(*command, env=None, code=0, **options):
-    done = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True, **options)
-    assert done.returncode == code, done.stdout + done.stderr
-    return done
 
 
 def test_grpcurl(server):
@@ -22,20 +14,6 @@ def test_grpcurl(server):
     lines = ["STATUS_SUCCEEDED", '{"total":42}', "the key is {{GRPCURL_EXAMPLE_KEY}}", "STATUS_SUCCEEDED"]
     assert done.stdout.splitlines() == lines
     assert not server.call("ListSecrets").secrets
-
-
-def test_go(server, tmp_path):
-    shutil.copytree(ROOT / "stubs/go", tmp_path / "src/example.com/stubs")
-    debian = {"GO111MODULE": "off", "GOPATH": f"{tmp_path}:/usr/share/gocode", "CGO_ENABLED": "0"}
-    run("go", "build", "example.com/stubs/...", env=debian)
-    run("go", "build", "-o", program := tmp_path / "example", ROOT / "examples/go/main.go", env=debian)
-
-    env = {"SEALRUN_ADDRESS": server.address, "SEALRUN_TOKEN": server.token}
-    done = run(program, env=env, input="print('hello')\nreturn params['n'] * 2")
-    assert (done.stdout, done.stderr) == ("42\n", "hello\n")
-    assert json.loads(run(program, env=env, input="return '€' * 2_000_000").stdout) == "€" * 2_000_000
-    assert "line 2: UNCAUGHT_EXCEPTION" in run(program, env=env, input="\n1 / 0", code=1).stderr
-    assert "reason: TOKEN_INVALID" in run(program, env=env | {"SEALRUN_TOKEN": "x"}, input="", code=1).stderr
 
 
 def test_the_java_stubs_compile(tmp_path):

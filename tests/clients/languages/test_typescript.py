@@ -1,44 +1,80 @@
-"""The TypeScript client, as its users get it: built, type-checked, and run against a server with TLS."""
+"""The TypeScript client, as its users get it: installed from a fresh clone into a project of their own."""
 
-import os
 import re
-import subprocess
-from pathlib import Path
+import shutil
 
 import pytest
 
-from tests.support.server import Process
-from tests.support.tls import issue
+from tests.clients.languages.programs import ROOT, example, run
 
-ROOT = Path(__file__).parents[3]
-CLIENT = ROOT / "clients/typescript"
+CLIENT = "clients/typescript"
+STEP = """/// <reference types="sealrun/step" />
+interface StepParams { orders: StepFile; count: number }
+async function step(): Promise<string> {
+  // @ts-expect-error
+  params.count.toUpperCase();
+  // @ts-expect-error
+  await sim.files.readTextChunk(params.orders, { offset: 1 });
+  return (await sim.files.readText(params.orders)) + params.other + environmentVariables.KEY;
+}
+"""
 
 
-def run(*command, env=None, **options):
-    options = {"cwd": CLIENT, "env": os.environ | (env or {}), **options}
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clone")
+    for part in (CLIENT, "protos"):
+        shutil.copytree(
+            ROOT / part, folder / part, ignore=shutil.ignore_patterns("node_modules", "dist", "gen")
+        )
+    shutil.copy(ROOT / "buf.yaml", folder)
+    return folder
 
 
 @pytest.fixture(scope="module", autouse=True)
-def built():
-    run("npm", "run", "build")
+def project(clone, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    (folder / "package.json").write_text('{"type": "module"}')
+    # As in an image for production, where npm leaves out the tools that the client is built with.
+    env = {"NODE_ENV": "production", "npm_config_audit": "false", "npm_config_prefer_offline": "true"}
+    run("npm", "install", "--install-links", clone / CLIENT, cwd=folder, env=env)
+    assert not (folder / "node_modules/sealrun").is_symlink()
+    return folder
 
 
-def test_the_clients_own_tests_pass(tmp_path):
-    tls = issue(tmp_path, "127.0.0.1")
-    process = Process(tmp_path / "data", **tls)
-    try:
-        env = {"SEALRUN_ADDRESS": process.address, "SEALRUN_TLS_CA_FILE": str(tls["tls_ca_file"])}
-        env["SEALRUN_TOKEN"] = (process.data_dir / "admin-token").read_text()
-        assert re.search(r"pass [1-9]", run("npm", "test", env=env))
-    finally:
-        process.stop()
+def test_the_clients_own_tests_pass(clone, over_tls):
+    assert re.search(r"pass [1-9]", run("npm", "test", cwd=clone / CLIENT, env=over_tls).stdout)
 
 
-def test_the_manuals_example_prints_what_it_says(server, tenant):
-    code = re.search(r"```ts\n(.*?)```", (ROOT / "docs/other-languages.md").read_text(), re.S)[1]
-    env = {"SEALRUN_ADDRESS": server.address, "SEALRUN_TOKEN": tenant.token}
-    printed = run("node", "--input-type=module", env=env, input=code)
+def test_the_manuals_example_prints_what_it_says(project, as_tenant):
+    code = example("other-languages.md", "ts")
+    printed = run("node", "--input-type=module", cwd=project, env=as_tenant, input=code).stdout
     assert printed.splitlines() == re.findall(r"; // (.*)", code)
+
+
+def test_a_steps_globals_have_types(clone, project, tenant):
+    (project / "step.ts").write_text(STEP)
+    options = [
+        "--noEmit",
+        "--strict",
+        "--module",
+        "nodenext",
+        "--moduleDetection",
+        "legacy",
+        "--lib",
+        "es2022",
+    ]
+    run(clone / CLIENT / "node_modules/.bin/tsc", *options, "step.ts", cwd=project)
+
+    declared = re.findall(r"(\w+)(?:<.*>)?\(", (project / "node_modules/sealrun/step.d.ts").read_text())
+    assert declared == tenant.run("return Object.values(sim).flatMap(Object.keys)").result
+
+
+def test_a_server_lost_behind_haproxy_is_unavailable(project, losing_its_server):
+    def script(bash):
+        return (
+            f'import {{ Client }} from "sealrun"; await new Client().run({bash!r}, {{ language: "bash" }});'
+        )
+
+    printed = losing_its_server("node", "--input-type=module", make_input=script, cwd=project)
+    assert "code: 'UNAVAILABLE'" in printed
