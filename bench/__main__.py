@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from bench import data, floods, parts, scale, speed, waiting
+from bench import data, floods, mapping, parts, scale, speed, waiting
 from bench.chart import chart
 
 README = Path(__file__).resolve().parent.parent / "README.md"
@@ -76,6 +76,7 @@ def _network() -> Iterator[str]:
 
 _PARTS = {
     "speed": _speed,
+    "map": lambda: _table(mapping.HEADINGS, mapping.measure()),
     "parts": lambda: _table(("What", "Paced, ms", "Back to back, ms"), parts.measure()),
     "scale": lambda: _table(("What", "Measured", "Target"), scale.measure()),
     "waiting": lambda: _table(("What", "Measured", "Target"), waiting.measure()),

@@ -69,6 +69,24 @@ def test_items_have_their_own_values_and_logs_and_share_no_state(server, languag
     assert [each.stdout for each in ended] == [f"{number}\n" for number in range(5)]
 
 
+@pytest.mark.parametrize(
+    "leaving",
+    [
+        "return { toJSON() { Promise.resolve().then(() => console.log('late')); return 1; } }",
+        "setInterval(() => console.log('late'), 1); return 1",
+        "Atomics.waitAsync(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 3).value"
+        ".then(() => console.log('late')); return 1",
+    ],
+)
+def test_what_an_item_leaves_pending_never_runs_in_another(server, leaving):
+    code = (
+        f"if (params.leaves) {{ {leaving} }}\nconsole.log('own'); await new Promise((r) => setTimeout(r, 5))"
+    )
+    # Enough of each that every idle worker gets one kind and then the other.
+    ended = mapped(server, step(code), [item(leaves=True)] * 12 + [item()] * 12, concurrency=1)
+    assert [(brief(each), each.stdout) for each in ended[12:]] == [(None, "own\n")] * 12
+
+
 def test_an_item_gives_what_run_gives_whatever_its_names(server):
     code = "console.error('{{x}} <up.gone> <b.c>');\nreturn [Object.keys(params), {{x}}]"
     shared = {"inputs": {"m": 1}, "blocks": {"up": {}}}

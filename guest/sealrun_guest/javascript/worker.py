@@ -1,5 +1,7 @@
 """A jailed process that runs one step after another, each in a fresh isolate that it made ahead of time.
 
+The items of one map are the exception: they share an isolate, and each has a fresh context in it.
+
 It has no time limit of its own: the runner asks where the code is, and kills it.
 """
 
@@ -7,6 +9,7 @@ import ctypes
 import importlib.util
 import json
 import os
+import re
 import signal
 import time
 import traceback
@@ -16,7 +19,7 @@ from types import FrameType
 from typing import BinaryIO, NoReturn
 
 from .. import deadline, wire
-from ..messages import Done
+from ..messages import Done, JobHeader
 from . import modules, v8
 from .host import Host
 from .inbox import Inbox
@@ -24,6 +27,13 @@ from .inbox import Inbox
 _USUAL_MEMORY_BYTES = 128 << 20
 _IDLE_SECONDS = 0.01  # A worker that waited this long for its job is taken to be idle.
 _REPLY_SECONDS = 0.004
+# An isolate serves this many items at most, and none after a large one, so that little garbage is inherited.
+_ITEMS_FOR_AN_ISOLATE = 50
+_LARGE_ITEM_SECONDS = 0.01
+_LARGE_ITEM_BUFFER_BYTES = 1 << 20
+# With these, code can have V8 itself call it back later, which would be during another item. Code that makes
+# more code may use them unseen.
+_OUTLIVES_ITS_CONTEXT = re.compile(r"\b(?:FinalizationRegistry|WeakRef|Atomics|WebAssembly|eval|Function)\b")
 # It has just those fields of a `JobHeader` that the isolate's runtime reads, and a step is given the same.
 _SAMPLE_HEADER = {
     "dialect": "tool",
@@ -79,6 +89,8 @@ class Worker:
         self._memory_bytes = _USUAL_MEMORY_BYTES
         self._time_zone = ""
         self._cpu_at_start = 0.0
+        self._map_id = ""  # The map whose items have used this isolate.
+        self._item_count = 0
         # The callbacks are made once, and find each step's host when they are called.
         self._on_call = v8.function_callback(self._guarded(lambda: self._host.serve()))
         self._on_rejection = v8.rejection_callback(
@@ -95,24 +107,43 @@ class Worker:
         ctypes.CDLL(None).signal(deadline.SIGNALS["isolate"], self._on_signal)
         while True:
             was_idle = not self._inbox.wait(_IDLE_SECONDS)
-            self._run(wire.read_job(self._inbox.stream))
+            if self._run(wire.read_job(self._inbox.stream)):
+                self._connect(self._factory.renew(self._context))
+                continue
             if was_idle:
                 # Let the reply go out before building the next isolate, which would compete for the CPU.
                 self._inbox.wait(_REPLY_SECONDS)
             self._factory.close(self._context)
             self._prepare()
 
+    def _may_serve_next_item(self, header: JobHeader) -> bool:
+        return (
+            bool(header["map_id"])
+            and self._item_count < _ITEMS_FOR_AN_ISOLATE
+            and time.process_time() - self._cpu_at_start < _LARGE_ITEM_SECONDS
+            and self._factory.buffers.used < _LARGE_ITEM_BUFFER_BYTES
+            and not _OUTLIVES_ITS_CONTEXT.search(header["source"])
+        )
+
     def _prepare(self) -> None:
-        self._context = self._factory.open(self._memory_bytes)
-        self._context.on_out_of_memory(self._on_out_of_memory)
-        self._context.on_rejection(self._on_rejection)
+        context = self._factory.open(self._memory_bytes)
+        context.on_out_of_memory(self._on_out_of_memory)
+        context.on_rejection(self._on_rejection)
+        self._map_id = ""
+        self._item_count = 0
+        self._connect(context)
+
+    def _connect(self, context: v8.Context) -> None:
+        self._context = context
         self._host = Host(self._context, self._inbox, self._report_fd)
         self._host.connect(self._on_call)
 
-    def _run(self, job: wire.GuestJob) -> None:
+    def _run(self, job: wire.GuestJob) -> bool:
+        """Return whether the isolate may be kept for another item of the same map."""
         self._cpu_at_start = time.process_time()
         header = job.header
-        if header["memory_bytes"] != self._memory_bytes:  # A heap's size is fixed when it is made.
+        # A heap's size is fixed when it is made, and one that a map has used serves nothing else.
+        if header["memory_bytes"] != self._memory_bytes or self._map_id not in ("", header["map_id"]):
             self._memory_bytes = header["memory_bytes"]
             self._factory.close(self._context)
             self._prepare()
@@ -125,6 +156,9 @@ class Worker:
         job.values = []
         self._host.run(texts)
         self._finish()
+        self._map_id = header["map_id"]
+        self._item_count += 1
+        return self._may_serve_next_item(header)
 
     def _set_time_zone(self, name: str) -> None:
         self._time_zone = os.environ["TZ"] = name

@@ -192,6 +192,7 @@ _FUNCTIONS = {
     ),
     "enter_context": _Function("_ZN2v87Context5EnterEv", None, [P]),
     "exit_context": _Function("_ZN2v87Context4ExitEv", None, [P]),
+    "detach_context": _Function("_ZN2v87Context12DetachGlobalEv", None, [P]),
     "global_object": _Function("_ZN2v87Context6GlobalEv", P, [P]),
     # Scripts.
     "compile": _Function(

@@ -38,7 +38,7 @@ class TryCatch:
 
 
 class Context:
-    """The one context of an isolate. A method that returns None has left an exception pending in V8."""
+    """The current context of an isolate. A method that returns None has left an exception pending in V8."""
 
     def __init__(self, isolate: int) -> None:
         self.isolate = isolate

@@ -37,6 +37,7 @@ def job_header(job: Job) -> messages.JobHeader:
         "python_paths": list(job.image.layout.python_paths),
         "node_paths": list(job.image.layout.node_paths),
         "file_inputs": list(job.file_inputs),
+        "map_id": job.map_id,
     }
 
 

@@ -108,6 +108,7 @@ class Job:
     written: str = field(repr=False)  # The code as written, with the same line numbers.
     limits: Limits
     values: Sequence[BoundValue] = ()
+    map_id: str = ""  # Set for an item of a map. One map's items may share a sandbox, but never a variable.
     inputs: Content = field(default=b"{}", repr=False)  # One JSON object.
     secrets: Mapping[str, Secret] = field(default_factory=dict)  # `environmentVariables`; Bash exports them.
     environment: Mapping[str, Secret] = field(default_factory=dict)  # Further variables, such as connections.

@@ -147,12 +147,14 @@ class ItemRuns:
         values = _merged(self._values, own)
         image = runnable.placement.image
         shared = runnable.shared
+        map_id = self._context.run.id
         if not shared.values:
-            return await bind(context, compiled, values, image)
+            return replace(await bind(context, compiled, values, image), map_id=map_id)
         context.outcome.warnings.extend(shared.warnings)
         job = await bind(context, replace(compiled, response=runnable.left_to_bind), values, image)
         bound = {each.identifier: each for each in (*shared.values, *job.values)}
-        return replace(job, values=[bound[each.identifier] for each in compiled.response.program.bindings])
+        in_order = [bound[each.identifier] for each in compiled.response.program.bindings]
+        return replace(job, values=in_order, map_id=map_id)
 
     async def _count_against_caps(self, context: RunContext) -> None:
         tenant = context.call.tenant
