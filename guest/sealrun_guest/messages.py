@@ -33,6 +33,7 @@ class JobHeader(TypedDict):
     python_paths: list[str]
     node_paths: list[str]
     file_inputs: list[str]  # The names of the inputs that are files.
+    map_id: str  # The map of which this is an item, if any.
 
 
 class Place(TypedDict, total=False):
