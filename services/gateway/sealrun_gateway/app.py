@@ -15,8 +15,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from sealrun_base.errors import InvalidArgument, NotFound, Unavailable, Unimplemented
-from sealrun_gateway import connect, mapping, run, values
+from sealrun_gateway import connect, mapping, openapi, run, values
 from sealrun_gateway.bodies import Bodies
+from sealrun_gateway.dify import api as dify
 from sealrun_gateway.errors import error_response
 from sealrun_gateway.exchange import ExchangeMiddleware
 from sealrun_gateway.services import Services
@@ -52,6 +53,8 @@ def build_app(
         *run.routes(services, bodies, settings.data_dir),
         *mapping.routes(services, bodies),
         *values.routes(services, bodies),
+        *openapi.routes(),
+        *dify.routes(services, bodies, settings.dify_timeout_seconds),
         *connect.routes(services, bodies),
     ]
     middleware = [Middleware(ExchangeMiddleware)]

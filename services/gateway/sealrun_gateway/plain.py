@@ -18,6 +18,7 @@ from msgspec import Raw
 
 from sealrun.runner.v1.value_pb2 import Value
 from sealrun_base.errors import InvalidArgument, invalid_field
+from sealrun_base.suggestions import nearest_name
 
 Decoded = TypeVar("Decoded")
 
@@ -167,7 +168,8 @@ def fill(message: Message, members: Mapping[str, Raw], prefix: str = "") -> None
     for name, text in members.items():
         path = prefix + name[:100]
         if "\0" in name or name not in fields:
-            raise invalid_field(path, f"is no field; there are {', '.join(sorted(fields))}")
+            nearest = nearest_name(name, fields)
+            raise invalid_field(path, f"is no field; did you mean `{nearest}`?" if nearest else "is no field")
         if not is_null(text):
             try:
                 _read_field(message, fields[name], text, path)

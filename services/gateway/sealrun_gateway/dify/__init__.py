@@ -1,0 +1,1 @@
+"""dify-sandbox's API, with a sealrun token as the key."""
