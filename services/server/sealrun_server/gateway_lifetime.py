@@ -43,7 +43,7 @@ def _open_channels(
         return dict.fromkeys(_SERVICES, channel)
     channels = Channels(settings)
     stack.push_async_callback(channels.close)
-    return {name: channels.to_service(peer_address(settings, name)) for name in _SERVICES}
+    return {name: channels.to_service(peer_address(settings, name), heeds_health=True) for name in _SERVICES}
 
 
 async def _serve(reader: SettingsReader, listener: socket.socket, launch: GatewayLaunch | None) -> None:

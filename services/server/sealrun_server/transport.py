@@ -87,9 +87,9 @@ class Channels:
         """Reach the runner at `address`, a worker of this server, by its Unix socket, which needs no TLS."""
         self._workers[address] = open_channel(socket)
 
-    def to_service(self, address: str) -> grpc.aio.Channel:
+    def to_service(self, address: str, *, heeds_health: bool = False) -> grpc.aio.Channel:
         if address not in self._services:
-            self._services[address] = open_channel(address, self._credentials)
+            self._services[address] = open_channel(address, self._credentials, heeds_health=heeds_health)
         return self._services[address]
 
     def dial_runner(self, address: str, service: ServiceDescriptor, token: Secret) -> Peer:

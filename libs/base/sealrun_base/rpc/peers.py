@@ -27,8 +27,13 @@ _HEALTH_SECONDS = 2
 
 
 def open_channel(
-    address: str, credentials: grpc.ChannelCredentials | None = None, server_name: str = ""
+    address: str,
+    credentials: grpc.ChannelCredentials | None = None,
+    server_name: str = "",
+    *,
+    heeds_health: bool = False,
 ) -> grpc.aio.Channel:
+    """With `heeds_health`, a replica that reports NOT_SERVING, as a draining one does, gets no new call."""
     options: list[tuple[str, str | int]] = [
         ("grpc.max_receive_message_length", 64 * MIB),
         ("grpc.initial_reconnect_backoff_ms", 100),
@@ -45,6 +50,8 @@ def open_channel(
         # A proxy meant for the outside world must not see bound secrets.
         ("grpc.enable_http_proxy", 0),
     ]
+    if heeds_health:
+        options.append(("grpc.service_config", '{"healthCheckConfig": {"serviceName": ""}}'))
     if credentials is None:
         return grpc.aio.insecure_channel(address, options)
     if server_name:
