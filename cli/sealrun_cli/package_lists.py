@@ -1,4 +1,7 @@
-"""Dependencies from the command line, `requirements.txt` and `package.json`. The server judges them."""
+"""Dependencies from options, `requirements.txt`, `pyproject.toml` or `package.json`.
+
+The server judges them.
+"""
 
 import json
 from pathlib import Path
@@ -6,7 +9,7 @@ from pathlib import Path
 from sealrun import Language
 from sealrun._client.arguments import requirements
 from sealrun_cli.failure import BadInput, note
-from sealrun_cli.reading import json_fault, label, read_json_text, read_lines
+from sealrun_cli.reading import json_fault, label, read_json_text, read_lines, read_text
 
 _MANIFEST_KEYS = {"dependencies", "devDependencies", "scripts", "private", "main", "name"}
 
@@ -14,6 +17,8 @@ _MANIFEST_KEYS = {"dependencies", "devDependencies", "scripts", "private", "main
 def language_of(path: Path) -> Language | None:
     if path.name.lower() == "package.json":
         return "javascript"
+    if path.suffix.lower() == ".toml":
+        return "python"
     return "python" if path.suffix.lower() in (".txt", ".in") and "req" in path.name.lower() else None
 
 
@@ -47,6 +52,10 @@ def read_dependencies(given: list[str] | None, files: list[Path] | None, languag
             lines += _pins(read_json_text(path), language, label(path))
         elif language_of(path) == "python" and language in ("javascript", "typescript"):
             raise BadInput(f"{path} lists pip packages, but the language is {language}.")
+        elif path.suffix.lower() == ".toml":
+            from sealrun_cli.pyproject import pyproject_dependencies  # Its libraries are slow to import.
+
+            lines += pyproject_dependencies(read_text(path), label(path))
         elif listed := read_lines(path):
             lines.append("\n".join(listed))
     for each in given or ():
