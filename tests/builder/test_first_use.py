@@ -147,7 +147,7 @@ def test_a_debian_root_comes_only_for_what_the_host_lacks():
         lack = first_use.system_packages(Uses(**uses), image or BuiltImage())
         return lack and lack.recipe.system_packages
 
-    assert installed(commands=["make", "gcc", "unknown"]) is None
+    assert installed(commands=["make", "gcc", "uuidgen", "unknown"]) is None
     assert installed(commands=["make", "rg"]) == ("make", "ripgrep")
     assert installed(commands=["gcc", "rg"], optional_commands=["rg"]) is None
     root = Image(layers=[Layer(kind=Layer.KIND_ROOT)]).SerializeToString()

@@ -32,6 +32,8 @@ PYTHON = {
     "spacy": "import spacy\nlen(spacy.blank('en')('Two words.')) == 3",
     "textblob": "from textblob import TextBlob\nTextBlob('a wonderful day').sentiment.polarity > 0",
     "matplotlib": "import matplotlib.pyplot as p; p.plot([1, 2]); p.title('t'); p.savefig('t.png')\nis_png()",
+    "noto-cjk-sans-jp-regular": "import warnings, matplotlib.pyplot as p\n"
+    "warnings.filterwarnings('error', 'Glyph'); p.title('销售'); p.savefig('t.png')\nis_png()",
     "seaborn": "import seaborn as s; s.kdeplot([1, 2, 4]).figure.savefig('t.png')\nis_png()",
     "plotly": "import plotly.express as px\n'<html' in px.line(y=[1, 2]).to_html(include_plotlyjs=False)",
     "kaleido": "import plotly.express as px; px.line(y=[1, 2]).write_image('t.png')\nis_png()",

@@ -45,9 +45,12 @@ class FirstUse:
 
     def system_packages(self, uses: Uses, image: BuiltImage) -> Lack | None:
         missing = self._missing_commands(uses, image) & self._system_packages.keys()
-        if not missing:
+        of_the_base = {name for name in missing if self._system_packages[name] in self._base.system_packages}
+        # The other tools are no reason to leave the host's /usr, where a script may well do without them.
+        reasons = of_the_base if _shows_host(image) else missing
+        if not reasons:
             return None
-        is_optional = missing <= set(uses.optional_commands)
+        is_optional = reasons <= set(uses.optional_commands)
         if _shows_host(image):
             # A Debian root takes the place of the host's /usr, so it must have the step's other commands too.
             from_host = self._host_commands & set(uses.commands)
