@@ -69,6 +69,6 @@ def _whole_line_comments(code: str) -> Iterator[tuple[int, str]]:
     """Each with its line's number. A block inside a string belongs to some other script."""
     # The code has parsed, but a placeholder in it may still stop the tokenizer.
     with contextlib.suppress(tokenize.TokenError, SyntaxError):
-        for token in tokenize.generate_tokens(io.StringIO(code).readline):
+        for token in tokenize.generate_tokens(io.StringIO(code, newline=None).readline):
             if token.type == tokenize.COMMENT and token.start[1] == 0:
                 yield token.start[0], token.string.rstrip()
