@@ -39,10 +39,13 @@ bench: install
 docs: install
 	$(BIN)/python scripts/generate_configuration.py
 
-.PHONY: test-base test-s3 chaos seaweedfs
+.PHONY: test-base test-imports test-s3 chaos seaweedfs
 
 test-base: install
 	$(BIN)/pytest -q -s tests/builder/whole_base.py tests/steps/python_libraries.py
+
+test-imports: install
+	$(BIN)/pytest -q tests/builder/whole_table.py
 
 # SeaweedFS's `weed` from PATH, or else from conda-forge.
 test-s3 chaos: export PATH := $(PATH):$(CURDIR)/.venv/seaweedfs/bin

@@ -18,6 +18,7 @@ from sealrun_builder.builds import Builds
 from sealrun_builder.catalog import ManagedCli, search
 from sealrun_builder.ecosystems import Ecosystem, ecosystem_of
 from sealrun_builder.messages import build_message, page_of, sandbox_message
+from sealrun_builder.requirements import split_hashes
 from sealrun_builder.resolver import ImageResolver, Needs, not_ready
 from sealrun_builder.sandboxes import Sandboxes
 from sealrun_builder.settings import BuilderSettings
@@ -183,7 +184,7 @@ class BuilderServicer(Servicer):
         saved = await self.sandboxes.base(call.tenant)
         recipe = self.base.recipe
         return pb.Base(
-            python_packages=recipe.pip,
+            python_packages=[split_hashes(each)[0] for each in recipe.pip],
             npm_packages=recipe.npm,
             system_packages=recipe.system_packages,
             commands=self.base.commands,
