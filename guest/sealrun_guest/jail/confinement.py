@@ -32,7 +32,7 @@ def build(config: JailConfig) -> None:
     safe = MS_NOSUID | MS_NODEV
     for name, target in config["folders"]:
         mount(f"{SCRATCH}/{name}", target, flags=MS_BIND)
-        if target == paths.INPUTS:
+        if target in (paths.INPUTS, paths.ADDED):
             kernel.make_read_only(target)
     if config["runtime"] != "isolate":  # An isolate's worker has nowhere to write.
         mount("tmpfs", paths.PRIVATE, "tmpfs", safe, f"size={_PRIVATE_BYTES},nr_inodes=1000")

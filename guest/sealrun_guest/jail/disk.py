@@ -8,7 +8,7 @@ from .. import paths
 
 ON_DISK = (paths.WORK, paths.HOME, "/tmp", paths.OUT)
 
-_SMALLEST_FILE = 4096  # An empty file costs an inode, which is no less scarce.
+SMALLEST_FILE = 4096  # An empty file costs an inode, which is no less scarce.
 
 
 def _files(top: str) -> Iterator[os.stat_result]:
@@ -50,7 +50,7 @@ def used_bytes(pids: Sequence[str] = (), enough: int | None = None) -> int | Non
             for found in files:
                 if found.st_ino not in seen:
                     seen.add(found.st_ino)
-                    used += max(found.st_blocks * 512, _SMALLEST_FILE)
+                    used += max(found.st_blocks * 512, SMALLEST_FILE)
                     if enough is not None and used > enough:
                         return used
     except OSError:

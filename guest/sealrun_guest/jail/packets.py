@@ -7,6 +7,9 @@ A jail's first process sends Ready or Failed. An isolate's worker says no more. 
 when the step begins, and OutOfTime if it runs too long. It sends UsageReport whenever a figure changes, then
 one OutputFile for each file, and Exit last. The runner stops a step by hanging up.
 
+The keeper of a stateful session's jail is sent Spawn, Signal and Purge. It answers each Spawn, in order, with
+Spawned or Failed, and sends Ended, Purged and UsageReport as things happen.
+
 The messages are TypedDicts because they are built in a fresh fork, where a plain dict costs least.
 """
 
@@ -18,6 +21,8 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 SCRATCH = "/.scratch"  # Holds the folders of all of a zygote's jails. Each jail hides it from its step.
 V8 = "/opt/sealrun/v8"
+# The folder below `paths.ADDED` that each of these variables ends with, in a stateful session.
+ADDED_SEARCH_PATHS = {"PATH": "bin", "PYTHONPATH": "site", "NODE_PATH": "node_modules"}
 
 _MAX_PACKET_BYTES = 64 * 1024
 _MAX_FDS = 16
@@ -31,6 +36,7 @@ class ZygoteConfig(TypedDict):
     memory_bytes: int  # Node compiles its code for this size of heap.
     python_paths: list[str]
     preload: list[str]
+    stateful: bool  # Its jails are stateful sessions'.
     seccomp: str  # The jails' filter, in hexadecimal.
 
 
@@ -41,7 +47,7 @@ class ZygoteReady(TypedDict):
 class JailConfig(TypedDict):
     """It comes with descriptors: the control socket, the channel, stdout, stderr and the cgroups to join.
 
-    An isolate's worker gets no stdout or stderr.
+    An isolate's worker and a stateful session's keeper get no stdout or stderr.
     """
 
     runtime: str
@@ -53,8 +59,9 @@ class JailConfig(TypedDict):
     watch_memory: bool  # No cgroup limits the memory, so the watchdog must.
     pin_cpus: bool  # No cgroup limits the CPUs, so the step's affinity must.
     prefault: bool  # The runner is quiet, so there is time to spend before the step.
+    stateful: NotRequired[bool]
     disk_room: NotRequired[int]  # What the step may add, where the host's disk can't spare its whole limit.
-    # Only a session's step has this. It is the size of the session's files, which the jail fills in.
+    # Only a session's jail has this. It is the size of the session's files, which the jail fills in.
     inherited_disk_bytes: NotRequired[int]
 
 
@@ -114,8 +121,49 @@ class Exit(TypedDict):
     warnings: NotRequired[Sequence[Mapping[str, Any]]]
 
 
-FromRunner = ZygoteConfig | JailConfig | Watch | OutOfTime
-FromJail = Ready | Failed | UsageReport | OutputFile | Exit
+class Spawn(TypedDict):
+    """Fork a confined child. It comes with descriptors: the child's channel, stdin, stdout and stderr."""
+
+    kind: Literal["spawn"]
+
+
+class Spawned(TypedDict):
+    kind: Literal["spawned"]
+    pid: int
+
+
+class Signal(TypedDict):
+    """Signal a child or its process group. A tree, which is all that the child started, is always killed."""
+
+    kind: Literal["signal"]
+    pid: int
+    signal: int
+    reach: Literal["process", "group", "tree"]
+
+
+class Ended(TypedDict):
+    kind: Literal["ended"]
+    pid: int
+    status: int  # Its wait status.
+
+
+class Purge(TypedDict):
+    """Kill every process, and keep the files."""
+
+    kind: Literal["purge"]
+
+
+class Purged(TypedDict):
+    """It comes before the children's Ended."""
+
+    kind: Literal["purged"]
+    breach: Breach  # It is empty if the runner asked for this.
+
+
+ToKeeper = Spawn | Signal | Purge
+FromKeeper = Spawned | Failed | Ended | Purged | UsageReport
+FromRunner = ZygoteConfig | JailConfig | Watch | OutOfTime | ToKeeper
+FromJail = Ready | OutputFile | Exit | FromKeeper
 
 
 def send(

@@ -37,6 +37,9 @@ def supervise(config: packets.JailConfig, fds: list[int], seccomp: kernel.Filter
         os.close(own)
         for each in sockets:
             each.close()
+        if config.get("stateful"):
+            _keep(config, control, fds, seccomp)
+            os._exit(0)
         if (step := os.fork()) == 0:
             _become_step(config, control, fds, seccomp)
         for fd in fds[1:]:
@@ -47,6 +50,13 @@ def supervise(config: packets.JailConfig, fds: list[int], seccomp: kernel.Filter
         report_failure(fds[0], error)
     finally:
         os._exit(0)
+
+
+def _keep(config: packets.JailConfig, control: socket.socket, fds: list[int], seccomp: kernel.Filter) -> None:
+    from .stateful.keeper import Keeper  # Only the zygote of stateful jails has loaded it.
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # With no handler, pid 1 can't be sent a signal.
+    Keeper(config, control, fds, seccomp).run()
 
 
 def _become_step(

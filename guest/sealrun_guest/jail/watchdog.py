@@ -15,6 +15,7 @@ _USUAL_PAUSE = 0.1
 _IDLE_PAUSE = 0.25
 
 _IDLE_SECONDS = 1.0  # A step that has used no CPU time for this long is checked less often.
+_IDLE_SESSION_SECONDS = 60.0  # A stateful session may be idle for hours, with many files to count.
 _REST_FOR_WORK = 5  # Measuring takes at most a fifth of the time.
 _BUSY_SHARE = 0.25  # A step that uses this much of one CPU counts as busy.
 _PAGE = os.sysconf("SC_PAGE_SIZE")
@@ -84,6 +85,7 @@ class Watchdog:
         self._last_check = 0.0
         self._last_active = 0.0
         self._last_rollup = 0.0
+        self._last_disk_check = 0.0
         self._ticks: dict[str, int] = {}
         self._resident_at_rollup = 0
         self._is_busy = True
@@ -106,14 +108,25 @@ class Watchdog:
                 return "memory"
             self._memory_due = now + _REST_FOR_WORK * (time.monotonic() - now)
         self._measure_cpu(pids, now)
-        # Writing takes CPU time, so the files of a step that has used none are seldom counted again.
-        if now >= self._disk_due + (0 if now - self._last_active < _IDLE_SECONDS else _IDLE_SECONDS):
+        if self._is_disk_due(now):
+            self._last_disk_check = now
             if breach := self._disk_breach(pids):
                 return breach
             least = _QUICK_PAUSE if self._config.get("disk_room") else _USUAL_PAUSE
             self._disk_due = now + max(least, _REST_FOR_WORK * (time.monotonic() - now))
         self._report()
         return ""
+
+    def note_activity(self) -> None:
+        """A process came or went, and may have written files without being seen by any check."""
+        self._last_active = time.monotonic()
+
+    def _is_disk_due(self, now: float) -> bool:
+        """Writing takes CPU time, so the files of a step that has used none are seldom counted again."""
+        if now - self._last_active < _IDLE_SECONDS:
+            return now >= self._disk_due
+        is_settled = self._config.get("stateful") and self._last_disk_check > self._last_active
+        return now >= self._disk_due + (_IDLE_SESSION_SECONDS if is_settled else _IDLE_SECONDS)
 
     def final_breach(self) -> Breach:
         return self._disk_breach([])
@@ -167,6 +180,8 @@ class Watchdog:
         used = disk.used_bytes(pids, enough=limit)
         if used is None or used > limit:
             return "disk"
+        if self._config.get("stateful") and used < inherited:  # What was deleted can't be written anew.
+            inherited = self._config["inherited_disk_bytes"] = used
         self._disk_bytes = max(0, used - inherited)
         return "disk_room" if 0 < self._config.get("disk_room", 0) < self._disk_bytes else ""
 

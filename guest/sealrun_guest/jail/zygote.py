@@ -30,6 +30,14 @@ def _preload(config: packets.ZygoteConfig) -> None:
     os.waitpid(child, 0)
 
 
+def _warm_stateful() -> None:
+    """No other zygote loads these modules, since every jail pays for its zygote's size."""
+    from ..kernels import main as kernels
+    from .stateful import keeper  # noqa: F401
+
+    kernels.warm()
+
+
 def main(control_fd: int) -> None:
     control = socket.socket(fileno=control_fd)
     config: packets.ZygoteConfig = packets.receive(control)[0]
@@ -42,6 +50,8 @@ def main(control_fd: int) -> None:
         runtimes.warm()
         if config["preload"]:
             _preload(config)
+        if config["stateful"]:
+            _warm_stateful()
     seccomp = kernel.Filter(bytes.fromhex(config["seccomp"]))
     gc.collect()
     gc.freeze()

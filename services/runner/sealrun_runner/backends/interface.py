@@ -13,25 +13,31 @@ class ImageSource(Protocol):
 
     @property
     def imports(self) -> Sequence[str]:
-        """What the step imports. A session has none, since its steps aren't known yet."""
+        """What the step imports. A session has none as it opens, since its steps aren't known yet."""
 
     async def resolve(self, backend: str, *, verify: bool = False) -> builder_pb2.Image:
         """Have the builder name a ready image for that backend. `verify` has it rebuild a damaged one."""
 
 
-class Backend(Protocol):
+class JobRunner(Protocol):
+    """What runs a step's job: a backend, or a context in a stateful session's sandbox."""
+
     name: str  # It labels metrics and capabilities. No caller decides anything by it.
     uses_runner_memory: bool  # Whether its steps count against this runner's memory budget.
 
+    def admit(self, job: Job) -> None:
+        """Raise FailedPrecondition if the job asks for what can't be enforced here."""
+
+    async def run(self, job: Job, sink: Sink) -> ExitReport: ...
+
+
+class Backend(JobRunner, Protocol):
     @property
     def checks(self) -> Sequence[Check]:
         """What it proved at start-up."""
 
     def open_image(self, source: ImageSource) -> AbstractAsyncContextManager[Image]:
         """Get an image for this backend's jobs, and keep it usable until the context ends."""
-
-    def admit(self, job: Job) -> None:
-        """Raise FailedPrecondition if the job asks for what this backend can't enforce."""
 
     async def run(self, job: Job, sink: Sink) -> ExitReport:
         """Run the job in a fresh sandbox.

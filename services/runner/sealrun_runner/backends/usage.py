@@ -17,6 +17,7 @@ class Usage:
     disk_bytes: int = 0  # What it has added, without the files that its session already had.
     is_busy: bool = True  # It is on a CPU or waiting for one.
     has_ended: bool = False  # Its processes are gone, though its output may still be unread.
+    has_recovered: bool = False  # A session's sandbox outlives an eviction, and none is under way now.
 
 
 class Shortage(StrEnum):

@@ -45,6 +45,7 @@ _Endpoints = tuple[Endpoint, Endpoint]  # A connection's source and destination.
 class _Connection(NamedTuple):
     syn: Syn
     arrival: asyncio.Future[SocketStream]  # Done once the listener has accepted the step's side.
+    task: asyncio.Task[None]
 
 
 class ConnectionBroker:
@@ -142,7 +143,8 @@ class ConnectionBroker:
 
     def _track(self, syn: Syn, work: Coroutine[Any, Any, None]) -> None:
         key = (syn.source, syn.destination)
-        self._connections[key] = _Connection(syn, self._loop.create_future())
+        task = self._start(work)
+        self._connections[key] = _Connection(syn, self._loop.create_future(), task)
 
         def release(_: object) -> None:
             self._awaited.discard(key)
@@ -150,7 +152,13 @@ class ConnectionBroker:
             if arrival.done() and not arrival.cancelled():
                 arrival.result().close()
 
-        self._start(work).add_done_callback(release)
+        task.add_done_callback(release)
+
+    def drop(self, which: Callable[[str, int], bool]) -> None:
+        """End the connections to the hosts and ports that `which` picks."""
+        for (_, destination), connection in self._connections.items():
+            if destination != RESOLVER and which(self._names.host_at(destination[0]), destination[1]):
+                connection.task.cancel()
 
     def _send(self, packet: bytes) -> None:
         # The address only picks the device. The packet's own has no route, as a raw packet isn't TCP's.

@@ -16,11 +16,21 @@ from sealrun_runner.egress.record import Contact
 from sealrun_runner.egress.routes import Topology
 from sealrun_runner.egress.sandbox_extras import sandbox_extras_for
 from sealrun_runner.egress.seals import Seal
+from sealrun_runner.egress.session_network import SessionNetwork
 from sealrun_runner.egress.settings import EgressSettings
 from sealrun_runner.egress.trust import trusted_certificates
 from sealrun_runner.model.job import SandboxExtras
 
-__all__ = ["Contact", "Egress", "EgressSettings", "RunNetwork", "Seal", "TenantPolicy", "open_egress"]
+__all__ = [
+    "Contact",
+    "Egress",
+    "EgressSettings",
+    "RunNetwork",
+    "Seal",
+    "SessionNetwork",
+    "TenantPolicy",
+    "open_egress",
+]
 
 _MAX_STEP_PATTERNS = 256
 
@@ -45,14 +55,31 @@ class Egress:
         allow_hosts: Sequence[str] | None,
         seals: Mapping[str, Seal],
     ) -> RunNetwork:
+        rules = self.rules(tenant_policy, allow_hosts)
+        return RunNetwork(self._shared, tenant, Policy(rules), seals)
+
+    def for_session(
+        self, tenant: str, tenant_policy: TenantPolicy, allow_hosts: Sequence[str] | None
+    ) -> SessionNetwork:
+        *shared_rules, own = self.rules(tenant_policy, allow_hosts, "the session", "network.allow_hosts")
+        return SessionNetwork(self._shared, tenant, shared_rules, own)
+
+    def rules(
+        self,
+        tenant_policy: TenantPolicy,
+        allow_hosts: Sequence[str] | None,
+        owner: str = "the step",
+        field: str = "step.network.allow_hosts",
+    ) -> tuple[Rules, Rules, Rules]:
+        """The server's rules, the tenant's, and those that a request gives in `field`."""
         try:
             if allow_hosts and len(allow_hosts) > _MAX_STEP_PATTERNS:
                 raise ValueError(f"it can have at most {_MAX_STEP_PATTERNS} patterns")
-            steps = Rules.parse("the step", allow_hosts)
+            own = Rules.parse(owner, allow_hosts)
         except ValueError as error:
-            raise invalid_field("step.network.allow_hosts", str(error)) from None
+            raise invalid_field(field, str(error)) from None
         tenants = Rules.parse("the tenant", tenant_policy.allow_hosts, tenant_policy.deny_hosts)
-        return RunNetwork(self._shared, tenant, Policy((self._rules, tenants, steps)), seals)
+        return self._rules, tenants, own
 
 
 @contextlib.asynccontextmanager

@@ -57,11 +57,22 @@ class Seals:
     """One run's sealed secrets: it fills them into requests, and masks them in replies."""
 
     def __init__(self, seals: Mapping[str, Seal], record: NetworkRecord) -> None:
-        self._seals = seals
         self._record = record
         self._pace = Pace()
-        self.stand_ins = {name: Secret(f"sealed_{secrets.token_hex(16)}") for name in seals}
-        self._names = {stand_in.reveal().encode(): name for name, stand_in in self.stand_ins.items()}
+        self.stand_ins: dict[str, Secret] = {}
+        self._masked: dict[str, Seal] = {}
+        self.replace(seals)
+
+    def replace(self, seals: Mapping[str, Seal]) -> None:
+        """Fill in only these from now on. A name keeps its stand-in, which a session's variables may hold."""
+        self._seals = seals
+        for name in seals:
+            self.stand_ins.setdefault(name, Secret(f"sealed_{secrets.token_hex(16)}"))
+        self._names = {self.stand_ins[name].reveal().encode(): name for name in seals}
+        # A reply may still be on its way for a secret that is no longer filled in.
+        if (masked := self._masked | dict(seals)) != self._masked:
+            self._masked = masked
+            vars(self).pop("_masker", None)
 
     def cover(self, route: Route) -> bool:
         """Whether any of the secrets may be sent to this route's host."""
@@ -101,7 +112,7 @@ class Seals:
     def _masker(self) -> Masker:
         return Masker(
             MaskedValue(name, self.stand_ins[name].reveal(), seal.value, whole_only=True)
-            for name, seal in self._seals.items()
+            for name, seal in self._masked.items()
         )
 
     async def prepare_masking(self) -> None:
@@ -110,7 +121,7 @@ class Seals:
             await asyncio.to_thread(self._masker.prepare)
 
     def mask(self, data: bytes) -> bytes:
-        return MaskingStream(self._masker).feed(data, last=True) if self._seals else data
+        return MaskingStream(self._masker).feed(data, last=True) if self._masked else data
 
     def mask_headers(self, headers: Headers) -> Headers:
         if not self._masker.find(b"\n".join(name + b": " + value for name, value in headers)):

@@ -2,30 +2,42 @@
 
 import asyncio
 import contextlib
+import math
 import re
 import time
 import uuid
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from google.protobuf.duration_pb2 import Duration
 
 from sealrun.builder.v1.builder_pb2 import ResolveRequest
 from sealrun.runner.v1 import runner_pb2 as pb
-from sealrun.type.v1.code_pb2 import LANGUAGE_PYTHON
+from sealrun.runner.v1 import session_service_pb2
+from sealrun.secrets.v1.access_pb2 import TenantSettings
+from sealrun.type.v1.code_pb2 import LANGUAGE_JAVASCRIPT, LANGUAGE_PYTHON
 from sealrun_base.database import Database
-from sealrun_base.errors import FailedPrecondition, NotFound, ResourceExhausted, ServiceError, invalid_field
+from sealrun_base.errors import FailedPrecondition, NotFound, ResourceExhausted, ServiceError
 from sealrun_base.identity import Call
+from sealrun_base.runtime_versions import NODE_VERSIONS
+from sealrun_guest import paths
 from sealrun_runner.backends.interface import Backend
+from sealrun_runner.backends.jail.stateful.sandbox import SandboxSpec, StatefulSandbox
 from sealrun_runner.backends.routing import Backends
+from sealrun_runner.backends.sessions import SessionHost
 from sealrun_runner.clients.runner import RunnerClient
 from sealrun_runner.clients.tenants import Tenants
 from sealrun_runner.cluster.membership import Cluster
+from sealrun_runner.egress.main import Egress, SessionNetwork, TenantPolicy
 from sealrun_runner.model.held_secrets import HeldSecret
-from sealrun_runner.model.job import Image
-from sealrun_runner.model.step import Step
+from sealrun_runner.model.job import Image, Limits
+from sealrun_runner.model.step import Step, limits_of
 from sealrun_runner.runs.active import ActiveRuns
 from sealrun_runner.settings import RunnerSettings
 from sealrun_runner.steps.images import Images
+from sealrun_runner.steps.session_options import check_opening, check_step, lifetime_seconds
 from sealrun_runner.tenancy.admission import Admission
+from sealrun_runner.tenancy.admission.resources import Demand
 
 _ID = re.compile(r"[0-9a-f]{32}")
 _POLL_SECONDS = 0.25
@@ -37,6 +49,9 @@ UPDATE sessions own SET state = 'open' WHERE id = $1 AND $2 > (
     WHERE other.tenant = own.tenant
         AND (other.state = 'open' OR other.state = 'waiting' AND other.turn < own.turn)
 ) RETURNING true"""
+_OPEN_AFTER = """
+SELECT turn, s.id FROM sessions s JOIN live_runners r ON r.id = s.runner_id
+WHERE tenant = $1 AND state = 'open' AND turn > $2 ORDER BY turn LIMIT $3"""
 
 
 @dataclass(slots=True)
@@ -44,22 +59,58 @@ class Session:
     id: str
     tenant: str
     request: pb.OpenSessionRequest
+    wanted: ResolveRequest  # What its image was resolved from.
     backend: Backend
     image: Image
-    cleanup: contextlib.AsyncExitStack
-    seconds_left: float
+    seconds_left: float  # Of running time.
+    cleanup: contextlib.AsyncExitStack = field(default_factory=contextlib.AsyncExitStack)
+    # Only a stateful session has these two.
+    sandbox: StatefulSandbox | None = None
+    network: SessionNetwork | None = None
+    imported: set[str] = field(default_factory=set)  # The modules that its Python interpreters may hold.
+    create_time: float = field(default_factory=time.time)
+    created: float = field(default_factory=time.monotonic)
+    end_of_life: float | None = None  # On the monotonic clock. It replaces the idle and running times.
     last_use: float = field(default_factory=time.monotonic)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     # A file can carry a value from the step that bound it to any later one.
     held: list[HeldSecret] = field(default_factory=list, repr=False)  # The secrets that its files may hold.
     end_state: str = ""  # It is empty while the session is open.
 
+    def touch(self) -> None:
+        self.last_use = time.monotonic()
+
+    def limits_for(self, asked: Limits, *, sets_timeout: bool) -> Limits:
+        """The limits of one of its steps."""
+        limits = asked
+        if self.sandbox is not None:
+            limits = (
+                replace(self.sandbox.limits, timeout=asked.timeout) if sets_timeout else self.sandbox.limits
+            )
+        return replace(limits, timeout=min(limits.timeout, self.seconds_left))
+
+
+def network_policy_of(settings: TenantSettings) -> TenantPolicy:
+    rules = settings.network
+    return TenantPolicy(tuple(rules.allow_hosts) if rules.restricted else None, tuple(rules.deny_hosts))
+
+
+def _image_request(request: pb.OpenSessionRequest) -> ResolveRequest:
+    is_for_node = request.runtime_version in NODE_VERSIONS
+    return ResolveRequest(
+        language=request.language or (LANGUAGE_JAVASCRIPT if is_for_node else LANGUAGE_PYTHON),
+        sandbox=request.sandbox,
+        dependencies=request.dependencies,
+        wait=request.wait_for_sandbox,
+        runtime_version=request.runtime_version,
+    )
+
 
 def _ended_error(state: str) -> ServiceError:
     if state == "closed":
         return FailedPrecondition("SESSION_CLOSED", "The session has been closed.")
     if state == "expired":
-        message = "The session has expired: it was idle for too long, or used up its running time."
+        message = "The session has expired: it reached the end of its lifetime, idle time or running time."
         return FailedPrecondition("SESSION_EXPIRED", message)
     return FailedPrecondition("SESSION_LOST", "The machine that held the session is gone, and its files too.")
 
@@ -74,6 +125,7 @@ class Sessions:
         images: Images,
         runs: ActiveRuns,
         admission: Admission,
+        egress: Egress,
         settings: RunnerSettings,
     ) -> None:
         self._database = database
@@ -84,6 +136,7 @@ class Sessions:
         self._images = images
         self._runs = runs
         self._admission = admission
+        self._egress = egress
         self._open: dict[str, Session] = {}
         self._opening: dict[str, str] = {}  # The tenant of each session that is being opened.
         self._unrecorded: dict[str, str] = {}  # End states that the database has yet to be told.
@@ -93,33 +146,105 @@ class Sessions:
 
     async def open(self, call: Call, request: pb.OpenSessionRequest) -> str:
         self._admission.check_open()
+        check_opening(request, self._settings)
         settings = await self._tenants.settings(call.tenant)
         if sum(tenant == call.tenant for tenant in self._opening.values()) >= _MAX_WAITING:
             raise ResourceExhausted("TOO_MANY_SESSIONS", "Too many callers await a session.", retry_after=10)
-        wanted = ResolveRequest(
-            language=request.language or LANGUAGE_PYTHON,
-            sandbox=request.sandbox,
-            dependencies=request.dependencies,
-            wait=request.wait_for_sandbox,
-        )
+        wanted = _image_request(request)
         id = uuid.uuid4().hex
         self._opening[id] = call.tenant
         try:
             async with contextlib.AsyncExitStack() as stack:
                 backend = await self._backends.for_processes(settings.backend)
+                if request.stateful and not isinstance(backend, SessionHost):
+                    message = (
+                        f"The backend {backend.name} can't keep state. Open a session without `stateful`."
+                    )
+                    raise FailedPrecondition("STATE_UNSUPPORTED", message)
                 image = await stack.enter_async_context(self._images.use(call, wanted, backend))
                 await self._wait_for_turn(
                     id, call.tenant, settings.max_sessions or self._settings.max_sessions
                 )
                 stack.push_async_callback(backend.end_session, id)
                 seconds = self._settings.session_run_seconds
-                self._open[id] = Session(id, call.tenant, request, backend, image, stack.pop_all(), seconds)
+                session = Session(id, call.tenant, request, wanted, backend, image, seconds)
+                if request.stateful:
+                    await self._open_sandbox(session, settings, stack)
+                if request.HasField("lifetime"):
+                    self.set_lifetime(session, request.lifetime)
+                session.cleanup = stack.pop_all()
+                session.touch()
+                self._open[id] = session
         except BaseException:
             await self._record(id, "closed")
             raise
         finally:
             del self._opening[id]
         return id
+
+    async def _open_sandbox(
+        self, session: Session, tenant_settings: TenantSettings, stack: contextlib.AsyncExitStack
+    ) -> None:
+        assert isinstance(session.backend, SessionHost)
+        request = session.request
+        limits = limits_of(request.limits, self._settings, in_isolate=False)
+        allowed = request.network.allow_hosts if request.HasField("network") else None
+        session.network = self._egress.for_session(
+            session.tenant, network_policy_of(tenant_settings), allowed
+        )
+        demand = Demand(
+            run_id=session.id,
+            time_limit=math.inf,
+            memory_limit=limits.memory_bytes,
+            sets_memory_limit=bool(request.limits.memory_bytes),
+            is_session=True,
+        )
+        await stack.enter_async_context(self._admission.run_slot(session.tenant, demand=demand))
+        spec = SandboxSpec(
+            session=session.id,
+            tenant=session.tenant,
+            limits=limits,
+            network=session.network,
+            directory=request.working_directory or paths.WORK,
+            environment=dict(request.environment),
+        )
+        session.sandbox = await stack.enter_async_context(session.backend.open_sandbox(session.image, spec))
+
+    def set_lifetime(self, session: Session, lifetime: Duration) -> None:
+        session.end_of_life = time.monotonic() + lifetime_seconds(lifetime, self._settings)
+        session.seconds_left = math.inf
+
+    def _expiry(self, session: Session) -> float:
+        if session.end_of_life is not None:
+            return session.end_of_life
+        return session.last_use + self._settings.session_idle_seconds
+
+    def describe(self, session: Session) -> session_service_pb2.Session:
+        request = session.request
+        described = session_service_pb2.Session(
+            id=session.id,
+            stateful=request.stateful,
+            sandbox=request.sandbox,
+            metadata=request.metadata,
+            working_directory=request.working_directory or paths.WORK,
+        )
+        described.create_time.FromMilliseconds(round(session.create_time * 1000))
+        expiry = session.create_time + self._expiry(session) - session.created
+        described.expire_time.FromMilliseconds(round(expiry * 1000))
+        if session.sandbox is not None:
+            limits = session.sandbox.limits
+            described.limits.timeout.FromMilliseconds(round(limits.timeout * 1000))
+            described.limits.memory_bytes = limits.memory_bytes
+            described.limits.cpus = limits.cpus
+            described.limits.processes = limits.processes
+            described.limits.disk_bytes = limits.disk_bytes
+        return described
+
+    async def open_after(self, tenant: str, turn: int, limit: int) -> list[tuple[int, str]]:
+        """The turns and ids of a tenant's open sessions on all runners, in the order of their opening."""
+        return [
+            (row["turn"], row["id"]) for row in await self._database.fetch(_OPEN_AFTER, tenant, turn, limit)
+        ]
 
     async def _wait_for_turn(self, id: str, tenant: str, cap: int) -> None:
         query = "INSERT INTO sessions (id, tenant, runner_id, state) VALUES ($1, $2, $3, 'waiting')"
@@ -139,8 +264,16 @@ class Sessions:
             await asyncio.sleep(_POLL_SECONDS)
 
     def _held_here(self, call: Call, id: str) -> Session | None:
+        call.principal.check_session(id)
         session = self._open.get(id)
         return session if session is not None and session.tenant == call.tenant else None
+
+    def held(self, call: Call, id: str) -> Session:
+        """A session that `holder` has just found on this runner."""
+        session = self._held_here(call, id)
+        if session is None or self._is_due(session):
+            raise _ended_error("expired")
+        return session
 
     async def holder(self, call: Call, id: str) -> RunnerClient | None:
         """The other runner that holds an open session, or None if this one does."""
@@ -162,23 +295,21 @@ class Sessions:
         if (session := self._held_here(call, message.session)) is None:
             await self.holder(call, message.session)  # This raises the exact cause, if it knows one.
             raise _ended_error("closed")
-        if message.sandbox not in ("", session.request.sandbox):
-            raise invalid_field("step.sandbox", "a session keeps the image that it was opened with")
-        if not set(message.dependencies) <= set(session.request.dependencies):
-            raise invalid_field("step.dependencies", "a session keeps the image that it was opened with")
+        check_step(message, session.request, session.sandbox.limits if session.sandbox else None)
         async with session.turn:
             if session.end_state or self._is_spent(session):
                 raise _ended_error(session.end_state or "expired")
             try:
                 yield session
             finally:
-                session.last_use = time.monotonic()
+                session.touch()
 
     def _is_spent(self, session: Session) -> bool:
-        return (
-            session.seconds_left <= 0
-            or time.monotonic() - session.last_use > self._settings.session_idle_seconds
-        )
+        return session.seconds_left <= 0 or time.monotonic() > self._expiry(session)
+
+    def _is_due(self, session: Session) -> bool:
+        """Only the end of its lifetime ends a session in the middle of a step."""
+        return self._is_spent(session) and (session.end_of_life is not None or not session.turn.locked())
 
     async def close(self, call: Call, id: str) -> None:
         """Close a session, on whichever runner holds it. Raises FailedPrecondition if it has ended."""
@@ -192,7 +323,8 @@ class Sessions:
             return
         session.end_state = self._unrecorded[session.id] = state
         del self._open[session.id]
-        self._runs.cancel_all("Its session was closed.", lambda run: run.record.session == session.id)
+        reason = "Its session expired." if state == "expired" else "Its session was closed."
+        self._runs.cancel_all(reason, lambda run: run.record.session == session.id)
         try:
             async with session.turn:
                 await session.cleanup.aclose()
@@ -208,7 +340,7 @@ class Sessions:
 
     async def expire(self) -> None:
         for session in list(self._open.values()):
-            if not session.turn.locked() and self._is_spent(session):
+            if self._is_due(session):
                 await self._end(session, "expired")
         for id, state in list(self._unrecorded.items()):
             await self._record(id, state)

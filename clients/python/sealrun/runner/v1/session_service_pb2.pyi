@@ -56,7 +56,6 @@ class Session(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
     LIMITS_FIELD_NUMBER: _builtins.int
-    KEY_FIELD_NUMBER: _builtins.int
     WORKING_DIRECTORY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """As in `Step.session`."""
@@ -64,8 +63,6 @@ class Session(_message.Message):
     """Whether its interpreters and processes last from step to step."""
     sandbox: _builtins.str
     """The saved sandbox that it was opened with. Empty if none."""
-    key: _builtins.str
-    """As in OpenSessionResponse. Empty if it has none."""
     working_directory: _builtins.str
     """Where its contexts and processes start."""
     @_builtins.property
@@ -94,12 +91,11 @@ class Session(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         expire_time: _timestamp_pb2.Timestamp | None = ...,
         limits: _step_pb2.Limits | None = ...,
-        key: _builtins.str = ...,
         working_directory: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "expire_time", b"expire_time", "limits", b"limits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "expire_time", b"expire_time", "id", b"id", "key", b"key", "limits", b"limits", "metadata", b"metadata", "sandbox", b"sandbox", "stateful", b"stateful", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "expire_time", b"expire_time", "id", b"id", "limits", b"limits", "metadata", b"metadata", "sandbox", b"sandbox", "stateful", b"stateful", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -720,7 +716,7 @@ class Process(_message.Message):
     """As it was started with."""
     @_builtins.property
     def command(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The program and its arguments, masked."""
+        """The program and its arguments, masked, and cut at 4,096 characters."""
 
     def __init__(
         self,

@@ -28,8 +28,8 @@ if _version_not_supported:
 
 class SessionServiceStub:
     """Open sessions, and the contexts, files and processes of stateful ones. RunnerService opens and
-    closes them. Any runner serves any session. Every call needs the scope `run`, or the session's own
-    key unless it says otherwise. An unknown session is NOT_FOUND with the reason SESSION_NOT_FOUND, and
+    closes them. Any runner serves any session. Every call needs the scope `run`, or a token for that
+    session unless it says otherwise. An unknown session is NOT_FOUND with the reason SESSION_NOT_FOUND, and
     one that has ended is FAILED_PRECONDITION. So is a call about the contexts, files or processes of a
     session that isn't stateful, with the reason SESSION_NOT_STATEFUL.
 
@@ -143,8 +143,8 @@ class SessionServiceStub:
 
 class SessionServiceServicer:
     """Open sessions, and the contexts, files and processes of stateful ones. RunnerService opens and
-    closes them. Any runner serves any session. Every call needs the scope `run`, or the session's own
-    key unless it says otherwise. An unknown session is NOT_FOUND with the reason SESSION_NOT_FOUND, and
+    closes them. Any runner serves any session. Every call needs the scope `run`, or a token for that
+    session unless it says otherwise. An unknown session is NOT_FOUND with the reason SESSION_NOT_FOUND, and
     one that has ended is FAILED_PRECONDITION. So is a call about the contexts, files or processes of a
     session that isn't stateful, with the reason SESSION_NOT_STATEFUL.
 
@@ -161,14 +161,14 @@ class SessionServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListSessions(self, request, context):
-        """Lists the tenant's open sessions, oldest first. Not for a session's key.
+        """Lists the tenant's open sessions, oldest first. Not for a session token.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SetSessionLifetime(self, request, context):
-        """Sets how much longer a session lives. Not for a session's key.
+        """Sets how much longer a session lives. Not for a session token.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -395,8 +395,8 @@ def add_SessionServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class SessionService:
     """Open sessions, and the contexts, files and processes of stateful ones. RunnerService opens and
-    closes them. Any runner serves any session. Every call needs the scope `run`, or the session's own
-    key unless it says otherwise. An unknown session is NOT_FOUND with the reason SESSION_NOT_FOUND, and
+    closes them. Any runner serves any session. Every call needs the scope `run`, or a token for that
+    session unless it says otherwise. An unknown session is NOT_FOUND with the reason SESSION_NOT_FOUND, and
     one that has ended is FAILED_PRECONDITION. So is a call about the contexts, files or processes of a
     session that isn't stateful, with the reason SESSION_NOT_STATEFUL.
 

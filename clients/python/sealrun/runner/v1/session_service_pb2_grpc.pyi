@@ -29,8 +29,8 @@ GRPC_VERSION: str
 
 class SessionServiceStub:
     """Open sessions, and the contexts, files and processes of stateful ones. RunnerService opens and
-    closes them. Any runner serves any session. Every call needs the scope `run`, or the session's own
-    key unless it says otherwise. An unknown session is NOT_FOUND with the reason SESSION_NOT_FOUND, and
+    closes them. Any runner serves any session. Every call needs the scope `run`, or a token for that
+    session unless it says otherwise. An unknown session is NOT_FOUND with the reason SESSION_NOT_FOUND, and
     one that has ended is FAILED_PRECONDITION. So is a call about the contexts, files or processes of a
     session that isn't stateful, with the reason SESSION_NOT_STATEFUL.
 
@@ -46,9 +46,9 @@ class SessionServiceStub:
     GetSession: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.GetSessionRequest, _session_service_pb2.Session]
     """Describes an open session."""
     ListSessions: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.ListSessionsRequest, _session_service_pb2.ListSessionsResponse]
-    """Lists the tenant's open sessions, oldest first. Not for a session's key."""
+    """Lists the tenant's open sessions, oldest first. Not for a session token."""
     SetSessionLifetime: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.SetSessionLifetimeRequest, _session_service_pb2.Session]
-    """Sets how much longer a session lives. Not for a session's key."""
+    """Sets how much longer a session lives. Not for a session token."""
     CreateContext: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.CreateContextRequest, _session_service_pb2.Context]
     """Adds a context: an interpreter with variables of its own. A session has at most 32."""
     ListContexts: _grpc.UnaryUnaryMultiCallable[_session_service_pb2.ListContextsRequest, _session_service_pb2.ListContextsResponse]
@@ -87,8 +87,8 @@ class SessionServiceStub:
 @_typing.type_check_only
 class SessionServiceAsyncStub(SessionServiceStub):
     """Open sessions, and the contexts, files and processes of stateful ones. RunnerService opens and
-    closes them. Any runner serves any session. Every call needs the scope `run`, or the session's own
-    key unless it says otherwise. An unknown session is NOT_FOUND with the reason SESSION_NOT_FOUND, and
+    closes them. Any runner serves any session. Every call needs the scope `run`, or a token for that
+    session unless it says otherwise. An unknown session is NOT_FOUND with the reason SESSION_NOT_FOUND, and
     one that has ended is FAILED_PRECONDITION. So is a call about the contexts, files or processes of a
     session that isn't stateful, with the reason SESSION_NOT_STATEFUL.
 
@@ -101,9 +101,9 @@ class SessionServiceAsyncStub(SessionServiceStub):
     GetSession: _aio.UnaryUnaryMultiCallable[_session_service_pb2.GetSessionRequest, _session_service_pb2.Session]  # type: ignore[assignment]
     """Describes an open session."""
     ListSessions: _aio.UnaryUnaryMultiCallable[_session_service_pb2.ListSessionsRequest, _session_service_pb2.ListSessionsResponse]  # type: ignore[assignment]
-    """Lists the tenant's open sessions, oldest first. Not for a session's key."""
+    """Lists the tenant's open sessions, oldest first. Not for a session token."""
     SetSessionLifetime: _aio.UnaryUnaryMultiCallable[_session_service_pb2.SetSessionLifetimeRequest, _session_service_pb2.Session]  # type: ignore[assignment]
-    """Sets how much longer a session lives. Not for a session's key."""
+    """Sets how much longer a session lives. Not for a session token."""
     CreateContext: _aio.UnaryUnaryMultiCallable[_session_service_pb2.CreateContextRequest, _session_service_pb2.Context]  # type: ignore[assignment]
     """Adds a context: an interpreter with variables of its own. A session has at most 32."""
     ListContexts: _aio.UnaryUnaryMultiCallable[_session_service_pb2.ListContextsRequest, _session_service_pb2.ListContextsResponse]  # type: ignore[assignment]
@@ -141,8 +141,8 @@ class SessionServiceAsyncStub(SessionServiceStub):
 
 class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
     """Open sessions, and the contexts, files and processes of stateful ones. RunnerService opens and
-    closes them. Any runner serves any session. Every call needs the scope `run`, or the session's own
-    key unless it says otherwise. An unknown session is NOT_FOUND with the reason SESSION_NOT_FOUND, and
+    closes them. Any runner serves any session. Every call needs the scope `run`, or a token for that
+    session unless it says otherwise. An unknown session is NOT_FOUND with the reason SESSION_NOT_FOUND, and
     one that has ended is FAILED_PRECONDITION. So is a call about the contexts, files or processes of a
     session that isn't stateful, with the reason SESSION_NOT_STATEFUL.
 
@@ -165,7 +165,7 @@ class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _session_service_pb2.ListSessionsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_session_service_pb2.ListSessionsResponse, _abc.Awaitable[_session_service_pb2.ListSessionsResponse]]:
-        """Lists the tenant's open sessions, oldest first. Not for a session's key."""
+        """Lists the tenant's open sessions, oldest first. Not for a session token."""
 
     @_abc_1.abstractmethod
     def SetSessionLifetime(
@@ -173,7 +173,7 @@ class SessionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _session_service_pb2.SetSessionLifetimeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_session_service_pb2.Session, _abc.Awaitable[_session_service_pb2.Session]]:
-        """Sets how much longer a session lives. Not for a session's key."""
+        """Sets how much longer a session lives. Not for a session token."""
 
     @_abc_1.abstractmethod
     def CreateContext(

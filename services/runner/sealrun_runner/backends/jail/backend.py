@@ -2,10 +2,9 @@
 
 import asyncio
 import contextlib
-import os
 import time
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -14,14 +13,18 @@ from sealrun_base.errors import DataLoss
 from sealrun_base.settings import GIB
 from sealrun_runner.backends.interface import ImageSource
 from sealrun_runner.backends.jail.checks import require_isolation
+from sealrun_runner.backends.jail.inputs import write_input
+from sealrun_runner.backends.jail.installed import own_node_packages, own_python_modules
 from sealrun_runner.backends.jail.jail import Jail, JailKind
+from sealrun_runner.backends.jail.layers import includes, with_layers_of
 from sealrun_runner.backends.jail.metering import RunningSteps
 from sealrun_runner.backends.jail.pool import JailPool
 from sealrun_runner.backends.jail.run import JailRun
 from sealrun_runner.backends.jail.scratch import ScratchFolders
+from sealrun_runner.backends.jail.stateful.keeper import Keeper
+from sealrun_runner.backends.jail.stateful.sandbox import SandboxSpec, StatefulSandbox
 from sealrun_runner.backends.jail.zygote import JailHost, ZygoteKind
-from sealrun_runner.buffers.spool import full_disk_explained
-from sealrun_runner.model.job import Check, ExitReport, Image, InputFile, Job, Limits, Sink
+from sealrun_runner.model.job import Check, ExitReport, Image, Job, Limits, Sink
 from sealrun_runner.model.runtimes import RUNTIMES, Runtime
 from sealrun_sandbox.images.cache import ImageCache
 from sealrun_sandbox.images.layout import DEFAULT_IMAGE, ImageLayout
@@ -47,8 +50,8 @@ class LocalSettings(JailSettings):
 
 @dataclass(frozen=True, slots=True)
 class _JailImage(Image):
-    # The step's imports choose what is preloaded. A session has none, so that a package which an earlier
-    # step installed wins over the image's.
+    # The step's imports choose what is preloaded. A session's step has none, so that a package which an
+    # earlier step installed wins over the image's.
     imports: Sequence[str] = ()
 
 
@@ -81,21 +84,6 @@ def _jail_kind(
     )
 
 
-async def _write_input(file: InputFile, folder: Path) -> None:
-    path = folder / file.name
-    with full_disk_explained():
-        for parent in reversed(Path(file.name).parents[:-1]):
-            (folder / parent).mkdir(exist_ok=True)
-            (folder / parent).chmod(0o755)
-        with path.open("xb") as target:
-            os.fchmod(target.fileno(), 0o444)
-            if isinstance(file.content, bytes):
-                target.write(file.content)
-            else:
-                async for chunk in file.content():
-                    await asyncio.to_thread(target.write, chunk)
-
-
 class JailBackend:
     name = "local"
     uses_runner_memory = True
@@ -119,6 +107,7 @@ class JailBackend:
         self._pools: dict[tuple[str, ZygoteKind], JailPool] = {}
         self._closing: set[asyncio.Task[None]] = set()
         self._workspaces: dict[str, tuple[str, Path]] = {}  # Each session's image key and folder.
+        self._stateful_jails: dict[str, Jail] = {}  # By session.
         self.checks: Sequence[Check] = ()  # They are set once trial steps have run here.
 
     def _pool(self, image: ImageLayout, kind: ZygoteKind) -> JailPool:
@@ -179,7 +168,7 @@ class JailBackend:
 
     async def _run_in(self, jail: Jail, job: Job, sink: Sink) -> ExitReport:
         for file in job.files:
-            await _write_input(file, jail.inputs)
+            await write_input(file, jail.inputs)
         async with job.network.serve(jail.network) if job.network else contextlib.nullcontext():
             run = JailRun(jail, job, sink)
             with self._steps.tracking(job.run_id, run):
@@ -188,11 +177,56 @@ class JailBackend:
     def _workspace(self, job: Job) -> str | None:
         if job.session is None:
             return None
-        if job.session not in self._workspaces:
-            folder = self._scratch.hold(job.image.layout.key) / f"session-{job.session}"
-            self._workspaces[job.session] = (job.image.layout.key, folder)
+        key = job.image.layout.key
+        earlier = self._workspaces.get(job.session)
+        if earlier is None or earlier[0] != key:
+            folder = self._scratch.hold(key) / f"session-{job.session}"
+            if earlier is not None:
+                # A zygote sees only its own image's folders, so the files follow the session's steps.
+                try:
+                    earlier[1].rename(folder)
+                except OSError:
+                    self._scratch.release(key)
+                    raise
+                self._scratch.release(earlier[0])
+            self._workspaces[job.session] = (key, folder)
         _, folder = self._workspaces[job.session]
         return host_user(self._settings).make_folder(folder).name
+
+    def combine(self, session_image: Image, step_image: Image) -> Image:
+        if includes(step_image.layout, session_image.layout):
+            return Image(step_image.layout)
+        return Image(with_layers_of(session_image.layout, step_image.layout))
+
+    async def installed(self, session: str, runtime: Runtime, imports: Collection[str]) -> set[str]:
+        if not imports:
+            return set()
+        if jail := self._stateful_jails.get(session):
+            work, home = jail.work, jail.home
+        elif session in self._workspaces:
+            _, folder = self._workspaces[session]
+            work, home = folder / "work", folder / "home"
+        else:
+            return set()
+        find = own_node_packages if runtime is Runtime.NODE else own_python_modules
+        return await asyncio.to_thread(find, work, home, imports)
+
+    @contextlib.asynccontextmanager
+    async def open_sandbox(self, image: Image, spec: SandboxSpec) -> AsyncIterator[StatefulSandbox]:
+        require_isolation(self.checks)
+        room = self._scratch.room_below(spec.limits.disk_bytes)
+        kind = replace(_jail_kind(Runtime.PYTHON, spec.limits, has_files=True, disk_room=room), stateful=True)
+        pool = self._pool(image.layout, ZygoteKind(stateful=True))
+        async with contextlib.AsyncExitStack() as stack:
+            jail = self._stateful_jails[spec.session] = await pool.take(kind)
+            stack.callback(pool.release, jail)
+            stack.callback(self._stateful_jails.pop, spec.session)
+            await stack.enter_async_context(spec.network.serve(jail.network))
+            keeper = Keeper(self._host, jail, spec.tenant)
+            sandbox = StatefulSandbox(keeper, spec, image.layout, self._steps)
+            stack.push_async_callback(sandbox.close)
+            stack.enter_context(self._steps.tracking(spec.session, keeper))
+            yield sandbox
 
     async def end_session(self, session: str) -> None:
         if workspace := self._workspaces.pop(session, None):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import socket
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -28,11 +29,13 @@ def reported_number(done: Mapping[str, Any], name: str, most: float) -> float:
 
 
 class BaseRun(ABC):
-    def __init__(self, jail: Jail, job: Job, sink: Sink) -> None:
+    def __init__(self, jail: Jail, job: Job, sink: Sink, channel: socket.socket | None = None) -> None:
+        """The guest is on the jail's own channel, unless another is given."""
         self._jail = jail
+        self._channel = channel or jail.channel
         self._job = job
         self._sink = sink
-        self._guest = GuestChannel(job, sink, lambda data: send_all(jail.channel, data))
+        self._guest = GuestChannel(job, sink, lambda data: send_all(self._channel, data))
         self._started = time.monotonic()
         self._timer: asyncio.TimerHandle | None = None
         self._timed_out = False
@@ -123,13 +126,13 @@ class BaseRun(ABC):
         assert isinstance(first, bytes)
         rest = memoryview(b"")
         with contextlib.suppress(ConnectionError):  # The exit report will say why.
-            rest = send_now(self._jail.channel, first)
+            rest = send_now(self._channel, first)
         return asyncio.create_task(self._send_rest([rest, *others])) if rest or others else None
 
     async def _send_rest(self, parts: list[Content | memoryview]) -> None:
         try:
             for part in parts:
-                await send_all(self._jail.channel, part)
+                await send_all(self._channel, part)
         except ConnectionError:
             pass
         except Exception:  # A value couldn't be read.

@@ -21,7 +21,7 @@ async def readable(fd: int) -> None:
         loop.remove_reader(fd)
 
 
-async def _writable(fd: int) -> None:
+async def writable(fd: int) -> None:
     loop = asyncio.get_running_loop()
     ready = loop.create_future()
     loop.add_writer(fd, _wake, ready)
@@ -45,4 +45,4 @@ async def send_all(channel: socket.socket, content: Content | memoryview) -> Non
             await send_all(channel, chunk)
         return
     while content := send_now(channel, content):
-        await _writable(channel.fileno())
+        await writable(channel.fileno())

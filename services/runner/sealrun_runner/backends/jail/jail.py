@@ -36,6 +36,7 @@ class JailKind:
     workspace: str | None = None  # A session's folder.
     has_files: bool = False
     disk_room: int = 0  # What its step may write, if the disk can't spare `disk_bytes`.
+    stateful: bool = False  # It lasts for a session, and its first process forks what the runner asks for.
 
     @property
     def is_supervised(self) -> bool:
@@ -46,6 +47,15 @@ class JailKind:
 def jail_failed(problem: str) -> Unavailable:
     message = f"A sandbox couldn't be made, so the step didn't start: {problem}."
     return Unavailable("SANDBOX_UNAVAILABLE", message, retry_after=1)
+
+
+def open_pipe(host: JailHost) -> tuple[int, int]:
+    """A pipe for a jail's process: its end for reading, and its end for writing."""
+    reading, writing = os.pipe()
+    if os.geteuid() == 0:  # Or the step couldn't open /dev/stdout.
+        user = host_user(host.settings)
+        os.fchown(writing, user.uid, user.gid)
+    return reading, writing
 
 
 class Jail:
@@ -74,7 +84,7 @@ class Jail:
     def _open(self) -> None:
         self.control = self._socket(socket.SOCK_SEQPACKET)
         self.channel = self._socket(socket.SOCK_STREAM)
-        if self.kind.is_supervised:
+        if self.kind.is_supervised and not self.kind.stateful:
             self.stdout = self._pipe()
             self.stderr = self._pipe()
         for path in self.cgroup.join_files:
@@ -89,9 +99,11 @@ class Jail:
         for part, target in _SESSION_FOLDERS:
             name = f"{kind.workspace}/{part}" if kind.workspace else f"{self._name}-{part}"
             self._folders.append((name, target))
-        self._folders.append((f"{self._name}-out", paths.OUT))
+        self._folders.append((self.outputs.name, paths.OUT))
         if kind.has_files:
             self._folders.append((self.inputs.name, paths.INPUTS))
+        if kind.stateful:
+            self._folders += [(f"{self._name}-home", paths.USER_HOME), (self.added.name, paths.ADDED)]
         for name, _ in self._folders:
             path = f"{self._scratch}/{name}"
             with contextlib.suppress(FileExistsError):  # An earlier step of the session made it.
@@ -101,6 +113,22 @@ class Jail:
     @property
     def inputs(self) -> Path:
         return self._scratch / f"{self._name}-in"
+
+    @property
+    def outputs(self) -> Path:
+        return self._scratch / f"{self._name}-out"
+
+    @property
+    def added(self) -> Path:
+        return self._scratch / f"{self._name}-added"
+
+    @property
+    def work(self) -> Path:
+        return self._scratch / self._folders[0][0]
+
+    @property
+    def home(self) -> Path:
+        return self._scratch / self._folders[1][0]
 
     def _pass_on(self, fd: int) -> None:
         self._passed_fds.append(fd)
@@ -113,13 +141,10 @@ class Jail:
         return ours
 
     def _pipe(self) -> int:
-        ours, theirs = os.pipe()
+        ours, theirs = open_pipe(self._host)
         self._ours.callback(os.close, ours)
         self._pass_on(theirs)
         os.set_blocking(ours, False)
-        if os.geteuid() == 0:  # Or the step couldn't open /dev/stdout.
-            user = host_user(self._host.settings)
-            os.fchown(theirs, user.uid, user.gid)
         return ours
 
     async def start(self, zygote: Zygote, prefault: bool) -> None:
@@ -137,7 +162,9 @@ class Jail:
             "prefault": prefault and RUNTIMES[kind.runtime].prefaults,
             "disk_room": kind.disk_room,
         }
-        if kind.workspace:
+        if kind.stateful:
+            config["stateful"] = True
+        if kind.workspace or kind.stateful:
             config["inherited_disk_bytes"] = 0
         try:
             with self._theirs:

@@ -4,11 +4,22 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
-from sealrun_runner.backends.jail.base_run import BaseRun
 from sealrun_runner.backends.usage import DiskSpace, Shortage, Usage
 
 _NEIGHBOUR_SECONDS = 2
+
+
+class Metered(Protocol):
+    """A running step, or a stateful session's sandbox."""
+
+    tenant: str
+    has_neighbours: Callable[[], bool]
+
+    def usage(self) -> Usage: ...
+
+    def evict(self, shortage: Shortage) -> None: ...
 
 
 class Arrivals:
@@ -33,11 +44,11 @@ class Arrivals:
 class RunningSteps:
     def __init__(self, disk_space: Callable[[], DiskSpace]) -> None:
         self._disk_space = disk_space
-        self._by_run_id: dict[str, BaseRun] = {}
+        self._by_run_id: dict[str, Metered] = {}
         self._arrivals = Arrivals()
 
     @contextlib.contextmanager
-    def tracking(self, run_id: str, running: BaseRun) -> Iterator[None]:
+    def tracking(self, run_id: str, running: Metered) -> Iterator[None]:
         self._by_run_id[run_id] = running
         tenant = running.tenant
         self._arrivals.note(tenant, time.monotonic())

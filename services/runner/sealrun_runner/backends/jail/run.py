@@ -23,6 +23,7 @@ _CHECK_SECONDS = 0.25
 _SHORT_SECONDS = 0.1  # Up to this long, a step's DONE frame is enough.
 # This stands in for the report of a supervisor that died without sending one.
 _LOST = packets.Exit(kind="exit", status=signal.SIGKILL, breach="", cpu_seconds=0.0, peak_memory_bytes=0)
+SANDBOX_LOST = Diagnostic("SANDBOX_LOST", "The step's sandbox was killed from outside.")
 
 
 async def _file_chunks(fd: int, size: int) -> AsyncIterator[bytes]:
@@ -30,11 +31,20 @@ async def _file_chunks(fd: int, size: int) -> AsyncIterator[bytes]:
         yield await asyncio.to_thread(os.pread, fd, min(MIB, size - offset), offset)
 
 
-def _signal_name(number: int) -> str:
+def exit_of(status: int) -> ExitReport:
+    """The exit code and signal of a process with this wait status."""
+    code = os.waitstatus_to_exitcode(status)
+    if code >= 0:
+        return ExitReport(exit_code=code)
     try:
-        return signal.Signals(number).name
+        name = signal.Signals(-code).name
     except ValueError:
-        return f"SIG{number}"
+        name = f"SIG{-code}"
+    return ExitReport(exit_code=128 - code, signal=name)
+
+
+def disk_limit_fault(limit: int) -> Diagnostic:
+    return Diagnostic("DISK_LIMIT", f"The step's files are over its disk limit of {limit:,} bytes.")
 
 
 class JailRun(BaseRun):
@@ -182,10 +192,8 @@ class JailRun(BaseRun):
         report = self._exit or _LOST
         if report is _LOST:
             await jail.kill_and_wait()
-        code = os.waitstatus_to_exitcode(report["status"])
-        ending = ExitReport(
-            exit_code=code if code >= 0 else 128 - code,
-            signal=_signal_name(-code) if code < 0 else "",
+        ending = replace(
+            exit_of(report["status"]),
             error=error,
             place=diagnostic_from(report.get("place", {})),
             wall_seconds=self._seconds,
@@ -201,13 +209,10 @@ class JailRun(BaseRun):
         if self._shortage is Shortage.DISK or report["breach"] == "disk_room":
             return replace(ending, error=Shortage.DISK.fault)
         if report["breach"] == "disk":
-            message = f"The step's files are over its disk limit of {self._job.limits.disk_bytes:,} bytes."
-            return replace(ending, error=Diagnostic("DISK_LIMIT", message))
+            return replace(ending, error=disk_limit_fault(self._job.limits.disk_bytes))
         if report is _LOST:
-            return replace(
-                ending, error=Diagnostic("SANDBOX_LOST", "The step's sandbox was killed from outside.")
-            )
-        if "refusal" in report and error is None and not code:
+            return replace(ending, error=SANDBOX_LOST)
+        if "refusal" in report and error is None and not ending.exit_code:
             return replace(ending, error=diagnostic_from(report["refusal"]))
         await self._hand_over_files(report)
         return ending

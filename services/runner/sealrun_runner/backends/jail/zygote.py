@@ -16,6 +16,7 @@ from sealrun_guest import paths
 from sealrun_guest.jail import packets
 from sealrun_guest.runtimes import THREAD_VARIABLES
 from sealrun_runner.backends.jail.descriptors import readable
+from sealrun_runner.backends.notebook import notebook_mounts
 from sealrun_runner.model.job import SandboxExtras
 from sealrun_runner.model.runtimes import Runtime
 from sealrun_sandbox.images.layout import ImageLayout, Mount
@@ -44,6 +45,7 @@ class ZygoteKind:
     cpus: int = 1  # Preloaded Python packages size their thread pools as they load.
     # Node's compiled code holds only for this size of heap. Under another limit, Node compiles it anew.
     memory_bytes: int = 0
+    stateful: bool = False  # It forks the jails of stateful sessions, and has their interpreters loaded.
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +82,8 @@ def zygote_spec(host: JailHost, image: ImageLayout, kind: ZygoteKind, scratch: P
         entries.append(Symlink("/var/tmp", "/tmp"))
     if kind.runtime is Runtime.ISOLATE:
         entries.append(Mount(_v8_folder(), packets.V8))
+    if kind.stateful:
+        entries += [Folder(paths.USER_HOME), Folder(paths.ADDED), *notebook_mounts()]
     environment = {
         **view.environment,
         **host.extras.environment,
@@ -140,6 +144,7 @@ class Zygote:
             "memory_bytes": kind.memory_bytes,
             "python_paths": list(image.python_paths),
             "preload": list(kind.preload),
+            "stateful": kind.stateful,
             "seccomp": compile_filter(seccomp).hex(),
         }
         with contextlib.suppress(ConnectionError, TimeoutError):

@@ -1,9 +1,8 @@
 """The fourth stage sets values and secrets beside the program, which makes the job for a backend."""
 
-from dataclasses import replace
-
 from sealrun.compiler.v1.compiler_pb2 import Program
 from sealrun_base.languages import normalize_code
+from sealrun_base.secret import Secret
 from sealrun_runner.buffers.spool import off_loop_if_large
 from sealrun_runner.model.job import Image, Job
 from sealrun_runner.model.runtimes import RUNTIMES
@@ -40,8 +39,10 @@ class BindStage:
         if message.test_run:
             program = _without_secrets(program)
         limits = limits_of(message.limits, self._settings, in_isolate=in_isolate)
+        environment = compiled.secrets.environment
         if context.session is not None:
-            limits = replace(limits, timeout=min(limits.timeout, context.session.seconds_left))
+            limits = context.session.limits_for(limits, sets_timeout=message.limits.HasField("timeout"))
+            environment = {name: Secret(value) for name, value in message.environment.items()} | environment
         stager = InputStager(
             context.call.tenant,
             self._store,
@@ -68,7 +69,7 @@ class BindStage:
             values=variables,
             inputs=inputs,
             secrets=visible_secrets if compiled.response.reaches_all_secrets else {},
-            environment=compiled.secrets.environment,
+            environment=environment,
             time_zone=message.time_zone or "UTC",
             image=image,
             files=stager.files,

@@ -27,6 +27,7 @@ class Demand:
     memory_limit: int  # 0 if it runs on another machine.
     sets_memory_limit: bool = False
     request_bytes: int = 0
+    is_session: bool = False  # It is a stateful session's, which holds memory between steps, but no slot.
 
     @property
     def reserved_bytes(self) -> int:
@@ -153,6 +154,8 @@ class Resources:
         in_use = max(usage.memory_bytes, _SMALLEST_STEP_BYTES)
         is_starting = usage.is_busy and age < _STARTING_SECONDS
         committed = max(in_use, demand.starting_bytes if is_starting else demand.reserved_bytes)
+        if usage.has_recovered:
+            account.is_evicted = False
         if account.is_evicted:
             # Its memory is on the way back. No other step is stopped for it, and none starts on it yet.
             in_use = 0

@@ -21,6 +21,8 @@ from sealrun_runner.tenancy.admission.shares import Cap
 
 _SMALL_REQUEST_BYTES = 16 * KIB  # The number of places bounds these well enough.
 
+_Lane = tuple[str, bool, bool]
+
 
 class Timer(Protocol):
     def cancel(self) -> None: ...
@@ -48,9 +50,18 @@ class _Ticket:
     account: Account | None = None
 
     @property
-    def lane(self) -> tuple[str, bool]:
-        """A tenant's small steps need not wait behind its own large reservation."""
-        return self.tenant, bool(self.demand and self.demand.reserved_bytes)
+    def slots(self) -> int:
+        """A stateful session takes none, or open sessions could leave none for their own steps."""
+        return 0 if self.demand and self.demand.is_session else 1
+
+    @property
+    def lane(self) -> _Lane:
+        """A tenant's small steps need not wait behind its own large reservation.
+
+        Nor does one that needs no memory here wait behind one that does: it may be about to free some.
+        """
+        demand = self.demand
+        return self.tenant, bool(demand and demand.reserved_bytes), bool(demand and demand.memory_limit)
 
 
 def _overloaded(message: str) -> ResourceExhausted:
@@ -87,7 +98,7 @@ class Admission:
         self.resources = resources
         self.queued = 0
         self._numbers = itertools.count()
-        self._lanes: dict[tuple[str, bool], deque[_Ticket]] = {}
+        self._lanes: dict[_Lane, deque[_Ticket]] = {}
         self._tickets: dict[Account, _Ticket] = {}
         self._is_ticking = False
         self._forwarded = 0
@@ -203,7 +214,7 @@ class Admission:
         """Give back the ticket's slot, or its place in the queue. Doing so twice is harmless."""
         if ticket.has_slot:
             ticket.has_slot = False
-            self._slots.add(ticket.tenant, -1)
+            self._slots.add(ticket.tenant, -ticket.slots)
             if self.resources and ticket.account:
                 self.resources.close(ticket.account)
                 del self._tickets[ticket.account]
@@ -223,7 +234,7 @@ class Admission:
             while ticket := self._next_to_run():
                 self._dequeue(ticket)
                 ticket.has_slot = True
-                self._slots.add(ticket.tenant, 1)
+                self._slots.add(ticket.tenant, ticket.slots)
                 if self.resources and ticket.demand:
                     ticket.account = self.resources.open(ticket.tenant, ticket.demand, self._clock.time())
                     self._tickets[ticket.account] = ticket

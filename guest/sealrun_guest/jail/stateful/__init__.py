@@ -1,0 +1,1 @@
+"""The jail that lives as long as a stateful session."""

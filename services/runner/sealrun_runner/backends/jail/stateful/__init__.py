@@ -1,0 +1,1 @@
+"""The jail of a stateful session, and the interpreters, files and processes in it."""
