@@ -43,6 +43,8 @@ def entries(owned):
         "read tools.write tools.call",
     )
     in_session = step("true", "shell", session=owned.session)
+    session = {"session": owned.session}
+    file, context, process = {**session, "path": "a"}, {**session, "context": "python"}, {**session, "pid": 2}
     return {
         "Compile": Entry("run read runner", OWN, {"code": "1"}),
         "GetCapabilities": Entry(ANY, OWN),
@@ -51,6 +53,25 @@ def entries(owned):
         "Map": Entry("run", HIDDEN, {"step": step("1"), "source": {"list": {"table": name}}}),
         "ExecuteAgent": Entry("run", HIDDEN, {"goal": "Look.", "session": owned.session}),
         "OpenSession": Entry("run", HIDDEN, {"sandbox": MARK}),
+        "GetSession": Entry("run session", HIDDEN, session),
+        "ListSessions": Entry("run", OWN),
+        "SetSessionLifetime": Entry("run", HIDDEN, {**session, "lifetime": {"seconds": 600}}),
+        "CreateContext": Entry("run session", HIDDEN, session),
+        "ListContexts": Entry("run session", HIDDEN, session),
+        "RestartContext": Entry("run session", HIDDEN, context),
+        "DeleteContext": Entry("run session", HIDDEN, context),
+        "ListSessionFiles": Entry("run session", HIDDEN, file),
+        "StatSessionFile": Entry("run session", HIDDEN, file),
+        "ReadSessionFile": Entry("run session", HIDDEN, file),
+        "WriteSessionFile": Entry("run session", HIDDEN, file),
+        "MakeSessionFolder": Entry("run session", HIDDEN, file),
+        "MoveSessionFile": Entry("run session", HIDDEN, {**file, "new_path": "b"}),
+        "RemoveSessionFile": Entry("run session", HIDDEN, file),
+        "StartProcess": Entry("run session", HIDDEN, {**session, "command": ["true"]}),
+        "ListProcesses": Entry("run session", HIDDEN, session),
+        "WatchProcess": Entry("run session", HIDDEN, process),
+        "FeedProcess": Entry("run session", HIDDEN, process),
+        "KillProcess": Entry("run session", HIDDEN, process),
         "GetRun": Entry("read", HIDDEN, {"run_id": owned.run}),
         "ListRuns": Entry("read", OWN),
         "CancelRun": Entry("run", HIDDEN, {"run_id": owned.run}),

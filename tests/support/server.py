@@ -26,6 +26,7 @@ from sealrun.runner.v1 import (  # noqa: F401
     outcome_pb2,
     run_service_pb2,
     runner_pb2,
+    session_service_pb2,
     tool_service_pb2,
     value_service_pb2,
 )

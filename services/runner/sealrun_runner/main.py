@@ -27,6 +27,7 @@ from sealrun_runner.api.agent_service import AgentServicer
 from sealrun_runner.api.capabilities import Capabilities
 from sealrun_runner.api.run_service import RunServicer
 from sealrun_runner.api.runner_service import RunnerServicer
+from sealrun_runner.api.session_service import SessionServicer
 from sealrun_runner.api.tool_service import ToolServicer
 from sealrun_runner.api.value_service import ValueServicer
 from sealrun_runner.backends.jail.backend import LocalSettings
@@ -60,6 +61,7 @@ from sealrun_runner.steps.mapping.steps import MappingSteps
 from sealrun_runner.steps.pipeline import Pipeline
 from sealrun_runner.steps.readiness import Readiness
 from sealrun_runner.steps.secrets import SecretBinder
+from sealrun_runner.steps.session_processes import SessionProcesses
 from sealrun_runner.steps.sessions import Sessions
 from sealrun_runner.steps.stages.bind import BindStage
 from sealrun_runner.steps.stages.compile import CompileStage
@@ -221,7 +223,7 @@ async def open_runner(
         # Steps. A step passes through the wrappers from the last of them to the first.
         images = Images(builder)
         binder = SecretBinder(secrets)
-        sessions = Sessions(database, cluster, tenants, backends, images, runs, admission, settings)
+        sessions = Sessions(database, cluster, tenants, backends, images, runs, admission, egress, settings)
         stack.push_async_callback(sessions.end_all)
         parse_stage = ParseStage(store, tables, transformer, settings.max_json_depth)
         compile_stage = CompileStage(compiler, binder, egress)
@@ -315,6 +317,7 @@ async def open_runner(
 
         servicers = [
             RunnerServicer(steps, replies, sessions, Capabilities(tenants, backends, settings), settings),
+            SessionServicer(sessions, SessionProcesses(tenants, allowances, settings.heartbeat_seconds)),
             ValueServicer(store, tables, settings),
             RunServicer(history, runs, cluster, tenants, allowances, store, claims),
             ToolServicer(

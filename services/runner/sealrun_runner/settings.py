@@ -130,6 +130,9 @@ class RunnerSettings(CodeLimits, BackendChoice):
     session_idle_seconds: PositiveFloat = Field(
         default=3600, description="The idle time after which a session expires."
     )
+    max_session_lifetime_seconds: PositiveFloat = Field(
+        default=86_400, description="The longest lifetime that a session can be given at a time."
+    )
     advertise_address: str = Field(
         default="",
         description="Where other runners reach this one; by default the address that it listens on.",

@@ -3,11 +3,10 @@
 import contextlib
 import copy
 from collections.abc import AsyncGenerator
-from typing import ClassVar, Self
+from typing import ClassVar, Self, Unpack
 
 from sealrun._client.access import Audit, Keys, Tenants, Tokens
 from sealrun._client.agent import Agent
-from sealrun._client.arguments import Dependencies, Language
 from sealrun._client.compiler import Compiler
 from sealrun._client.endpoint import PathLike, find_endpoint
 from sealrun._client.maps import Maps
@@ -15,7 +14,7 @@ from sealrun._client.modes import Async, Mode, Sync, entering, returning
 from sealrun._client.retry import RetryPolicy
 from sealrun._client.runs import Runs
 from sealrun._client.sandboxes import Builds, Sandboxes
-from sealrun._client.steps import Session, Sessions
+from sealrun._client.sessions import Session, SessionOptions, Sessions
 from sealrun._client.tools import Tools
 from sealrun._client.transport import AsyncioTransport, BlockingTransport, Transport
 from sealrun._client.values import Tables, Values
@@ -77,17 +76,9 @@ class _Sections(Maps[Mode]):
         return other
 
     @entering
-    async def session(
-        self,
-        *,
-        language: Language = "python",
-        sandbox: str = "",
-        dependencies: Dependencies = (),
-        wait_for_sandbox: bool = False,
-        runtime_version: str = "",
-    ) -> AsyncGenerator[Session[Mode], None]:
-        """A working folder that the block's steps share. `language` is that of `dependencies`."""
-        id = await self.sessions._open(language, sandbox, dependencies, wait_for_sandbox, runtime_version)
+    async def session(self, **options: Unpack[SessionOptions]) -> AsyncGenerator[Session[Mode], None]:
+        """A working folder that the block's steps share, and with `stateful` their variables too."""
+        id = await self.sessions._open(options)
         try:
             yield Session(self._transport, id)
         finally:

@@ -78,6 +78,11 @@ class Outcome:
         return self.proto.exit_code
 
     @property
+    def state_lost(self) -> bool:
+        """In a stateful session: the variables of the context's earlier steps are gone."""
+        return self.proto.state_lost
+
+    @property
     def secrets_in_result(self) -> list[str]:
         return list(self.proto.secrets_in_result)
 

@@ -17,8 +17,10 @@ from sealrun._client.modes import Async, Sync
 from sealrun._client.outcome import BuildProgress, Event, Log, Outcome, Started
 from sealrun._client.retry import RetryPolicy
 from sealrun._client.saving import restore_handle, save_handle
+from sealrun._client.session_parts import EndedProcess
+from sealrun._client.sessions import Session as _Session
+from sealrun._client.sessions import SessionOptions
 from sealrun._client.step import StepOptions
-from sealrun._client.steps import Session as _Session
 from sealrun._client.tools import ToolOutcome
 from sealrun.errors import SealrunError, StepFailed
 from sealrun.runner.v1.value_pb2 import File, StoredValue, Table
@@ -39,6 +41,7 @@ __all__ = [
     "CommandEnded",
     "CommandStarted",
     "Dialect",
+    "EndedProcess",
     "Event",
     "File",
     "ItemOutcome",
@@ -50,6 +53,7 @@ __all__ = [
     "RetryPolicy",
     "SealrunError",
     "Session",
+    "SessionOptions",
     "Started",
     "StepFailed",
     "StepOptions",

@@ -23,6 +23,8 @@ class StepOptions(TypedDict, total=False):
     sandbox: str
     wait_for_sandbox: bool
     session: str
+    context: str  # This and the next are for a stateful session.
+    environment: Mapping[str, str]
     timeout: arguments.Seconds | None
     memory_bytes: int
     cpus: int
@@ -47,6 +49,8 @@ _PASSED_AS_GIVEN = (
     "sandbox",
     "wait_for_sandbox",
     "session",
+    "context",
+    "environment",
     "time_zone",
     "store_result",
     "output_path",

@@ -1,4 +1,4 @@
-"""Running steps, alone or in a session."""
+"""Running steps."""
 
 import asyncio
 import contextlib
@@ -6,16 +6,13 @@ from collections.abc import AsyncGenerator, Callable
 from datetime import timedelta
 from typing import Unpack
 
-from google.protobuf.empty_pb2 import Empty
-
-from sealrun._client.arguments import Dependencies, Language, invalid, language_number, requirements
+from sealrun._client.arguments import invalid
 from sealrun._client.modes import Mode, returning, yielding
 from sealrun._client.outcome import Event, Outcome
 from sealrun._client.runs import Runs
 from sealrun._client.section import Section
 from sealrun._client.step import StepOptions, build_step
 from sealrun._client.transcript import Transcript
-from sealrun._client.transport import Transport
 from sealrun._client.values import Values
 from sealrun.errors import SealrunError, Unavailable
 from sealrun.runner.v1 import runner_pb2 as pb
@@ -25,7 +22,6 @@ from sealrun.runner.v1.value_pb2 import Value
 _SERVICE = "sealrun.runner.v1.RunnerService"
 _INLINE_BYTES = 8 * 1024 * 1024  # Half of a server's default limit on a request.
 _SPILLED_TTL = timedelta(days=1)
-_OPEN_SECONDS = 3600.0  # A session may wait for its turn and for a build.
 
 
 class Steps(Section[Mode]):
@@ -112,52 +108,3 @@ class Steps(Section[Mode]):
                 size -= len(text)
                 ids.append(value.stored.id)
         return ids
-
-
-class Session(Steps[Mode]):
-    """Runs steps one at a time in a working folder that they share."""
-
-    def __init__(self, transport: Transport, id: str) -> None:
-        super().__init__(transport)
-        self.id = id
-        self._session = id
-
-
-class Sessions(Section[Mode]):
-    """For a session that outlives a `with client.session()` block."""
-
-    _service = _SERVICE
-
-    @returning
-    async def open(
-        self,
-        *,
-        language: Language = "python",
-        sandbox: str = "",
-        dependencies: Dependencies = (),
-        wait_for_sandbox: bool = False,
-        runtime_version: str = "",
-    ) -> str:
-        """Return the id for a step's `session`. `language` is that of `dependencies`."""
-        return await self._open(language, sandbox, dependencies, wait_for_sandbox, runtime_version)
-
-    @returning
-    async def close(self, id: str) -> None:
-        """Cancel the session's running step and delete its files."""
-        await self._close(id)
-
-    async def _open(
-        self, language: str, sandbox: str, dependencies: Dependencies, wait: bool, runtime_version: str
-    ) -> str:
-        request = pb.OpenSessionRequest(
-            language=language_number(language),
-            sandbox=sandbox,
-            dependencies=requirements(dependencies, language),
-            wait_for_sandbox=wait,
-            runtime_version=runtime_version,
-        )
-        reply = await self._call("OpenSession", request, pb.OpenSessionResponse, timeout=_OPEN_SECONDS)
-        return reply.session
-
-    async def _close(self, id: str) -> None:
-        await self._call("CloseSession", pb.CloseSessionRequest(session=id), Empty)

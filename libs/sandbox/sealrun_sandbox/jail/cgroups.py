@@ -110,10 +110,14 @@ class Cgroup:
 
     def out_of_memory(self) -> bool:
         """Whether the kernel has killed any of its processes for want of memory."""
+        return self.memory_kills() > 0
+
+    def memory_kills(self) -> int:
+        """How many of its processes the kernel has killed for want of memory."""
         if (place := self._places.get("memory")) is None:
-            return False
+            return 0
         events = place.read("memory.events" if place.unified else "memory.oom_control")
-        return "oom_kill " in events and "oom_kill 0" not in events
+        return int(dict(line.split() for line in events.splitlines()).get("oom_kill", 0))
 
     def remove(self, patience: float = 5.0) -> None:
         """Remove it, waiting that many seconds for killed processes to go."""

@@ -1,15 +1,16 @@
 """The client of another runner, to which we pass on calls about a session, request or run that it holds."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import Message
 
-from sealrun.runner.v1 import run_service_pb2, runner_pb2
+from sealrun.runner.v1 import run_service_pb2, runner_pb2, session_service_pb2
 from sealrun_base.errors import Unavailable
 from sealrun_base.identity import Call
-from sealrun_base.peers import Peer
+from sealrun_base.peers import Peer, Reply
 from sealrun_base.secret import Secret
 from sealrun_runner.model.events import Emit
 from sealrun_runner.model.step import Step
@@ -19,6 +20,7 @@ Dial = Callable[[str, ServiceDescriptor, Secret], Peer]
 
 _RUNNER_SERVICE = runner_pb2.DESCRIPTOR.services_by_name["RunnerService"]
 _RUN_SERVICE = run_service_pb2.DESCRIPTOR.services_by_name["RunService"]
+_SESSION_SERVICE = session_service_pb2.DESCRIPTOR.services_by_name["SessionService"]
 _EXECUTE_SECONDS = 86_400  # For a call with no deadline; the step's own limits end it sooner.
 _CLOSE_SECONDS = 60
 _CANCEL_SECONDS = 30
@@ -71,6 +73,20 @@ class RunnerClient:
             async for item in items:
                 if item.HasField("outcome"):
                     await emit(runner_pb2.ExecuteResponse(item=item))
+
+    async def call_session(self, call: Call, method: str, request: Message, reply: type[Reply]) -> Reply:
+        """Pass on any unary call of SessionService."""
+        timeout = call.time_left(_EXECUTE_SECONDS)
+        peer = self._peer(_SESSION_SERVICE)
+        return await peer.call(method, request, reply, tenant=call.tenant, timeout=timeout)
+
+    def stream_session(
+        self, call: Call, method: str, request: Message, reply: type[Reply]
+    ) -> AsyncGenerator[Reply, None]:
+        timeout = call.time_left(_EXECUTE_SECONDS)
+        return self._peer(_SESSION_SERVICE).stream(
+            method, request, reply, tenant=call.tenant, timeout=timeout
+        )
 
     async def close_session(self, call: Call, session: str) -> None:
         request = runner_pb2.CloseSessionRequest(session=session)

@@ -17,6 +17,7 @@ from sealrun_runner.model.step import Step
 from sealrun_runner.output.collector import MAX_WARNINGS
 from sealrun_runner.output.errors import ErrorFormatter
 from sealrun_runner.runs.active import ActiveRuns
+from sealrun_runner.steps.session_options import refuse_stateful_fields
 from sealrun_runner.steps.sessions import Sessions
 from sealrun_runner.steps.stages.bind import BindStage
 from sealrun_runner.steps.stages.compile import CompileStage
@@ -119,6 +120,8 @@ class Pipeline:
         if message.session:
             turn = self._sessions.use(context.call, context.step)
             context.session = await context.cleanup.enter_async_context(turn)
+        else:
+            refuse_stateful_fields(message)
         compiled = await self._compile_stage.compile(context, values)
         backend, image = await self._place_stage.place(context, compiled)
         job = await self._bind_stage.bind(context, compiled, values, image)

@@ -482,7 +482,6 @@ class OpenSessionRequest(_message.Message):
     LIMITS_FIELD_NUMBER: _builtins.int
     NETWORK_FIELD_NUMBER: _builtins.int
     WORKING_DIRECTORY_FIELD_NUMBER: _builtins.int
-    CREATE_KEY_FIELD_NUMBER: _builtins.int
     language: _code_pb2.Language.ValueType
     """The language of `dependencies`. Defaults to Python."""
     sandbox: _builtins.str
@@ -501,15 +500,13 @@ class OpenSessionRequest(_message.Message):
     """Where a stateful session's code starts: `/work`, the default, or `/home/user`, which is then its
     home too.
     """
-    create_key: _builtins.bool
-    """Make a key for this session. It needs `stateful` and `no_secrets`. Off by default."""
     @_builtins.property
     def dependencies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """pip or npm requirements. None by default; at most 50."""
 
     @_builtins.property
     def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """The caller's own labels. None by default; at most 64, and 16 KiB together."""
+        """The caller's own labels. None by default; at most 64, and 32 KiB together."""
 
     @_builtins.property
     def lifetime(self) -> _duration_pb2.Duration:
@@ -520,7 +517,7 @@ class OpenSessionRequest(_message.Message):
     @_builtins.property
     def environment(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Variables for all of a stateful session's code. They aren't masked. None by default; at most 256,
-        and 128 KiB together.
+        and 127 KiB together.
         """
 
     @_builtins.property
@@ -549,11 +546,10 @@ class OpenSessionRequest(_message.Message):
         limits: _step_pb2.Limits | None = ...,
         network: _step_pb2.Network | None = ...,
         working_directory: _builtins.str = ...,
-        create_key: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lifetime", b"lifetime", "limits", b"limits", "network", b"network"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_key", b"create_key", "dependencies", b"dependencies", "environment", b"environment", "language", b"language", "lifetime", b"lifetime", "limits", b"limits", "metadata", b"metadata", "network", b"network", "no_secrets", b"no_secrets", "runtime_version", b"runtime_version", "sandbox", b"sandbox", "stateful", b"stateful", "wait_for_sandbox", b"wait_for_sandbox", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dependencies", b"dependencies", "environment", b"environment", "language", b"language", "lifetime", b"lifetime", "limits", b"limits", "metadata", b"metadata", "network", b"network", "no_secrets", b"no_secrets", "runtime_version", b"runtime_version", "sandbox", b"sandbox", "stateful", b"stateful", "wait_for_sandbox", b"wait_for_sandbox", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -569,23 +565,16 @@ class OpenSessionResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SESSION_FIELD_NUMBER: _builtins.int
-    KEY_FIELD_NUMBER: _builtins.int
     session: _builtins.str
     """For `Step.session`: 32 hexadecimal digits."""
-    key: _builtins.str
-    """If `create_key` asked for it: a bearer token that is good for this session alone, until it ends.
-    It is `srs`, the session's id and 32 more hexadecimal digits. It can run steps there, use the
-    session's contexts, files and processes, and download what those steps stored.
-    """
     def __init__(
         self,
         *,
         session: _builtins.str = ...,
-        key: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "session", b"session"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,17 +1,19 @@
 """The second stage compiles the code, fetches the secrets that it can reach, and prepares to mask them."""
 
 import asyncio
+import functools
 from dataclasses import dataclass, replace
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
 from sealrun_base.errors import invalid_field
 from sealrun_runner.clients.compiler import CompilerClient
-from sealrun_runner.egress.main import Egress, RunNetwork, TenantPolicy
+from sealrun_runner.egress.main import Egress, RunNetwork, SessionNetwork
 from sealrun_runner.masking.masker import MaskedValue, Masker
 from sealrun_runner.model.job import StepFailed
 from sealrun_runner.model.runtimes import RUNTIMES, Runtime, runtime_of
 from sealrun_runner.output.errors import ErrorFormatter, from_diagnostics
 from sealrun_runner.steps.secrets import BindReplies, RunSecrets, SecretBinder, as_masked, labelled
+from sealrun_runner.steps.sessions import network_policy_of
 from sealrun_runner.steps.stages.context import RunContext
 from sealrun_runner.values.tree import StepValues
 
@@ -25,6 +27,15 @@ class CompiledStep:
     runtime: Runtime
     secrets: RunSecrets
     network: RunNetwork
+
+
+def _may_use(context: RunContext, secret: str) -> bool:
+    """Whether both the caller's token and the step's `secret_access` cover this secret."""
+    message = context.step.message
+    of_token = context.call.principal.secrets
+    if of_token is not None and secret not in of_token:
+        return False
+    return not message.HasField("secret_access") or secret in message.secret_access.names
 
 
 class CompileStage:
@@ -73,8 +84,11 @@ class CompileStage:
             code=message.code,
             block_names=sorted(message.blocks),
             input_names=sorted(name for name in nameable if name in message.inputs),
+            stateful=context.session is not None and context.session.request.stateful,
         )
         response = await self._compiler.compile(context.call, request)
+        if context.session is not None and context.session.request.no_secrets:
+            return response, RunSecrets()
         secrets = await self._secrets.bind(context.call, context.run.id, step, response, earlier)
         secret_names = [name for name in response.placeholders if name in secrets.values] + secrets.similar
         if secret_names:
@@ -84,9 +98,14 @@ class CompileStage:
 
     def _open_network(self, context: RunContext, secrets: RunSecrets) -> RunNetwork:
         message = context.step.message
-        rules = context.tenant_settings.network
-        policy = TenantPolicy(tuple(rules.allow_hosts) if rules.restricted else None, tuple(rules.deny_hosts))
+        policy = network_policy_of(context.tenant_settings)
         allowed = message.network.allow_hosts if message.HasField("network") else None
+        if context.session is not None and context.session.network is not None:
+            rules = self._egress.rules(policy, allowed)
+            if message.test_run:  # It runs no code, so it must not change what running code can reach.
+                return self._egress.for_run(context.call.tenant, policy, allowed, secrets.seals)
+            context.session.network.begin_step(rules, secrets.seals, functools.partial(_may_use, context))
+            return context.session.network
         network = self._egress.for_run(context.call.tenant, policy, allowed, secrets.seals)
         context.cleanup.push_async_callback(network.close)
         return network
@@ -104,7 +123,8 @@ class CompileStage:
         if context.session is not None:
             context.session.held = context.held_secrets
         masked = [as_masked(each, context.step, context.call.principal) for each in context.held_secrets]
-        for name, stand_in in network.stand_ins.items():
+        stand_ins = network.all_stand_ins if isinstance(network, SessionNetwork) else network.stand_ins
+        for name, stand_in in stand_ins.items():
             masked.append(labelled(MaskedValue(name, "", stand_in), context.step))
         if masked:
             context.masker = Masker(masked)

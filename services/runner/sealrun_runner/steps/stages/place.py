@@ -3,18 +3,38 @@
 from typing import NamedTuple
 
 from sealrun.builder.v1.builder_pb2 import ResolveRequest
-from sealrun_runner.backends.interface import Backend
+from sealrun_base.errors import invalid_field
+from sealrun_runner.backends.interface import JobRunner
+from sealrun_runner.backends.jail.stateful.sandbox import ContextStep, StatefulSandbox
 from sealrun_runner.backends.routing import Backends
 from sealrun_runner.model.job import Image
 from sealrun_runner.model.runtimes import RUNTIMES
 from sealrun_runner.steps.images import Images
 from sealrun_runner.steps.stages.compile import CompiledStep
 from sealrun_runner.steps.stages.context import RunContext
+from sealrun_runner.steps.stages.session_images import image_for_step
 
 
 class Placement(NamedTuple):
-    backend: Backend
+    backend: JobRunner
     image: Image
+
+
+def _in_context(
+    context: RunContext, compiled: CompiledStep, sandbox: StatefulSandbox, backend_name: str
+) -> ContextStep:
+    named = context.step.message.context
+    found = sandbox.contexts.get(named) if named else sandbox.contexts.default(compiled.runtime)
+    if found.runtime is not compiled.runtime:
+        raise invalid_field("step.context", "it is for another language than the step's")
+    step = ContextStep(sandbox, found, backend_name)
+
+    def report_state() -> None:
+        context.outcome.state_lost = step.state_lost
+        context.outcome.execution_count = step.execution_count
+
+    context.cleanup.callback(report_state)  # A cancelled step's outcome needs this too.
+    return step
 
 
 class PlaceStage:
@@ -24,8 +44,12 @@ class PlaceStage:
 
     async def place(self, context: RunContext, compiled: CompiledStep) -> Placement:
         """This waits for the image to be built, if the step allows that."""
-        if context.session is not None and not RUNTIMES[compiled.runtime].in_isolate:
-            return Placement(context.session.backend, context.session.image)
+        session = context.session
+        if session is not None and not RUNTIMES[compiled.runtime].in_isolate:
+            runner: JobRunner = session.backend
+            if session.sandbox is not None:
+                runner = _in_context(context, compiled, session.sandbox, session.backend.name)
+            return Placement(runner, await image_for_step(self._images, session, context, compiled))
         message = context.step.message
         backend = await self._backends.for_runtime(compiled.runtime, context.tenant_settings.backend)
         wanted = ResolveRequest(

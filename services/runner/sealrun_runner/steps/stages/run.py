@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sealrun.runner.v1.outcome_pb2 import StepWarning
 from sealrun_base import telemetry
-from sealrun_runner.backends.interface import Backend
+from sealrun_runner.backends.interface import JobRunner
 from sealrun_runner.model.job import ExitReport, Job, StepFailed
 from sealrun_runner.model.session_tokens import file_url
 from sealrun_runner.output.collector import OutputCollector
@@ -58,7 +58,7 @@ class RunStage:
         self._delivery = delivery
         self._max_log_bytes = max_log_bytes
 
-    async def run(self, context: RunContext, compiled: CompiledStep, backend: Backend, job: Job) -> None:
+    async def run(self, context: RunContext, compiled: CompiledStep, backend: JobRunner, job: Job) -> None:
         outcome = context.outcome
         formatter = ErrorFormatter(context.masker, compiled.response.program)
         logs = Logs(context.emit, context.masker, self._max_log_bytes, formatter.as_written)
@@ -101,7 +101,7 @@ class RunStage:
         )
 
     async def _run_in_slot(
-        self, context: RunContext, backend: Backend, job: Job, collector: OutputCollector
+        self, context: RunContext, backend: JobRunner, job: Job, collector: OutputCollector
     ) -> ExitReport:
         """A step needs two slots: one under its tenant's cap, and one on this runner."""
         demand = demand_of(context.step, job, is_local=backend.uses_runner_memory)
