@@ -103,7 +103,12 @@ def _show_saved_images(module: Any) -> None:
         if isinstance(fp, str | os.PathLike) and not caller.startswith("matplotlib."):
             display(image)  # type: ignore[no-untyped-call]
 
+    def show(image: object, title: str | None = None) -> None:
+        """PIL's own would save the image for a viewer first, and so show it twice."""
+        display(image)  # type: ignore[no-untyped-call]
+
     module.Image.save = save_and_show
+    module.Image.show = show
 
 
 def install(shell: Any) -> None:
