@@ -131,7 +131,7 @@ book.save("orders.xlsx")"""
     book = zipfile.ZipFile(io.BytesIO(tenant.download(packed.outcome.files[0].value))).read("orders.xlsx")
     assert packed.stdout.startswith(hashlib.sha256(book).hexdigest())
     assert b"<v>12.5</v>" in zipfile.ZipFile(io.BytesIO(book)).read("xl/worksheets/sheet1.xml")
-    assert run(tenant, "python -c 'import openpyxl'", "shell").status == "failed"
+    assert run(tenant, 'module=openpyxl; python -c "import $module"', "shell").status == "failed"
 
 
 def test_javascript_gets_what_it_imports_and_a_pin_holds(tenant):
