@@ -26,6 +26,8 @@ def _pip_pins(
 ) -> Iterator[str]:
     versions = built.versions(PackageSource.PIP)
     below = base_image.versions(PackageSource.PIP)
+    if len({each.versions(PackageSource.CONDA).get("python") for each in (built, base_image)}) > 1:
+        below = {}  # The base's packages are for another Python, so the image has none of them.
     declared = {pip_name(each) for each in spec.pip}
     for requirement in spec.pip:
         if split_hashes(requirement)[1]:

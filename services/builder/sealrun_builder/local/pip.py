@@ -1,5 +1,6 @@
 """Python packages, by uv. A layer holds only those that the image below lacks in the same version."""
 
+import platform
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -76,7 +77,9 @@ async def _cached_copy(
     if folder is None or not (page := folder / name / "index.html").is_file():
         return None
     # Wheels only: asking about a source distribution would run a stranger's code.
-    options = ("--no-deps", "--no-build", "--generate-hashes")
+    # A host's cache has them for the host's Python, whichever one the image has.
+    hosts_python = f"--python-version={platform.python_version()}"
+    options = ("--no-deps", "--no-build", "--generate-hashes", hosts_python)
     try:
         own = await _compile(jail, contents.adding(_config_file(indexes)), [name], *options)
         public = await _compile(jail, contents.adding(_config_file(indexes[-1:])), own.split()[:1], *options)
