@@ -17,7 +17,7 @@ REPLICAS = (0, 1)
 _RECONNECT_SOON = [("grpc.initial_reconnect_backoff_ms", 100), ("grpc.max_reconnect_backoff_ms", 500)]
 
 
-def _free_ports(count):
+def free_ports(count):
     """Below those that the kernel hands out, so that none is taken while its service is down."""
     ports = set()
     while len(ports) < count:
@@ -33,7 +33,7 @@ class Fleet:
     def __init__(self, folder, database_dir, **settings):
         self._folder, self._pid_file = folder, database_dir / "postgres" / "cluster" / "postmaster.pid"
         members = [(service, replica) for service in SERVICES for replica in REPLICAS]
-        self._ports = dict(zip(members, _free_ports(len(members)), strict=True))
+        self._ports = dict(zip(members, free_ports(len(members)), strict=True))
         self._settings = settings | {f"{name}_address": self._target(name) for name in SERVICES[:3]}
         self.processes = {}
 

@@ -1,4 +1,4 @@
-"""The distribution that holds only the Python client, on the oldest and the newest libraries that it allows."""
+"""The distribution with only the Python client, on the oldest and the newest libraries that it allows."""
 
 import re
 import sys

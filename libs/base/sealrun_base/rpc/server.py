@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import grpc
 from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.descriptor_pb2 import MethodOptions
 from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
@@ -34,6 +35,7 @@ def _method_handler(
     handle, rule = servicer.handler(method.name)
     name = f"{servicer.descriptor.full_name}/{method.name}"
     request_type = message_factory.GetMessageClass(method.input_type)
+    is_repeatable = method.GetOptions().idempotency_level != MethodOptions.IDEMPOTENCY_UNKNOWN
 
     async def authorize(
         request: Any, context: Context, metadata: dict[str, Any], span: telemetry.Span
@@ -48,6 +50,10 @@ def _method_handler(
         size = 0 if method.client_streaming else len(request)
         call = rule.authorize(principal, metadata.get(TENANT_KEY), deadline, presented, size)
         span.set(tenant=call.tenant)
+        if "via" in metadata and not is_repeatable:
+            # If HAProxy loses us before our headers, it tells the client that the call was never begun.
+            # gRPC libraries such as Go's then send it again by themselves, and a step would run twice.
+            await context.send_initial_metadata(())
         await rest_between_copies(size)  # gRPC has just copied the request, and parsing copies it again.
         return call
 
