@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BUF := guest/bundling/node_modules/.bin/buf
-JS_SOURCES := guest/bundling/package-lock.json guest/bundling/bundle.mjs $(wildcard guest/bundling/entries/*)
+JS_SOURCES := guest/bundling/package-lock.json $(wildcard guest/bundling/*.mjs) $(wildcard guest/bundling/entries/*)
 
 SPLIT_TESTS := $(filter-out %/test_packages.py %/test_network.py,$(wildcard tests/steps/test_*.py))
 
@@ -53,7 +53,8 @@ test-s3: install seaweedfs
 	$(BIN)/pytest -q tests/builder/on_s3.py
 
 chaos: install seaweedfs
-	$(BIN)/pytest -q -s tests/chaos/faults.py tests/chaos/full_disk.py
+	@scripts/install_system_packages.sh haproxy
+	$(BIN)/pytest -q -s tests/chaos/faults.py tests/chaos/full_disk.py tests/chaos/gateways.py
 
 seaweedfs:
 	@command -v weed >/dev/null || micromamba create --quiet --yes --prefix $(CURDIR)/.venv/seaweedfs --channel conda-forge seaweedfs
@@ -70,6 +71,11 @@ lint: install
 
 protos:
 	$(BIN)/python scripts/generate_stubs.py
+
+# All that is generated and committed.
+.PHONY: generate
+generate: protos docs
+	scripts/generate_go_stubs.sh
 
 lock:
 	$(BIN)/python scripts/uv_pip.py compile --quiet --universal --python-version 3.11 --no-header \
@@ -101,7 +107,7 @@ TS_CLIENT := clients/typescript
 RELEASED := tests/clients/languages/released.binpb
 
 $(TS_CLIENT)/node_modules/.installed: $(TS_CLIENT)/package-lock.json
-	cd $(TS_CLIENT) && npm ci --no-audit --no-fund --loglevel=error
+	cd $(TS_CLIENT) && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 	@touch $@
 
 stubs: guest/bundling/node_modules/.installed $(TS_CLIENT)/node_modules/.installed
@@ -119,7 +125,7 @@ test-languages: install
 		$$(command -v javac >/dev/null || echo default-jdk-headless)
 	@scripts/install_conda_tools.sh languages grpcurl=1.9
 	@$(MAKE) --no-print-directory stubs
-	$(BIN)/pytest -q tests/clients/languages
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile tests/clients/languages
 
 .PHONY: test-deploy
 
