@@ -138,3 +138,15 @@ test-deploy: install seaweedfs .tools/hadolint/bin/hadolint
 	@scripts/install_system_packages.sh haproxy iproute2 postgresql tini
 	@scripts/install_conda_tools.sh deploy kubernetes-server=1.34 kubernetes-helm=4 etcd docker-compose
 	unshare --net sh -c 'ip link set lo up && exec $(BIN)/pytest -q tests/deploy'
+
+.PHONY: test-e2b
+
+E2B_JS := tests/gateway/e2b_javascript
+
+$(E2B_JS)/node_modules/.installed: $(E2B_JS)/package-lock.json
+	cd $(E2B_JS) && npm ci --no-audit --no-fund --loglevel=error
+	@touch $@
+
+# E2B's Python and JavaScript SDKs, with the real pandas and matplotlib.
+test-e2b: install $(E2B_JS)/node_modules/.installed
+	$(BIN)/pytest -q tests/gateway/e2b_sdks.py

@@ -15,7 +15,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from sealrun_base.errors import InvalidArgument, NotFound, Unavailable, Unimplemented
-from sealrun_gateway import connect, mapping, openapi, run, values
+from sealrun_gateway import connect, e2b, mapping, openapi, run, values
 from sealrun_gateway.bodies import Bodies
 from sealrun_gateway.dify import api as dify
 from sealrun_gateway.errors import error_response
@@ -54,6 +54,7 @@ def build_app(
         *mapping.routes(services, bodies),
         *values.routes(services, bodies),
         *openapi.routes(),
+        *e2b.routes(services, bodies),  # Before Dify's, which would take a sandbox's `/health`.
         *dify.routes(services, bodies, settings.dify_timeout_seconds),
         *connect.routes(services, bodies),
     ]
