@@ -26,6 +26,7 @@ STEP = {"json": {"code": "1"}}
 # For each route under /v1/: the scopes that admit a caller, and a request that is otherwise good.
 PLAIN = {
     ("POST", "/v1/run"): ("run", STEP),
+    ("POST", "/v1/map"): ("run", {"json": {"code": "1", "items": [{}]}}),
     ("POST", "/v1/files"): ("run", {"params": {"name": "a"}, "content": b"1"}),
     ("POST", "/v1/values"): ("run", {"content": b"1"}),
     ("POST", "/v1/sandbox/run"): ("run", {"json": {"language": "nodejs", "code": "1"}}),

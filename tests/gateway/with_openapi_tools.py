@@ -27,7 +27,7 @@ def test_the_document_is_valid_and_the_server_keeps_to_it(tmp_path):
     # It builds nothing and its steps reach nothing, whatever the generated requests ask for.
     with start_server(tmp_path / "data", http_port=0, build_workers=0) as server:
         url = published_url(server.processes["runner"])
-        tenant = server.new_tenant(network={"block_all": True})
+        tenant = server.new_tenant(network={"restricted": True})
         with client_of(url, "") as http:
             (tmp_path / "openapi.json").write_bytes(http.get("/openapi.json").content)
         tool(tmp_path, "openapi-spec-validator", "openapi.json")

@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from sealrun.runner.v1.outcome_pb2 import Outcome
+from sealrun.runner.v1.runner_pb2 import MapRequest
 from sealrun.runner.v1.step_pb2 import Step
 from sealrun.runner.v1.value_pb2 import Value
 from sealrun_gateway import sse
@@ -82,12 +83,11 @@ def _add_step_schemas(schemas: Schemas) -> None:
         "handles": or_null(handles | {"additionalProperties": handle}),
     }
     example = {"language": "python", "code": "return params['n'] * 2", "inputs": {"n": 21}}
-    schemas.named["StepInput"] = _object(step, "code") | {"additionalProperties": False}
     schemas.named["RunInput"] = _object(step | {"request_id": or_null(_TEXT)}, "code") | {
         "additionalProperties": False,
         "examples": [example],
     }
-    outcome = schemas.properties(Outcome.DESCRIPTOR, Spelling.PLAIN_REPLY) | {
+    outcome: dict[str, Any] = schemas.properties(Outcome.DESCRIPTOR, Spelling.PLAIN_REPLY) | {
         "result": {"description": "Any JSON."},
         "masked_result": {"description": "Any JSON. Present only if it differs from `result`."},
         "handles": handles | {"additionalProperties": schemas.of(Value.DESCRIPTOR, Spelling.PLAIN_REPLY)},
@@ -97,14 +97,40 @@ def _add_step_schemas(schemas: Schemas) -> None:
     schemas.named["RunOutcome"] = _object(outcome, "status", "result", "error", "run_id", "stdout", "stderr")
 
 
+def _add_map_schemas(schemas: Schemas) -> None:
+    """A map's request is a run's with its items, and an item's answer is a run's with its index."""
+    run = schemas.named["RunInput"]["properties"]
+    own = schemas.properties(MapRequest.DESCRIPTOR, Spelling.PLAIN_REQUEST)
+    schemas.named["MapItemInput"]["properties"]["handles"] = run["handles"]
+    kinds = schemas.properties(Value.DESCRIPTOR, Spelling.PLAIN_REQUEST)
+    schemas.named["MapSourceInput"]["properties"] |= {kind: kinds[kind] for kind in ("stored", "table")}
+    request = run | {name: own[name] for name in ("items", "source", "concurrency")}
+    schemas.named["MapInput"] = _object(request, "code") | {
+        "description": "It has either `items` or `source`.",
+        "additionalProperties": False,
+        "examples": [{"code": "return params.n * 2", "items": [{"inputs": {"n": 1}}, {"inputs": {"n": 2}}]}],
+    }
+    position = _object({"index": {"type": "integer"}, "item_count": {"type": "integer"}}, "index")
+    items = {"type": "array", "items": {"allOf": [reference("RunOutcome"), position]}}
+    schemas.named["MapOutcomes"] = _object({"items": items, "error": or_null(reference("Error"))}, "items")
+
+
 def _step_paths() -> dict[str, Any]:
     ran = {
         "description": "The outcome, whatever the code did. As events: `started`, `stdout`, `stderr`,"
         " `build_progress`, and last `outcome` or `error`.",
         "content": _json(reference("RunOutcome")) | {sse.MEDIA_TYPE: {}},
     }
+    mapped = {
+        "description": "The items' outcomes as they end. As events: `item`, and last `done` or `error`.",
+        "content": _json(reference("MapOutcomes")) | {sse.MEDIA_TYPE: {}},
+    }
+    run_many = _operation(
+        "map", "Run a step over many items", {"200": mapped}, body=_json(reference("MapInput"))
+    )
     return {
-        "/v1/run": {"post": _operation("run", "Run a step", {"200": ran}, body=_json(reference("RunInput")))}
+        "/v1/map": {"post": run_many},
+        "/v1/run": {"post": _operation("run", "Run a step", {"200": ran}, body=_json(reference("RunInput")))},
     }
 
 
@@ -164,6 +190,7 @@ def _document() -> bytes:
     schemas = Schemas()
     schemas.named["Error"] = _error_schema()
     _add_step_schemas(schemas)
+    _add_map_schemas(schemas)
     paths = {
         **_step_paths(),
         **_value_paths(schemas),

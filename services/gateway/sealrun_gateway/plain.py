@@ -7,10 +7,10 @@ A `Value` in a request is the JSON itself. Its text is passed on unparsed, so no
 import functools
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
-from google.protobuf.descriptor import EnumDescriptor, FieldDescriptor
+from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -164,7 +164,7 @@ def _read_field(message: Message, field: FieldDescriptor, text: Raw, path: str) 
 
 def fill(message: Message, members: Mapping[str, Raw], prefix: str = "") -> None:
     """Set a message's fields. `null` leaves one unset. `prefix` leads the fields' paths in errors."""
-    fields = message.DESCRIPTOR.fields_by_name
+    fields = cast(Descriptor, message.DESCRIPTOR).fields_by_name
     for name, text in members.items():
         path = prefix + name[:100]
         if "\0" in name or name not in fields:
@@ -190,7 +190,7 @@ def to_plain(message: Message) -> Any:
     if isinstance(message, Timestamp):
         return message.ToJsonString()
     plain: dict[str, Any] = {}
-    for field in message.DESCRIPTOR.fields:
+    for field in cast(Descriptor, message.DESCRIPTOR).fields:
         name = field.name
         if field.has_presence and not message.HasField(name):
             if field.containing_oneof is None:

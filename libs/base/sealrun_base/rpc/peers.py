@@ -9,7 +9,7 @@ from typing import TypeAlias
 import grpc
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
-from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_health.v1 import health_pb2
 
 from sealrun_base import telemetry
 from sealrun_base.errors import DeadlineExceeded, Unauthenticated, Unavailable
@@ -66,12 +66,20 @@ def is_connected(channel: grpc.aio.Channel) -> bool:
 
 async def is_serving(channel: grpc.aio.Channel) -> bool:
     """Whether the replica whose turn it is reports SERVING."""
-    check = health_pb2_grpc.HealthStub(channel).Check
+    check = channel.unary_unary(
+        "/grpc.health.v1.Health/Check",
+        health_pb2.HealthCheckRequest.SerializeToString,
+        health_pb2.HealthCheckResponse.FromString,
+    )
     try:
         reply = await check(health_pb2.HealthCheckRequest(), timeout=_HEALTH_SECONDS, wait_for_ready=True)
     except grpc.aio.AioRpcError:
         return False
-    return bool(reply.status == health_pb2.HealthCheckResponse.SERVING)
+    return reply.status == health_pb2.HealthCheckResponse.SERVING
+
+
+def _serialize(message: Message) -> bytes:
+    return message.SerializeToString()
 
 
 class RemotePeer:
@@ -124,20 +132,20 @@ class RemotePeer:
     ) -> Reply:
         """Call an RPC that takes a stream. If `requests` raises, so does this, and the call is cancelled."""
         name = f"{self._service.full_name}/{method}"
-        rpc = self._channel.stream_unary(f"/{name}", None, reply.FromString)
+        rpc = self._channel.stream_unary(f"/{name}", _serialize, reply.FromString)
         failure: Exception | None = None
 
-        async def serialized() -> AsyncGenerator[bytes, None]:
+        async def guarded() -> AsyncGenerator[Message, None]:
             nonlocal failure
             try:
                 async for request in requests:
-                    yield request.SerializeToString()
+                    yield request
             except Exception as error:  # gRPC would log it, text and all, and report only a cancellation.
                 failure = error
                 call.cancel()
 
         with telemetry.rpc_span(name, "client", current=False) as span:
-            call = rpc(serialized(), metadata=self._metadata(tenant, span), timeout=timeout)
+            call = rpc(guarded(), metadata=self._metadata(tenant, span), timeout=timeout)
             try:
                 return await call
             except grpc.aio.AioRpcError as error:
