@@ -1,4 +1,4 @@
-# One image for the four services and their gateway. From the repository's root:
+# One image for the four services and both gateways. From the repository's root:
 #   docker build -f deploy/Dockerfile -t sealrun:0.1.0 .
 FROM node:22-bookworm-slim AS node
 
@@ -32,7 +32,7 @@ RUN groupadd --gid 10001 sealrun \
     && ln -s /opt/venv/bin/sealrun /usr/local/bin/sealrun
 ENV SEALRUN_DATA_DIR=/var/lib/sealrun
 USER 10001:10001
-EXPOSE 7325
+EXPOSE 7325 7380
 # tini reaps the processes that a killed sandbox leaves.
 ENTRYPOINT ["tini", "--", "sealrun"]
 CMD ["serve"]

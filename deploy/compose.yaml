@@ -1,4 +1,4 @@
-# The four services, PostgreSQL and a gateway on one machine. See docs/operations.md.
+# The four services, PostgreSQL and two gateways on one machine. See docs/operations.md.
 name: sealrun
 
 x-container: &container
@@ -93,6 +93,23 @@ services:
       compiler: {condition: service_healthy}
       builder: {condition: service_healthy}
 
+  # The HTTP gateway. It has no credentials: each request brings its own.
+  http:
+    <<: *service
+    command: [serve, gateway]
+    environment:
+      <<: [*listening, *addresses]
+      SEALRUN_RUNNER_ADDRESS: runner:7325
+      SEALRUN_HTTP_PORT: "7380"
+    healthcheck:
+      test: [CMD, curl, --fail, --silent, --noproxy, "*", "http://127.0.0.1:7380/healthz"]
+      interval: 3s
+      start_period: 1m
+    ports: ["127.0.0.1:${SEALRUN_HTTP_PORT:-7380}:7380"]
+    depends_on:
+      runner: {condition: service_healthy}
+
+  # The gRPC gateway, which is HAProxy.
   gateway:
     <<: *container
     build: {context: .., dockerfile: deploy/Dockerfile}

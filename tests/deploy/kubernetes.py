@@ -16,7 +16,7 @@ _URL = "https://127.0.0.1:6443"
 _TOKEN = "the-tests-own-token"
 _GROUPS = {"deployments": "apis/apps/v1", "networkpolicies": "apis/networking.k8s.io/v1"}
 _GROUPS |= {"horizontalpodautoscalers": "apis/autoscaling/v2", "poddisruptionbudgets": "apis/policy/v1"}
-COMPONENTS = ("secrets", "compiler", "builder", "runner", "gateway")
+COMPONENTS = ("secrets", "compiler", "builder", "runner", "gateway", "http")
 REQUIRED = {"image": {"repository": "sealrun"}, "blobs": {"url": "s3://b"}, "tls": {"secretName": "tls"}}
 
 

@@ -56,7 +56,7 @@ def test_a_service_gets_only_the_credentials_that_it_needs(api, installed):
     }
     assert "ROOT_KEY" in given.pop("secrets")
     own = {name: {"DATABASE_URL", f"{name.upper()}_TOKEN"} for name in ("runner", "builder")}
-    assert given == {"gateway": set(), "compiler": set(), **own}
+    assert given == {"gateway": set(), "http": set(), "compiler": set(), **own}
 
 
 def test_network_policies_allow_the_calls_between_services_and_no_others(api, installed):
@@ -66,7 +66,7 @@ def test_network_policies_allow_the_calls_between_services_and_no_others(api, in
         return [each["app.kubernetes.io/component"] for each in selectors]
 
     policies = api.objects("defaults", "networkpolicies")
-    calls = {(caller, called) for caller in ("gateway", "runner") for called in COMPONENTS[:4]}
+    calls = {(caller, called) for caller in ("gateway", "http", "runner") for called in COMPONENTS[:4]}
     calls |= {("compiler", "secrets"), ("builder", "secrets")}
     assert {(name, to) for name, each in policies.items() for to in peers(each, "egress", "to")} == calls
     assert {(by, name) for name, each in policies.items() for by in peers(each, "ingress", "from")} == calls
@@ -107,6 +107,7 @@ def test_an_upgrade_to_the_other_choices(api):
     assert env["ODD"] == choices["env"]["ODD"] and env["SEALRUN_ALLOW_PLAINTEXT"] == "true"
     assert "runner" not in api.objects("other", "horizontalpodautoscalers")
     assert "ingress" not in api.objects("other", "networkpolicies")["gateway"]["spec"]
+    assert "ingress" not in api.objects("other", "networkpolicies")["http"]["spec"]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The services, started with the commands, variables and files that the chart gives their pods."""
 
 import re
+import ssl
 import threading
 import time
 import urllib.request
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import grpc
+import httpx
 import pytest
 
 from tests.deploy.kubernetes import COMPONENTS, REQUIRED, Kubelet
@@ -30,7 +32,7 @@ def cluster(api, engine, tmp_path_factory):
     credentials = make_credentials(folder / "credentials")
     password = credentials["SEALRUN_DATABASE_PASSWORD"]
     engine.start_postgres("sealrun", password)
-    tls = issue(folder, f"sealrun.{DOMAIN}", *(f"sealrun-{name}.{DOMAIN}" for name in SERVICES))
+    tls = issue(folder, f"sealrun.{DOMAIN}", *(f"sealrun-{name}.{DOMAIN}" for name in (*SERVICES, "http")))
     with running_s3(folder / "s3") as s3, open_registry() as registry:
         bucket = s3.new_bucket()
         credentials |= {f"SEALRUN_{name.upper()}": value for name, value in bucket.items() if "key" in name}
@@ -57,7 +59,13 @@ def cluster(api, engine, tmp_path_factory):
             caller = Caller(dict.fromkeys(SERVICES, channel), credentials["SEALRUN_ADMIN_TOKEN"])
             eventually(lambda: answers(caller))
             caller.call("PutSecret", name="KEY", value="sk-live-4f9a1c77")
-            yield SimpleNamespace(kubelet=kubelet, pods=kubelet.pods, caller=caller, registry=registry)
+            yield SimpleNamespace(
+                kubelet=kubelet,
+                pods=kubelet.pods,
+                caller=caller,
+                registry=registry,
+                ca_file=tls["tls_ca_file"],
+            )
 
 
 def served(pod, method):
@@ -66,6 +74,21 @@ def served(pod, method):
     with direct.open(f"http://{pod.address}:9464/metrics", timeout=60) as reply:
         pattern = rf'^sealrun_rpc_duration_seconds_count{{.*\b{method}".*}} (\S+)'
         return sum(map(float, re.findall(pattern, reply.read().decode(), re.M)))
+
+
+def test_the_http_gateway_serves_over_tls_and_calls_the_services_as_its_caller(cluster):
+    (pod,) = cluster.pods["http"]
+    name = {"sni_hostname": f"sealrun-http.{DOMAIN}"}
+    with httpx.Client(
+        base_url=f"https://{pod.address}:{pod.port}",
+        verify=ssl.create_default_context(cafile=cluster.ca_file),
+        headers={"authorization": f"Bearer {cluster.caller.token}"},
+        trust_env=False,
+        timeout=60,
+    ) as client:
+        eventually(lambda: client.get("/healthz", extensions=name).is_success)
+        outcome = client.post("/v1/run", json={"code": "return {{KEY}}"}, extensions=name).json()
+    assert (outcome["result"], outcome["masked_result"]) == ("sk-live-4f9a1c77", "{{KEY}}")
 
 
 def test_one_address_serves_secrets_steps_files_and_builds(cluster):

@@ -3,6 +3,7 @@
 import json
 
 import grpc
+import httpx
 
 from tests.deploy.containers import ENTRYPOINT, new_address
 from tests.deploy.tools import DEPLOY, ROOT, TOOLS, answers, make_credentials, run
@@ -20,7 +21,7 @@ def test_credentials_are_private_and_never_replaced(tmp_path):
     assert made["SEALRUN_ROOT_KEY"] in file.read_text()
 
 
-def test_the_command_line_works_through_the_gateway(engine, tmp_path):
+def test_the_command_line_and_http_work_through_the_gateways(engine, tmp_path):
     credentials = make_credentials(tmp_path / "env")
     compose = [TOOLS / "docker-compose", "--file", DEPLOY / "compose.yaml", "--env-file", tmp_path / "env"]
     services = json.loads(run(*compose, "config", "--format", "json").stdout)["services"]
@@ -35,10 +36,9 @@ def test_the_command_line_works_through_the_gateway(engine, tmp_path):
         for volume in service.get("volumes", ()):
             mounts[volume["target"]] = tmp_path / volume["source"] if "source" in volume else None
         command = [*(service.get("entrypoint") or ENTRYPOINT), *(service.get("command") or ())]
-        port = service["ports"][0]["target"] if name == "gateway" else 7325
+        port = service["ports"][0]["target"] if "ports" in service else 7325
         containers.append(engine.start(name, address, port, command, env, mounts))
-        if name == "gateway":
-            gateway = containers[-1]
+    gateway, http = (containers[list(services).index(name)] for name in ("gateway", "http"))
     for container in containers:
         container.wait_until_ready()
     address, token = f"{gateway.address}:{gateway.port}", credentials["SEALRUN_ADMIN_TOKEN"]
@@ -50,3 +50,8 @@ def test_the_command_line_works_through_the_gateway(engine, tmp_path):
     assert run(COMMAND, "run", tmp_path / "step.py", "--input", "n=21", env=env).stdout.strip() == "42"
     assert run(COMMAND, "values", "upload", tmp_path / "step.py", env=env).stdout
     assert run(COMMAND, "secrets", "list", env=env).stdout == ""
+
+    with httpx.Client(base_url=f"http://{http.address}:{http.port}", trust_env=False, timeout=60) as client:
+        eventually(lambda: client.get("/healthz").is_success)
+        headers = {"authorization": f"Bearer {token}"}
+        assert client.post("/v1/run", json={"code": "return 42"}, headers=headers).json()["result"] == 42

@@ -17,14 +17,15 @@ blobs:
   accessKey: true
 
 tls:
-  # An existing Secret with tls.crt, tls.key and ca.crt, for RELEASE and RELEASE-{compiler,runner,builder,secrets},
-  # each under .NAMESPACE.svc.CLUSTER_DOMAIN. Required, unless allowPlaintext is on.
+  # An existing Secret with tls.crt, tls.key and ca.crt, for RELEASE and
+  # RELEASE-{http,compiler,runner,builder,secrets}, each under .NAMESPACE.svc.CLUSTER_DOMAIN. Required, unless
+  # allowPlaintext is on.
   secretName: ""
   allowPlaintext: false # For a network that encrypts by itself.
 
 clusterDomain: cluster.local
 
-# Further variables of all four services, such as SEALRUN_MAX_CODE_BYTES or OTEL_EXPORTER_OTLP_ENDPOINT.
+# Further variables of the four services and the HTTP gateway, such as SEALRUN_MAX_CODE_BYTES.
 env:
   SEALRUN_LOG_FORMAT: json
 
@@ -46,7 +47,7 @@ jail:
 
 networkPolicy:
   enabled: true
-  # NetworkPolicy peers that may call the gateway, and that may read metrics.
+  # NetworkPolicy peers that may call the two gateways, and that may read metrics.
   clients: [{podSelector: {}}]
   metricsClients: [{podSelector: {}}]
   # NetworkPolicy egress rules. Runners and builders reach public addresses anyway.
@@ -54,23 +55,37 @@ networkPolicy:
   blobs: [] # For a store at a private address.
   telemetry: [] # For an OTLP collector.
 
-service: # The gateway's, named RELEASE: the one address for clients.
+service: # The gRPC gateway's, named RELEASE: the one address for gRPC clients.
   type: ClusterIP
   port: 7325
   annotations: {}
 
-# Each of the five takes these keys too:
+httpService: # The HTTP gateway's, named RELEASE-http.
+  type: ClusterIP
+  port: 7380
+  annotations: {}
+
+# Each of the six takes these keys too:
 #   env: {}, envFrom: [], egress: [], volumes: [], volumeMounts: [], podAnnotations: {},
 #   serviceAccountAnnotations: {}, nodeSelector: {}, tolerations: [], affinity: {}
 #   databaseUrlKey: another key of the Secret, to give a service its own database or role
 # With maxReplicas above replicas, it scales between them by its use of the CPU that it requests.
-gateway:
+gateway: # The gRPC gateway, which is HAProxy.
   replicas: 2
   maxReplicas: 4
   targetCPUPercent: 70
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 512Mi}
+
+http: # The HTTP gateway.
+  replicas: 2
+  maxReplicas: 6
+  targetCPUPercent: 70
+  dataSize: 10Gi # Large results pass through it.
+  resources:
+    requests: {cpu: 250m, memory: 192Mi}
+    limits: {memory: 2Gi}
 
 compiler:
   replicas: 2

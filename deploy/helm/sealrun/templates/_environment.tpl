@@ -21,6 +21,9 @@ GATEWAY_TLS_SERVER_NAME: {{ .Release.Name }}-runner.{{ include "sealrun.domain" 
 
 {{- define "sealrun.serviceVariables" -}}
 SEALRUN_PORT: 7325
+{{- if eq .name "http" }}
+SEALRUN_HTTP_PORT: 7380
+{{- end }}
 SEALRUN_DRAIN_SECONDS: {{ .Values.drainSeconds }}
 {{- /* Twice within the delay, so that callers know a pod's successor before it goes. */}}
 SEALRUN_MAX_CONNECTION_AGE_SECONDS: {{ divf .Values.shutdownDelaySeconds 2 }}
@@ -48,7 +51,7 @@ SEALRUN_BLOB_REGION: {{ .Values.blobs.region | quote }}
 {{- define "sealrun.env" -}}
 {{- $isGateway := eq .name "gateway" }}
 {{- $variables := include (ternary "sealrun.gatewayVariables" "sealrun.serviceVariables" $isGateway) . | fromYaml }}
-{{- range list "compiler" "secrets" "builder" | concat (ternary (list "runner") list $isGateway) }}
+{{- range list "compiler" "secrets" "builder" | concat (ternary (list "runner") list (has .name (list "gateway" "http"))) }}
 {{- $_ := set $variables (printf "SEALRUN_%s_ADDRESS" (upper .)) (printf "%s-%s.%s:7325" $.Release.Name . (include "sealrun.domain" $)) }}
 {{- end }}
 {{- range $given := list (ternary dict .Values.env $isGateway) .own.env }}

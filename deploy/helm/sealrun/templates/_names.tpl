@@ -29,8 +29,11 @@ labels: {{- include "sealrun.labels" . | nindent 2 }}
 {{/* Takes the chart's context and a template's name, and renders that for each component. */}}
 {{- define "sealrun.each" -}}
 {{- $root := index . 0 }}
-{{- range $name := list "gateway" "compiler" "secrets" "builder" "runner" }}
+{{- range $name := list "gateway" "http" "compiler" "secrets" "builder" "runner" }}
+{{- /* `helm upgrade --reuse-values` brings no values for a component that the release didn't have. */}}
+{{- if get $root.Values $name }}
 ---
 {{ include (index $ 1) (dict "Values" $root.Values "Release" $root.Release "Chart" $root.Chart "name" $name "own" (get $root.Values $name)) }}
+{{- end }}
 {{- end }}
 {{- end }}

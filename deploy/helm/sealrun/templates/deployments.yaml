@@ -6,9 +6,10 @@
 
 {{- define "sealrun.deployment" -}}
 {{- $isGateway := eq .name "gateway" }}
+{{- $isHttp := eq .name "http" }}
 {{- $jail := ternary .Values.jail dict (has .name (list "runner" "builder")) }}
 {{- $credentials := include "sealrun.credentials" . | fromYaml }}
-{{- $port := ternary 7326 7325 $isGateway }}
+{{- $port := ternary 7326 (ternary 7380 7325 $isHttp) $isGateway }}
 {{- $metricsPort := ternary 0 .Values.metrics.port $isGateway -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -64,21 +65,21 @@ spec:
           {{- if $isGateway }}
           command: [sealrun-gateway]
           {{- else }}
-          args: [serve, {{ .name }}]
+          args: [serve, {{ ternary "gateway" .name $isHttp }}]
           {{- end }}
           env: {{- include "sealrun.env" . | trim | nindent 12 }}
           {{- with .own.envFrom }}
           envFrom: {{ toJson . }}
           {{- end }}
           ports:
-            - {name: grpc, containerPort: {{ $port }}}
+            - {name: {{ ternary "http" "grpc" $isHttp }}, containerPort: {{ $port }}}
             {{- with $metricsPort }}
             - {name: metrics, containerPort: {{ . }}}
             {{- end }}
           {{- /* Starting and staying alive ask only that it listens: a restart mends no outage of the database. */}}
           startupProbe:
             tcpSocket: {port: {{ $port }}}
-            initialDelaySeconds: 4 # The gateway listens before it has found the services.
+            initialDelaySeconds: 4 # A gateway listens before it has found the services.
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 150
@@ -86,6 +87,8 @@ spec:
           readinessProbe:
             {{- if $isGateway }}
             tcpSocket: {port: {{ $port }}}
+            {{- else if $isHttp }}
+            httpGet: {path: /healthz, port: {{ $port }}, scheme: {{ if .Values.tls.secretName }}HTTPS{{ else }}HTTP{{ end }}}
             {{- else if .Values.tls.secretName }}
             {{- /* The kubelet's gRPC probe can't speak TLS. This file exists while the service is SERVING. */}}
             exec: {command: [test, -e, /var/lib/sealrun/{{ .name }}-ready]}

@@ -1,7 +1,7 @@
 {{- define "sealrun.networkPolicy" -}}
 {{- $policy := .Values.networkPolicy }}
 {{- $all := list "compiler" "secrets" "builder" "runner" }}
-{{- $calls := dict "gateway" $all "runner" $all "compiler" (list "secrets") "builder" (list "secrets") "secrets" list -}}
+{{- $calls := dict "gateway" $all "http" $all "runner" $all "compiler" (list "secrets") "builder" (list "secrets") "secrets" list -}}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {{- include "sealrun.metadata" . | nindent 2 }}
@@ -19,9 +19,10 @@ spec:
     {{- end }}
     {{- end }}
     {{- /* A rule with no peers would admit everyone. */}}
-    {{- if and (eq .name "gateway") $policy.clients }}
-    - {ports: [{port: 7326}], from: {{ toJson $policy.clients }}}
-    {{- else if and (ne .name "gateway") .Values.metrics.port $policy.metricsClients }}
+    {{- if and (has .name (list "gateway" "http")) $policy.clients }}
+    - {ports: [{port: {{ ternary 7380 7326 (eq .name "http") }}}], from: {{ toJson $policy.clients }}}
+    {{- end }}
+    {{- if and (ne .name "gateway") .Values.metrics.port $policy.metricsClients }}
     - {ports: [{port: {{ .Values.metrics.port }}}], from: {{ toJson $policy.metricsClients }}}
     {{- end }}
   egress:

@@ -10,6 +10,12 @@ metadata:
 spec:
   type: {{ .Values.service.type }}
   ports: [{name: grpc, port: {{ .Values.service.port }}, targetPort: grpc}]
+{{- else if eq .name "http" }}
+metadata: {{- include "sealrun.metadata" . | nindent 2 }}
+  annotations: {{ toJson .Values.httpService.annotations }}
+spec:
+  type: {{ .Values.httpService.type }}
+  ports: [{name: http, port: {{ .Values.httpService.port }}, targetPort: http}]
 {{- else }}
 metadata: {{- include "sealrun.metadata" . | nindent 2 }}
 spec:
