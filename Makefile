@@ -127,6 +127,22 @@ test-languages: install
 	@$(MAKE) --no-print-directory stubs
 	$(BIN)/pytest -q --numprocesses 2 --dist loadfile tests/clients/languages
 
+.PHONY: test-http
+
+# Dify's client needs a newer Python than we do, and only these few of its dependencies.
+.tools/dify/.installed:
+	@scripts/install_conda_tools.sh dify python=3.13 pip
+	.tools/dify/bin/python -m pip install --quiet httpx pydantic pydantic-extra-types orjson pyyaml \
+		jsonschema json-repair charset-normalizer
+	.tools/dify/bin/python -m pip install --quiet --no-deps graphon==0.8.0
+	@touch $@
+
+.tools/openapi/bin/schemathesis: | install
+	$(BIN)/python scripts/uv_pip.py install --quiet --target .tools/openapi 'schemathesis>=4,<5' openapi-spec-validator
+
+test-http: install .tools/dify/.installed .tools/openapi/bin/schemathesis
+	$(BIN)/pytest -q tests/gateway/with_dify.py tests/gateway/with_openapi_tools.py
+
 .PHONY: test-deploy
 
 .tools/hadolint/bin/hadolint: | install
