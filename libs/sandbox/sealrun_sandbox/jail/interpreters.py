@@ -17,6 +17,7 @@ from sealrun_sandbox.jail.spec import Entry, File, Symlink
 
 BIN = "/opt/sealrun/bin"  # Has python, python3, pip, node and npm.
 _PYTHON = Path("/opt/sealrun/python")
+_ZONES = "share/zoneinfo"  # conda's Pythons look only in their own prefix for time zones.
 _NODE = Path("/opt/sealrun/node")
 # Each step mounts its own on these.
 _TAKEN = ("/tmp", "/work", "/step", "/dev", STEP_HOME)
@@ -84,13 +85,15 @@ def provide_python(with_host_usr: bool) -> Provision:
     if in_usr and moved:
         parts = [program, library, *prefix.glob("lib*/libpython3*.so*")]
     elif not in_usr:
-        parts = [program, *(prefix / name for name in ("lib", "lib64", "include", "ssl"))]
+        parts = [program, *(prefix / name for name in ("lib", "lib64", "include", "ssl", _ZONES))]
     mounts = [Mount(part.resolve(), inside(part)) for part in parts if part.exists()]
 
     sites = [path for path in map(Path, site.getsitepackages([str(prefix)])) if path.is_dir()]
     shown = [path for path in sites if not parts or any(map(path.is_relative_to, parts))]
     pip = _pip(sites, library, inside(shown[0])) if shown else ()
     environment = {"LD_LIBRARY_PATH": f"{home}/lib"} if moved else {}
+    if moved and prefix / _ZONES in parts:
+        environment["PYTHONTZPATH"] = f"{home}/{_ZONES}:/usr/{_ZONES}"
     if (library / "EXTERNALLY-MANAGED").exists():
         environment["PIP_BREAK_SYSTEM_PACKAGES"] = "1"  # pip can only write to the step's own home.
     venv = [Path(sys.prefix)] if sys.prefix != sys.base_prefix else []
