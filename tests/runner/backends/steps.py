@@ -58,7 +58,7 @@ class Seen:
     def result_is_bytes(self):
         self.is_bytes = True
 
-    async def display(self, media_type, content, *, starts_display):
+    async def display(self, media_type, content, *, starts_display, is_result=False):
         self.displays.append((media_type, content))
 
     async def result_file(self, chunks):

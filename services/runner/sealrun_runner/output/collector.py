@@ -75,8 +75,10 @@ class OutputCollector:
     def result_is_bytes(self) -> None:
         self.channel_holds_bytes = True
 
-    async def display(self, media_type: str, content: bytes, *, starts_display: bool) -> None:
-        await self.displays.add(media_type, content, starts_display=starts_display)
+    async def display(
+        self, media_type: str, content: bytes, *, starts_display: bool, is_result: bool = False
+    ) -> None:
+        await self.displays.add(media_type, content, starts_display=starts_display, is_result=is_result)
 
     async def result_file(self, chunks: AsyncIterator[bytes]) -> None:
         spool = self.from_file = self.spools.new()

@@ -46,7 +46,9 @@ class Displays:
         self.shown: list[Display] = []
         self.warning: Diagnostic | None = None
 
-    async def add(self, media_type: str, content: bytes, *, starts_display: bool) -> None:
+    async def add(
+        self, media_type: str, content: bytes, *, starts_display: bool, is_result: bool = False
+    ) -> None:
         """Add a format to the last display, or to a new one."""
         starts_display = starts_display or not self.shown
         if not self._has_room(len(content), starts_display):
@@ -60,7 +62,7 @@ class Displays:
         display_format = await self._format(media_type, kept, len(self.shown) + starts_display)
         kept.clear()
         if starts_display:
-            self.shown.append(Display())
+            self.shown.append(Display(is_result=is_result))
         self.shown[-1].formats.append(display_format)
 
     def _has_room(self, size: int, starts_display: bool) -> bool:
