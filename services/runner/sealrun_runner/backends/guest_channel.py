@@ -172,7 +172,12 @@ class GuestChannel:
         content = bytes(self._body)
         self._body = bytearray()
         media_type = str(fields.get("media_type"))
-        await self._sink.display(media_type, content, starts_display=bool(fields.get("starts_display")))
+        await self._sink.display(
+            media_type,
+            content,
+            starts_display=bool(fields.get("starts_display")),
+            is_result=bool(fields.get("is_result")),
+        )
 
     def _hold(self, part: bytes) -> None:
         self._body += part

@@ -150,7 +150,9 @@ class Sink(Protocol):
     def result_is_bytes(self) -> None:
         """The result on that channel is a string that holds bytes in base64."""
 
-    async def display(self, media_type: str, content: bytes, *, starts_display: bool) -> None:
+    async def display(
+        self, media_type: str, content: bytes, *, starts_display: bool, is_result: bool = False
+    ) -> None:
         """One format of something that the code showed."""
 
     async def result_file(self, chunks: AsyncIterator[bytes]) -> None:
