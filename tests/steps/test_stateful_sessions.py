@@ -1,9 +1,11 @@
 """The sandbox of a stateful session: its contexts, limits, files, processes and network."""
 
+import grpc
 import pytest
 
 from sealrun.runner.v1.session_service_pb2 import SessionFile
-from tests.support.server import Ran, eventually, refused, start_server
+from tests.support.registry import open_registry
+from tests.support.server import Caller, Process, Ran, eventually, refused, start_server
 from tests.support.web import Api, listening
 
 KEY = "plum-7731-quince"
@@ -255,11 +257,26 @@ def api():
 
 
 @pytest.fixture(scope="module")
-def small(tmp_path_factory, api):
-    """It has a small memory budget and one host to reach."""
+def registry():
+    with open_registry() as registry:
+        registry.add_wheel("pyjwt", "2.0", module="jwt")
+        registry.add_npm("left-pad", "1.3.0")
+        yield registry
+
+
+@pytest.fixture(scope="module")
+async def own_database(new_database):
+    async with new_database() as url:
+        yield url.reveal()
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory, own_database, api, registry):
+    """It has a small memory budget, one host to reach and a registry on loopback."""
     arguments = [f"--egress-host=api.test:80=127.0.0.1:{api.port}"]
-    settings = {"memory_budget_bytes": 300 * MIB, "max_queue_seconds": 0.3}
-    with start_server(tmp_path_factory.mktemp("small") / "data", *arguments, **settings) as server:
+    settings = {"memory_budget_bytes": 300 * MIB, "max_queue_seconds": 0.3, **registry.settings}
+    folder = tmp_path_factory.mktemp("small") / "data"
+    with start_server(folder, *arguments, database_url=own_database, **settings) as server:
         server.call("PutSecret", name="KEY", value=KEY, allowed_hosts=["api.test"])
         yield server
 
@@ -289,7 +306,7 @@ def test_an_idle_session_counts_against_the_memory_budget(small):
     def is_refused():
         try:
             small.run("1", "python", **reserving)
-        except Exception as error:
+        except grpc.RpcError as error:
             return error.code().name == "RESOURCE_EXHAUSTED"
         return False
 
@@ -298,3 +315,42 @@ def test_an_idle_session_counts_against_the_memory_budget(small):
         eventually(is_refused)
         assert sandbox.run("len(big) >> 20").result == 150
     assert small.run("return 1", "python", **reserving).result == 1
+
+
+def test_each_step_gets_its_imports_and_the_session_keeps_what_it_has(small):
+    with Sandbox(small) as sandbox:
+        sandbox.run("x = 41")
+        assert sandbox.run("import jwt\n[jwt.VERSION, x]").result == ["2.0", 41]
+        assert sandbox.run("require('left-pad')", "javascript").result == "1.3.0"
+        script = "python -c 'import jwt; jwt.main()'; node -p 'require(\"left-pad\")'"
+        assert sandbox.output(sandbox.start(script))[0] == b"2.0\n1.3.0\n"
+        with refused("PERMISSION_DENIED"):
+            sandbox.call("WriteSessionFile", path=sandbox.run("jwt.__file__").result, data=b"changed")
+
+    with small.session() as session:
+        own = (
+            "mkdir -p node_modules/unpublished; echo 'module.exports = 7' > node_modules/unpublished/index.js"
+        )
+        small.run(f"{own}; echo 'VERSION = 1' > yaml.py", "shell", session=session)
+        both = small.run("import jwt, yaml\nreturn [jwt.VERSION, yaml.VERSION]", "python", session=session)
+        assert both.result == ["2.0", 1]
+        both = small.run("return [require('left-pad'), require('unpublished')]", session=session)
+        assert both.result == ["1.3.0", 7]
+
+
+def test_another_runner_passes_every_call_on(small, own_database):
+    peers = dict.fromkeys(("secrets_address", "compiler_address", "builder_address"), small.address)
+    other = Process(small.data_dir, "runner", database_url=own_database, **peers)
+    try:
+        with Sandbox(small) as sandbox, grpc.insecure_channel(other.address) as channel:
+            sandbox.run("x = 41")
+            sandbox.caller = Caller({"runner": channel}, small.token)
+            assert sandbox.run("x + 1").result == 42
+            sandbox.call("WriteSessionFile", path="a", data=b"text")
+            assert sandbox.read("a") == sandbox.output(sandbox.start("cat a"))[0] == b"text"
+            assert [each.id for each in sandbox.caller.call("ListSessions").sessions] == [sandbox.id]
+            with refused("NOT_FOUND", "FILE_NOT_FOUND"):
+                sandbox.read("b")
+            sandbox.caller = small
+    finally:
+        other.stop()

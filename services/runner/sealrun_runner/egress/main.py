@@ -61,8 +61,8 @@ class Egress:
     def for_session(
         self, tenant: str, tenant_policy: TenantPolicy, allow_hosts: Sequence[str] | None
     ) -> SessionNetwork:
-        *shared_rules, own = self.rules(tenant_policy, allow_hosts, "the session", "network.allow_hosts")
-        return SessionNetwork(self._shared, tenant, shared_rules, own)
+        rules = self.rules(tenant_policy, allow_hosts, "the session", "network.allow_hosts")
+        return SessionNetwork(self._shared, tenant, rules)
 
     def rules(
         self,

@@ -18,6 +18,7 @@ from sealrun_runner.clients.tenants import Tenants
 from sealrun_runner.masking.masker import Masker, MaskingStream, Span
 from sealrun_runner.steps.session_access import AS_A_SCRIPT, MAX_DATA_BYTES, SessionAccess
 from sealrun_runner.steps.session_options import check_environment
+from sealrun_runner.steps.sessions import network_policy_of
 from sealrun_runner.tenancy.allowances import Allowances
 
 _MAX_COMMAND_BYTES = 256 * KIB
@@ -79,7 +80,10 @@ class SessionProcesses:
             environment={**sandbox.environment, **request.environment},
         )
         tenant = access.call.tenant
-        await self._allowances.check(tenant, await self._tenants.settings(tenant), AS_A_SCRIPT)
+        settings = await self._tenants.settings(tenant)
+        await self._allowances.check(tenant, settings, AS_A_SCRIPT)
+        if access.session.network is not None:  # The session may never run a step, which would do this.
+            access.session.network.follow_tenant(network_policy_of(settings))
         process = await sandbox.processes.start(order, request.tag, has_stdin=request.stdin)
         return _describe(process, await access.masker())
 

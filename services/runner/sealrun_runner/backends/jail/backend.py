@@ -16,7 +16,7 @@ from sealrun_runner.backends.jail.checks import require_isolation
 from sealrun_runner.backends.jail.inputs import write_input
 from sealrun_runner.backends.jail.installed import own_node_packages, own_python_modules
 from sealrun_runner.backends.jail.jail import Jail, JailKind
-from sealrun_runner.backends.jail.layers import includes, with_layers_of
+from sealrun_runner.backends.jail.layers import combined
 from sealrun_runner.backends.jail.metering import RunningSteps
 from sealrun_runner.backends.jail.pool import JailPool
 from sealrun_runner.backends.jail.run import JailRun
@@ -194,9 +194,7 @@ class JailBackend:
         return host_user(self._settings).make_folder(folder).name
 
     def combine(self, session_image: Image, step_image: Image) -> Image:
-        if includes(step_image.layout, session_image.layout):
-            return Image(step_image.layout)
-        return Image(with_layers_of(session_image.layout, step_image.layout))
+        return Image(combined(session_image.layout, step_image.layout))
 
     async def installed(self, session: str, runtime: Runtime, imports: Collection[str]) -> set[str]:
         if not imports:

@@ -10,8 +10,8 @@ _PYTHON_VERSIONS = range(9, 16)
 _USER_SITES = [f".local/lib/python3.{minor}/site-packages" for minor in _PYTHON_VERSIONS]
 
 
-def _exists(top: Path, path: str) -> bool:
-    """The session's code made these folders, so no link among them is followed on the host."""
+def exists_below(top: Path, path: str) -> bool:
+    """Untrusted code made these folders, so no link among them is followed on the host."""
     *folders, name = path.split("/")
     if {"", ".", ".."} & {*folders, name}:
         return False
@@ -30,7 +30,7 @@ def _exists(top: Path, path: str) -> bool:
 
 def own_python_modules(work: Path, home: Path, modules: Collection[str]) -> set[str]:
     """Those of the dotted `modules` that the session wrote or installed. This blocks."""
-    sites = [f"{site}/" for site in _USER_SITES if _exists(home, site)]
+    sites = [f"{site}/" for site in _USER_SITES if exists_below(home, site)]
     places = [(work, ""), (home, ""), *((home, site) for site in sites)]
 
     def is_own(module: str) -> bool:
@@ -39,7 +39,9 @@ def own_python_modules(work: Path, home: Path, modules: Collection[str]) -> set[
         for part in module.split(".")[:3]:
             path += part
             for top, prefix in places:
-                if _exists(top, f"{prefix}{path}.py") or _exists(top, f"{prefix}{path}/__init__.py"):
+                if exists_below(top, f"{prefix}{path}.py") or exists_below(
+                    top, f"{prefix}{path}/__init__.py"
+                ):
                     return True
             path += "/"
         return False
@@ -52,6 +54,6 @@ def own_node_packages(work: Path, home: Path, specifiers: Collection[str]) -> se
 
     def is_own(specifier: str) -> bool:
         package = "/".join(specifier.split("/")[: 2 if specifier.startswith("@") else 1])
-        return any(_exists(top, f"node_modules/{package}") for top in (work, home))
+        return any(exists_below(top, f"node_modules/{package}") for top in (work, home))
 
     return set(filter(is_own, specifiers))

@@ -27,11 +27,11 @@ from sealrun_sandbox.jail.seccomp import Seccomp, compile_filter
 from sealrun_sandbox.jail.spec import Entry, File, Folder, JailSpec, Symlink
 from sealrun_sandbox.jail.user import JailSettings
 
-_LIBRARY = "/opt/sealrun/lib"
+LIBRARY = "/opt/sealrun/lib"
 # The image's packages come off the path until a step asks for them, so none can stand in for ours.
 _BOOT = (
     "import os, sys; shown = os.environ.get('PYTHONPATH', '').split(':');"
-    f"sys.path[:] = ['{_LIBRARY}', *(each for each in sys.path if each and each not in shown)];"
+    f"sys.path[:] = ['{LIBRARY}', *(each for each in sys.path if each and each not in shown)];"
     "from sealrun_guest.jail.zygote import main; del sys.path[0]; main(int(sys.argv[1]))"
 )
 _START_SECONDS = 120
@@ -73,7 +73,7 @@ def zygote_spec(host: JailHost, image: ImageLayout, kind: ZygoteKind, scratch: P
     view = view_image(image, [host.settings.data_dir])
     entries: list[Entry] = [
         *view.entries,
-        Mount(Path(sealrun_guest.__file__).parent, f"{_LIBRARY}/sealrun_guest"),
+        Mount(Path(sealrun_guest.__file__).parent, f"{LIBRARY}/sealrun_guest"),
         Mount(scratch, packets.SCRATCH, writable=True),
         *map(Folder, (paths.WORK, paths.HOME, "/tmp", paths.OUT, paths.INPUTS, paths.PRIVATE)),
         *(File(path, content) for path, content in host.extras.files.items()),

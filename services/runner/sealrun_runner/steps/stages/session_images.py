@@ -1,10 +1,15 @@
 """Gives a session's step what it imports, as a lone step would get it, on top of the session's own image."""
 
+import functools
+from collections.abc import Awaitable, Callable
+
 from sealrun.builder.v1.builder_pb2 import ResolveRequest
 from sealrun.type.v1 import code_pb2
 from sealrun.type.v1.uses_pb2 import Uses
-from sealrun_base.errors import NotFound
+from sealrun_base.errors import FailedPrecondition, NotFound
 from sealrun_base.runtime_versions import NODE_VERSIONS
+from sealrun_runner.backends.jail.layers import has_same_python
+from sealrun_runner.backends.jail.stateful.added import AddedPackages
 from sealrun_runner.backends.sessions import SessionHost
 from sealrun_runner.model.job import Image
 from sealrun_runner.model.runtimes import Runtime
@@ -12,6 +17,7 @@ from sealrun_runner.steps.images import Images
 from sealrun_runner.steps.sessions import Session
 from sealrun_runner.steps.stages.compile import CompiledStep
 from sealrun_runner.steps.stages.context import RunContext
+from sealrun_sandbox.images.layout import ImageLayout
 
 _NODE_LANGUAGES = (code_pb2.LANGUAGE_JAVASCRIPT, code_pb2.LANGUAGE_TYPESCRIPT)
 _MAX_REMEMBERED_MODULES = 500
@@ -53,6 +59,46 @@ async def _needs_of(session: Session, host: SessionHost, compiled: CompiledStep)
     return sorted({module.partition(".")[0] for module in modules}), uses
 
 
+async def _resolve(
+    images: Images, session: Session, context: RunContext, imports: list[str], uses: Uses
+) -> Image:
+    """The image stays open until the step ends."""
+    if not (imports or uses.ListFields()):
+        return session.image
+    wanted = _request_for(session, context.step.language)
+    wanted.imports.extend(imports)
+    wanted.uses.CopyFrom(uses)
+    enter = context.cleanup.enter_async_context
+    try:
+        return await enter(images.use(context.call, wanted, session.backend, context.emit))
+    except NotFound:
+        if not wanted.sandbox:
+            raise
+    wanted.ClearField("sandbox")  # It was deleted, and the session lives on with its image.
+    return await enter(images.use(context.call, wanted, session.backend, context.emit))
+
+
+async def _add_to_running_jail(
+    packages: AddedPackages, resolve: Callable[[], Awaitable[Image]], uses: Uses
+) -> None:
+    """`resolve` gives the image for `uses` as they are at the time."""
+
+    async def layout_for_the_rest() -> ImageLayout:
+        uses.commands[:] = [each for each in uses.commands if each not in packages.commands]
+        uses.optional_commands[:] = [each for each in uses.optional_commands if each in uses.commands]
+        return (await resolve()).layout
+
+    layout = await layout_for_the_rest()
+    if layout.root is not None and layout.root != packages.layout.root and uses.commands:
+        await packages.add_commands(layout.root, list(uses.commands))
+        # That root has a Python of its own, so the step's packages are needed again for the jail's.
+        layout = await layout_for_the_rest()
+    if uses.requires_python and not has_same_python(packages.layout, layout):
+        message = "The code's `requires-python` rules out the session's. Open one with a `runtime_version`."
+        raise FailedPrecondition("SESSION_RUNTIME_FIXED", message)
+    await packages.add(layout)
+
+
 async def image_for_step(
     images: Images, session: Session, context: RunContext, compiled: CompiledStep
 ) -> Image:
@@ -60,22 +106,10 @@ async def image_for_step(
     if not isinstance(host, SessionHost):  # A provider's machine is made once, from the session's image.
         return session.image
     imports, uses = await _needs_of(session, host, compiled)
-    image = session.image
-    if imports or uses.ListFields():
-        wanted = _request_for(session, context.step.language)
-        wanted.imports.extend(imports)
-        wanted.uses.CopyFrom(uses)
-        enter = context.cleanup.enter_async_context
-        try:
-            image = await enter(images.use(context.call, wanted, session.backend, context.emit))
-        except NotFound:
-            if not wanted.sandbox:
-                raise
-            wanted.ClearField("sandbox")  # It was deleted, and the session lives on with its image.
-            image = await enter(images.use(context.call, wanted, session.backend, context.emit))
+    resolve = functools.partial(_resolve, images, session, context, imports, uses)
     if session.sandbox is None:
-        return host.combine(session.image, image)
-    await session.sandbox.packages.add(image.layout)
+        return host.combine(session.image, await resolve())
+    await _add_to_running_jail(session.sandbox.packages, resolve, uses)
     if compiled.runtime is Runtime.PYTHON and len(session.imported) < _MAX_REMEMBERED_MODULES:
         session.imported |= set(uses.modules) - set(uses.optional_modules)
     return Image(session.sandbox.packages.layout)

@@ -8,17 +8,33 @@ import asyncio
 import contextlib
 import errno
 import os
+import shlex
 import shutil
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from sealrun_guest import paths
-from sealrun_runner.backends.jail.layers import with_layers_of
+from sealrun_runner.backends.jail.installed import exists_below
+from sealrun_runner.backends.jail.layers import added_path, with_layers_of
+from sealrun_runner.backends.jail.zygote import LIBRARY
 from sealrun_runner.buffers.spool import full_disk_explained
 from sealrun_sandbox.images.layout import ImageLayout
+from sealrun_sandbox.jail.interpreters import BIN
 from sealrun_sandbox.trees import remove_tree
 
 # Python imports this as it starts. It puts the layers after what the session installed itself.
 _SITE_HOOK = "import site\n\nfor folder in {folders!r}:\n    site.addsitedir(folder)\n"
+_FROM_ROOT = f"{BIN}/python3 -I -S {LIBRARY}/sealrun_guest/jail/stateful/from_root.py"
+_COMMAND_FOLDERS = ("usr/local/bin", "usr/bin", "usr/sbin")
+
+
+async def _to_its_end(work: Callable[[], None]) -> None:
+    """The image must stay on disk, and the session open, until the thread has finished."""
+    working = asyncio.ensure_future(asyncio.to_thread(work))
+    try:
+        await asyncio.shield(working)
+    finally:
+        await asyncio.wait([working])
 
 
 def _link_or_copy(source: str, target: str) -> None:
@@ -35,18 +51,46 @@ class AddedPackages:
         self._folder = folder
         self._image = image
         self.layout = image  # The session's image with all that was added.
+        self.commands: set[str] = set()  # Those that came from Debian roots.
+        self._roots: set[Path] = set()
 
     async def add(self, other: ImageLayout) -> None:
         """Add the layers of `other` that the jail lacks. They stay, whatever becomes of that image."""
         layout = with_layers_of(self.layout, other)
         if layout is self.layout:
             return
-        linking = asyncio.ensure_future(asyncio.to_thread(self._link, layout))
-        try:
-            await asyncio.shield(linking)
-        finally:  # The image must stay on disk, and the session open, until the thread has finished.
-            await asyncio.wait([linking])
+        await _to_its_end(lambda: self._link(layout))
         self.layout = layout
+
+    async def add_commands(self, root: Path, names: Collection[str]) -> None:
+        """Offer those of these commands that a Debian root has, since the jail can't change its own root."""
+        await _to_its_end(lambda: self._link_commands(root, names))
+
+    def _link_commands(self, root: Path, names: Collection[str]) -> None:
+        with full_disk_explained():
+            if root not in self._roots:
+                self._link_tree(root, added_path(root))
+                self._roots.add(root)
+            for name in (each for each in names if "/" not in each):
+                found = [
+                    f"{each}/{name}" for each in _COMMAND_FOLDERS if exists_below(root, f"{each}/{name}")
+                ]
+                if found:
+                    command = f"{_FROM_ROOT} {added_path(root)} {shlex.quote('/' + found[0])}"
+                    self._write("bin", name, f'#!/bin/sh\nexec {command} "$@"\n')
+                    self.commands.add(name)
+
+    def _link_tree(self, source: Path, path: str) -> None:
+        target = self._on_host(path)
+        remove_tree(target)  # An earlier try may have left a part.
+        shutil.copytree(source, target, symlinks=True, copy_function=_link_or_copy)
+
+    def _write(self, folder: str, name: str, text: str) -> None:
+        """This replaces whatever is there at once, and follows no link."""
+        draft = self._folder / "draft"
+        draft.write_text(text)
+        draft.chmod(0o755)
+        draft.replace(self._made_folder(folder) / name)
 
     def _on_host(self, path: str) -> Path:
         return self._folder / os.path.relpath(path, paths.ADDED)
@@ -54,18 +98,13 @@ class AddedPackages:
     def _link(self, layout: ImageLayout) -> None:
         with full_disk_explained():
             for mount in layout.mounts[len(self.layout.mounts) :]:
-                target = self._on_host(mount.target)
-                remove_tree(target)  # An earlier try may have left a part.
-                shutil.copytree(mount.source, target, symlinks=True, copy_function=_link_or_copy)
+                self._link_tree(mount.source, mount.target)
             for path in layout.bin_paths[len(self.layout.bin_paths) :]:
                 self._link_entries(path, "bin")
             for path in layout.node_paths[len(self.layout.node_paths) :]:
                 self._link_entries(path, "node_modules")
-            hook = self._made_folder("site") / "sitecustomize.py"
-            draft = hook.with_suffix(".new")
-            draft.write_text(_SITE_HOOK.format(folders=layout.python_paths[len(self._image.python_paths) :]))
-            draft.chmod(0o644)
-            draft.replace(hook)
+            folders = layout.python_paths[len(self._image.python_paths) :]
+            self._write("site", "sitecustomize.py", _SITE_HOOK.format(folders=folders))
 
     def _made_folder(self, name: str) -> Path:
         folder = self._folder / name
@@ -80,7 +119,7 @@ class AddedPackages:
             return  # A package made it a link, which on the host could lead anywhere.
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             for entry in os.listdir(source):
-                if name == "node_modules" and entry.startswith("@"):
+                if name == "node_modules" and entry.startswith("@"):  # Two layers may share a scope.
                     self._made_folder(name)
                     self._link_entries(f"{path}/{entry}", f"{name}/{entry}")
                     continue
