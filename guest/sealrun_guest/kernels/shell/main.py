@@ -28,7 +28,7 @@ _GRACE_SECONDS = 0.5  # For an interrupted command to end by itself.
 # Code that may run again in a later step, and then needs the values that it was bound with.
 _DEFINES_CODE = re.compile(r"\(\s*\)|\b(?:function|trap|alias|source|eval)\b")
 _RUN = (
-    f'. "$__sr_folder/setup.sh" 9<"$__sr_folder/values"; __sr_leave; . ./{SCRIPT}; '
+    f'. "$__sr_folder/setup.sh" 9<"$__sr_folder/values"; __sr_leave; . {SCRIPT}; '
     "{ __sr_status=$?; builtin set +euxv; } 2>/dev/null; __sr_finish"
 )
 

@@ -26,12 +26,14 @@ __sr_withdraw() {
 __sr_leave() {
   __sr_cwd=$PWD __sr_old_cwd=$OLDPWD
   builtin cd "$__sr_scripts"
+  builtin shopt -u sourcepath
 }
 
 __sr_enter() {
   [[ $__sr_cwd ]] || return 0
   builtin cd "$__sr_cwd" 2>/dev/null || builtin cd "$__sr_first_cwd"
   OLDPWD=$__sr_old_cwd __sr_cwd=
+  builtin shopt -s sourcepath
 }
 
 # A step's EXIT trap runs when that step ends. The shell's own must stay in place, to save the state.
