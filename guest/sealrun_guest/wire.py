@@ -92,6 +92,7 @@ def sample_job(source: str) -> GuestJob:
         python_paths=[],
         node_paths=[],
         file_inputs=[],
+        map_id="",
     )
     frames = frame(JOB, json.dumps(header).encode()) + frame(LAST, b'{"a":1}') + frame(LAST, b"1")
     return read_job(io.BytesIO(frames))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sealrun.runner.v1.runner_pb2 import MapItem, MapRequest, MapSource
 from sealrun_base.errors import invalid_field
+from sealrun_base.settings import MIB
 from sealrun_runner.buffers.spool import Spool, Spools, off_loop_if_large, stream_bytes
 from sealrun_runner.jsontext.check import BadJson, check_json
 from sealrun_runner.jsontext.paths import first_character, has_many_members
@@ -19,6 +20,8 @@ from sealrun_runner.values.transformer import Transformer
 from sealrun_runner.values.transforms import TooLarge, Transform
 from sealrun_runner.values.tree import StepValues, resolve_values
 
+_HELD_ELEMENT_BYTES = 32 * MIB
+
 # Gives an item's own values, or raises the ServiceError with which Run would refuse them.
 ReadItem = Callable[[Spools], Awaitable[StepValues]]
 
@@ -26,6 +29,7 @@ ReadItem = Callable[[Spools], Awaitable[StepValues]]
 @dataclass(frozen=True, slots=True)
 class Items:
     count: int
+    most_at_once: int  # Fewer than `count` if they are so large that holding more would take much memory.
     unread: Iterator[tuple[int, ReadItem]]  # Each with its index. All the lanes take from this.
     origin: list[Stored]  # What they came from, whose secrets every item may hold.
 
@@ -76,7 +80,7 @@ class ItemReader:
         if request.HasField("source"):
             return await self._open_list(tenant, request.source, spools)
         readers = (functools.partial(self._read_item, tenant, item) for item in request.items)
-        return Items(len(request.items), enumerate(readers), origin=[])
+        return Items(len(request.items), len(request.items), enumerate(readers), origin=[])
 
     async def _read_item(self, tenant: str, item: MapItem, spools: Spools) -> StepValues:
         return await resolve_values(
@@ -102,9 +106,10 @@ class ItemReader:
         except TooLarge:
             raise invalid_field("source.list", "is too large to take apart") from None
         text.clear()
-        count = sum([chunk.count(b"\n") async for chunk in lines.stream()])
+        sizes = await off_loop_if_large(lines.size, lambda: list(map(len, _lines(lines))))
+        most_at_once = max(1, _HELD_ELEMENT_BYTES // max(sizes, default=1))
         readers = (functools.partial(_read_element, source, line) for line in _lines(lines))
-        return Items(count, enumerate(readers), origin)
+        return Items(len(sizes), min(len(sizes), most_at_once), enumerate(readers), origin)
 
     async def _fetch(self, tenant: str, source: MapSource, target: Spool) -> list[Stored]:
         value = source.list

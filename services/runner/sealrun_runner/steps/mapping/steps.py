@@ -15,6 +15,7 @@ from sealrun_runner.runs.active import ActiveRun, ActiveRuns
 from sealrun_runner.steps.interface import Steps
 from sealrun_runner.steps.mapping.item_runs import ItemRuns, ItemServices
 from sealrun_runner.steps.mapping.items import ItemReader, Items, ReadItem
+from sealrun_runner.steps.session_options import refuse_stateful_fields
 from sealrun_runner.steps.stages.context import RunContext
 from sealrun_runner.tenancy.admission import Admission
 
@@ -42,6 +43,7 @@ class MappingSteps:
         if step.map_request is None:
             await self._inner.run(call, step, emit)
             return
+        refuse_stateful_fields(step.message)
         tenant_settings = await self._services.tenants.settings(call.tenant)
         with self._runs.begin(call, step) as run:
             context = RunContext(
@@ -93,7 +95,7 @@ class _Map:
         lanes = request.concurrency or request.step.limits.cpus or self._services.settings.cpus
         try:
             async with asyncio.TaskGroup() as group:
-                for _ in range(min(lanes, items.count)):
+                for _ in range(min(lanes, items.most_at_once)):
                     group.create_task(self._run_lane(items, item_runs))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
