@@ -128,7 +128,9 @@ class Maps(Steps[Mode]):
         )
         if options.get("detach") and not request.request_id:
             raise invalid("detach", "needs a `request_id`")
-        source = pb.MapSource(input=as_input or None, block=as_block or None)
+        source = pb.MapSource(input=as_input) if as_input else pb.MapSource()
+        if as_block:
+            source.block = as_block
         _add_items(request, items, source)
         uploaded = await self._spill(request.step) + await self._spill_items(request, source)
         left = None
