@@ -92,3 +92,10 @@ def test_the_servers_deny_list_is_not_dropped(tmp_path):
         with refused("FAILED_PRECONDITION", "NETWORK_POLICY_UNENFORCEABLE"):
             server.run("return 1", "python")
         assert not server.stand_in.machines
+
+
+def test_a_stateful_session_is_refused_at_its_opening(remote):
+    creates = remote.stand_in.calls["create"]
+    with refused("FAILED_PRECONDITION", "STATE_UNSUPPORTED"):
+        remote.call("OpenSession", stateful=True)
+    assert remote.stand_in.calls["create"] == creates
