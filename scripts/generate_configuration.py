@@ -20,6 +20,7 @@ installation the same limits. This page is made from the source by `make docs`.
 # A setting is listed under the first of these whose class has it.
 SECTIONS = {
     "Server": ["sealrun_server.settings.ServerSettings"],
+    "The HTTP gateway": ["sealrun_gateway.settings.GatewaySettings"],
     "Steps, values and sessions": ["sealrun_runner.settings.RunnerSettings"],
     "The local jail": ["sealrun_runner.backends.jail.backend.LocalSettings"],
     "Network": ["sealrun_runner.egress.settings.EgressSettings"],

@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from sealrun_base.identity import SERVICE_SCOPES, Scope
+from sealrun_base.identity import SERVICE_SCOPES
 from sealrun_gateway.app import build_app
 from sealrun_gateway.catalog import PUBLIC_METHODS, path_of
 from sealrun_gateway.settings import GatewaySettings
@@ -38,7 +38,7 @@ LISTERS = "read run sandboxes.manage"
 for path in ("/v1/sandbox/dependencies", "/v1/sandbox/dependencies/refresh"):
     for verb in ("GET", "HEAD"):
         PLAIN[verb, path] = (LISTERS, {"params": {"language": "python3"}})
-PLAIN["POST", "/v1/sandbox/dependencies/update"] = (" ".join(Scope), {"json": {"language": "python3"}})
+PLAIN["POST", "/v1/sandbox/dependencies/update"] = (LISTERS, {"json": {"language": "python3"}})
 
 CODES = {"unauthenticated": 401, "permission_denied": 403}
 

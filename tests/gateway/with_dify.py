@@ -21,6 +21,7 @@ def graphon(url, key, *jobs):
 
 
 def test_graphon_runs_python_with_pandas_and_javascript(url, tenant):
+    tenant.run("import pandas", "python")  # On a busy machine, its build can outlast graphon's 60 s.
     total = "import pandas\ndef main(rows):\n    return {'total': int(pandas.DataFrame(rows).n.sum())}"
     greet = "function main({name}) { return {text: `{{name}} <a.b> ${name}`} }"
     digest = "const main = ({s}) => ({h: require('crypto').createHash('md5').update(s).digest('hex')})"

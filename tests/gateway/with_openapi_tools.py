@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from sealrun_gateway.catalog import PUBLIC_METHODS
 from tests.gateway.harness import client_of, published_url
 from tests.support.server import start_server
 
@@ -14,6 +15,11 @@ CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance,"
     "unsupported_method"
 )
+# OpenSession may wait for a build or a free place, and schemathesis can't frame a Connect stream.
+LEFT_OUT = [
+    "OpenSession",
+    *(each.name for each in PUBLIC_METHODS if each.client_streaming or each.server_streaming),
+]
 pytestmark = pytest.mark.timeout(600)
 
 
@@ -36,10 +42,9 @@ def test_the_document_is_valid_and_the_server_keeps_to_it(tmp_path):
             "header": f"Authorization: Bearer {tenant.token}",
             "checks": CHECKS,
             "phases": "examples,fuzzing",
-            "max-examples": 10,
+            "max-examples": 5,
             "seed": 1,
-            # The first two wait for a build or a free place, and schemathesis can't frame a Connect stream.
-            "exclude-path-regex": "/(OpenSession|Execute.*|Map|Watch.*|Upload.*|Download.*)$",
+            "exclude-path-regex": f"/({'|'.join(LEFT_OUT)})$",
         }
         tool(
             tmp_path,

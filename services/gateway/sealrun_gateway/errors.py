@@ -26,6 +26,7 @@ _STATUSES = {
 }
 # HTTP has a more exact status for these.
 _STATUSES_BY_REASON = {
+    "CHECKSUM_MISMATCH": 400,
     "METHOD_NOT_ALLOWED": 405,
     "BODY_STALLED": 408,
     "REQUEST_TOO_LARGE": 413,

@@ -188,8 +188,8 @@ class _Sandbox:
         return {"dependencies": await _packages(caller, language)}
 
     async def update_dependencies(self, request: Request, caller: Caller) -> object:
-        """There is nothing to bring up to date, since a package is installed when code imports it."""
-        _known_language((await self._fields(request, caller)).language)
+        """Only checks the request and its caller's rights: a package is installed when code imports it."""
+        await _packages(caller, _known_language((await self._fields(request, caller)).language))
         return {}
 
 
