@@ -2,7 +2,7 @@
 
 import platform
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,8 @@ from sealrun_sandbox.jail.spec import File, Tmpfs
 _UV = f"{TOOLS}/uv"
 _CONFIG = "/run/uv.toml"
 _LACKS_VERSION = re.compile(r"`([a-z0-9][a-z0-9-]*)` was found on (\S+), but not at the requested version")
+# Each also has a portable wheel, which installs anywhere and then fails for want of a system library.
+_BUNDLE_A_LIBRARY = frozenset({"soundfile"})
 _PINNED = re.compile(r"^([a-z0-9][a-z0-9-]*)==([\w.!+-]+)$", re.MULTILINE | re.ASCII)
 
 
@@ -65,17 +67,36 @@ async def _compile(
     return await jail.run(contents.adding(wanted), *command, *options, online=True, capture=True)
 
 
-async def _cached_copy(
-    jail: BuildJail, contents: JailContents, indexes: list[PipIndex], output_tail: str
-) -> str | None:
-    """The folder of a project that lacks a wanted version, if its files are the main index's very own."""
-    if not (lacking := _LACKS_VERSION.search(output_tail)):
-        return None
-    name, url = lacking.groups()
+def _cache_pages(indexes: Sequence[PipIndex], name: str) -> dict[str, Path]:
+    """By index URL, in order: the project's page in each of the host's folders that may be a cache."""
     caches = (each.registry for each in indexes[:-1] if each.may_be_a_cache)
-    folder = next((each.folder for each in caches if each.url.rstrip("/") == url.rstrip("/")), None)
-    if folder is None or not (page := folder / name / "index.html").is_file():
-        return None
+    pages = {each.url.rstrip("/"): each.folder / name / "index.html" for each in caches if each.folder}
+    return {url: page for url, page in pages.items() if page.is_file()}
+
+
+def _page_without_version(indexes: Sequence[PipIndex], output_tail: str) -> Path | None:
+    if lacking := _LACKS_VERSION.search(output_tail):
+        return _cache_pages(indexes, lacking[1]).get(lacking[2].rstrip("/"))
+    return None
+
+
+def _page_without_library(
+    indexes: Sequence[PipIndex], names: Collection[str], passed_over: Collection[Tmpfs]
+) -> Path | None:
+    """The page from which a project would come as its portable wheel, though it needs its platform's."""
+    for name in _BUNDLE_A_LIBRARY.intersection(names):
+        pages = _cache_pages(indexes, name).values()
+        first = next((page for page in pages if Tmpfs(str(page.parent)) not in passed_over), None)
+        if first and b"linux_" not in first.read_bytes():
+            return first
+    return None
+
+
+async def _is_cached_copy(
+    jail: BuildJail, contents: JailContents, indexes: list[PipIndex], page: Path
+) -> bool:
+    """Whether the files on a project's page are the main index's very own."""
+    name = page.parent.name
     # Wheels only: asking about a source distribution would run a stranger's code.
     # A host's cache has them for the host's Python, whichever one the image has.
     hosts_python = f"--python-version={platform.python_version()}"
@@ -84,8 +105,8 @@ async def _cached_copy(
         own = await _compile(jail, contents.adding(_config_file(indexes)), [name], *options)
         public = await _compile(jail, contents.adding(_config_file(indexes[-1:])), own.split()[:1], *options)
     except InstallerFailed:
-        return None
-    return str(page.parent) if digests_in([own]) & digests_in([public]) else None
+        return False
+    return bool(digests_in([own]) & digests_in([public]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,17 +129,22 @@ async def resolve(
     passed_over: list[Tmpfs] = []
     while True:
         attempt = contents.adding(*passed_over, lock, _config_file(indexes))
+        visible = contents.adding(*passed_over)
         try:
             answer = await _compile(jail, attempt, requirements, f"--output-file={lock.target}")
         except InstallerFailed as failure:
-            if not (
-                copy := await _cached_copy(jail, contents.adding(*passed_over), indexes, failure.output_tail)
-            ):
+            page = _page_without_version(indexes, failure.output_tail)
+            if page is None or not await _is_cached_copy(jail, visible, indexes, page):
                 raise
-            jail.log(f"{copy} only holds copies of the main index's files, so that index is asked instead.")
-            passed_over.append(Tmpfs(copy))
         else:
-            return Resolution(dict(_PINNED.findall(answer)), tuple(passed_over))
+            versions = dict(_PINNED.findall(answer))
+            page = _page_without_library(indexes, versions, passed_over)
+            if page is None or not await _is_cached_copy(jail, visible, indexes, page):
+                return Resolution(versions, tuple(passed_over))
+        jail.log(
+            f"{page.parent} only holds copies of the main index's files, so that index is asked instead."
+        )
+        passed_over.append(Tmpfs(str(page.parent)))
 
 
 def hashes_of(requirements: Sequence[str], versions: Mapping[str, str]) -> dict[str, list[str]]:
