@@ -30,6 +30,15 @@ def test_the_default_port_gives_way_but_one_that_was_asked_for_must_be_free(monk
         assert listener.getsockname()[1] == taken
 
 
+def test_a_bad_origin_stops_the_server_at_its_start(tmp_path):
+    server = Process(tmp_path / "data", cors_origins="https://app.test/page")
+    try:
+        assert server.process.wait(120) == 1
+    finally:
+        server.stop()
+    assert "SEALRUN_CORS_ORIGINS" in server.log.read_text()
+
+
 def test_a_gateway_on_its_own_keeps_to_its_settings(server, tenant, tmp_path):
     settings = {
         "cors_origins": "https://app.test, https://other.test",

@@ -24,6 +24,7 @@ from sealrun_base.rpc.server import RpcServer
 from sealrun_base.tasks import every, in_background, when_a_task_dies
 from sealrun_base.telemetry.lag import measure_loop_lag
 from sealrun_base.telemetry.main import TelemetrySettings, open_telemetry
+from sealrun_gateway.settings import GatewaySettings
 from sealrun_server import private
 from sealrun_server.gateway_child import GatewayChild, GatewayLaunch
 from sealrun_server.health import CHECK_SECONDS, Health
@@ -282,6 +283,7 @@ def run_server(
     with contextlib.ExitStack() as stack:
         http_listener = None
         if only is None and plan is None and not is_private:
+            reader.read(GatewaySettings)  # A bad one must stop the server now, not the first HTTP request.
             http_listener = stack.enter_context(open_listener(settings))
         if plan is None and not is_private and (count := worker_count(settings, only)) > 1:
             plan = stack.enter_context(planned_workers(settings, count))
