@@ -49,5 +49,8 @@ def _translate_cell(unit: Unit) -> None:
     finally:
         unit.code = written
     unit.imports |= notebook.imports_under_magic(written)
-    unit.imports -= notebook.provided_modules(written, magics)
+    provided = notebook.provided_modules(written, magics)
+    unit.imports -= provided
+    uses = unit.package_uses
+    uses.modules = {path for path in uses.modules if path.partition(".")[0] not in provided}
     unit.reaches_all_secrets |= any("environmentVariables" in written[start:end] for start, end in magics)

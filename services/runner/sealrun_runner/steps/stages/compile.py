@@ -5,6 +5,7 @@ import functools
 from dataclasses import dataclass, replace
 
 from sealrun.compiler.v1 import compiler_pb2 as pb
+from sealrun.type.v1.code_pb2 import LANGUAGE_PYTHON, LANGUAGE_SHELL
 from sealrun_base.errors import invalid_field
 from sealrun_runner.clients.compiler import CompilerClient
 from sealrun_runner.egress.main import Egress, RunNetwork, SessionNetwork
@@ -19,6 +20,7 @@ from sealrun_runner.values.tree import StepValues
 
 # Preparing to mask more than this on the event loop would hold up the other steps.
 _LAZILY_MASKED_CHARACTERS = 2000
+_INTERPRETERS = {LANGUAGE_PYTHON: Runtime.PYTHON, LANGUAGE_SHELL: Runtime.SHELL}
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -36,6 +38,17 @@ def _may_use(context: RunContext, secret: str) -> bool:
     if of_token is not None and secret not in of_token:
         return False
     return not message.HasField("secret_access") or secret in message.secret_access.names
+
+
+def _count_in_context(context: RunContext) -> None:
+    """As in a notebook, a stateful session's step gets its number even if it doesn't compile."""
+    step = context.step
+    if context.session is None or context.session.sandbox is None or step.message.test_run:
+        return
+    contexts = context.session.sandbox.contexts
+    runtime = _INTERPRETERS.get(step.language, Runtime.NODE)
+    found = contexts.get(step.message.context) if step.message.context else contexts.default(runtime)
+    context.outcome.execution_count = found.count_step()
 
 
 class CompileStage:
@@ -57,6 +70,7 @@ class CompileStage:
             warnings = from_diagnostics(response.diagnostics, pb.SEVERITY_WARNING) + secrets.warnings
             context.outcome.warnings.extend(await ErrorFormatter(context.masker).warnings(warnings))
         if not response.HasField("program"):
+            _count_in_context(context)
             raise StepFailed(from_diagnostics(response.diagnostics, pb.SEVERITY_ERROR)[0])
         runtime = runtime_of(response.program)
         if RUNTIMES[runtime].in_isolate and context.step.message.output_sandbox_path:

@@ -22,6 +22,11 @@ class Context:
     runtime: Runtime
     directory: str
     interpreter: Interpreter | None = None
+    execution_count: int = 0  # Its steps since it was last reset.
+
+    def count_step(self) -> int:
+        self.execution_count += 1
+        return self.execution_count
 
 
 class Contexts:
@@ -72,6 +77,7 @@ class Contexts:
         """Kill its interpreter and all that this started."""
         interpreter = context.interpreter
         context.interpreter = None
+        context.execution_count = 0
         if interpreter is not None:
             self._keeper.kill_tree(interpreter.child, _RESTARTED)
             if not interpreter.is_running_a_job:  # Otherwise the step closes it, once it has read the rest.

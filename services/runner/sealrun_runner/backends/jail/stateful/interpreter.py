@@ -16,7 +16,6 @@ class Interpreter:
     channel: socket.socket
     stdout: BackgroundPipe
     stderr: BackgroundPipe
-    jobs: int = 0  # How many it has been given.
     is_running_a_job: bool = False
 
     @classmethod

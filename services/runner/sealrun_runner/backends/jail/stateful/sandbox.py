@@ -99,9 +99,8 @@ class StatefulSandbox:
     async def _run_job(
         self, step: "ContextStep", interpreter: Interpreter, job: Job, sink: Sink
     ) -> ExitReport:
-        interpreter.jobs += 1
         interpreter.is_running_a_job = True
-        step.execution_count = interpreter.jobs
+        step.execution_count = step.context.count_step()
         run = InterpreterRun(self._keeper, interpreter, job, sink)
         try:
             with self._steps.tracking(job.run_id, run):
