@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 
 import type { MessageInitShape } from "@bufbuild/protobuf";
-import { type Client as ServiceClient, ConnectError } from "@connectrpc/connect";
+import type { Client as ServiceClient } from "@connectrpc/connect";
 
 import { replies } from "./connection.js";
 import { SealrunError } from "./errors.js";
@@ -20,20 +20,26 @@ export async function upload(
   retries: Retries,
 ): Promise<Value> {
   let unreadable: { error: unknown } | undefined;
+  // Apart from `parts`, into which Connect throws the call's own errors.
+  async function* pieces(): AsyncGenerator<Uint8Array> {
+    try {
+      for await (const piece of content instanceof Uint8Array ? [content] : content) {
+        if (!(piece instanceof Uint8Array)) throw new TypeError("An upload's pieces must be bytes.");
+        yield piece;
+      }
+    } catch (error) {
+      unreadable = { error };
+      throw error;
+    }
+  }
   async function* parts(): AsyncGenerator<MessageInitShape<typeof UploadValueRequestSchema>> {
     yield { part: { case: "start", value: name === undefined ? {} : { file: { name } } } };
     const hash = createHash("sha256");
-    try {
-      for await (const piece of content instanceof Uint8Array ? [content] : content) {
-        hash.update(piece);
-        for (let at = 0; at < piece.length; at += CHUNK_BYTES) {
-          yield { part: { case: "chunk", value: piece.subarray(at, at + CHUNK_BYTES) } };
-        }
+    for await (const piece of pieces()) {
+      hash.update(piece);
+      for (let at = 0; at < piece.length; at += CHUNK_BYTES) {
+        yield { part: { case: "chunk", value: piece.subarray(at, at + CHUNK_BYTES) } };
       }
-    } catch (error) {
-      // Either the source failed, or the call did and its error was thrown in here.
-      if (!(error instanceof ConnectError)) unreadable = { error };
-      throw error;
     }
     yield { part: { case: "finish", value: { sha256: hash.digest("hex") } } };
   }

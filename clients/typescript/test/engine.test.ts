@@ -118,8 +118,8 @@ test("only what is safe to repeat is retried", async (context) => {
 
 test("forTenant acts for that tenant alone", async () => {
   const platform = new Client({ ca, token: process.env.SEALRUN_PLATFORM_TOKEN });
-  await platform.service(AccessService).createTenant({ name: "acme" });
-  const acme = platform.forTenant("acme");
+  const { name } = await platform.service(AccessService).createTenant({ name: randomUUID() });
+  const acme = platform.forTenant(name);
   await acme.service(SecretsService).putSecret({ name: "OWN", value: KEY });
   assert.deepEqual((await acme.run("return Object.keys(environmentVariables)")).result, ["OWN"]);
   assert.throws(() => platform.forTenant(""), /name/);
