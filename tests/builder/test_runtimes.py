@@ -104,6 +104,15 @@ async def test_only_new_npm_images_get_a_newer_node(builder, monkeypatch):
     assert await builder.run(image, "node --version") == "v22.1.0"
 
 
+async def test_npm_builds_go_on_without_the_channel(start_builder, registry, monkeypatch):
+    monkeypatch.setattr(image_builder, "_host_node", lambda: b"v20")
+    registry.add_npm("small")
+    async with start_builder(node_version="auto", conda_channel=f"{registry.url}/nothing") as builder:
+        build, log = await builder.built("old", LANGUAGE_JAVASCRIPT, dependencies=["small"])
+        assert build.state == pb.BUILD_STATE_READY and "the host's older Node" in log
+        assert await builder.lock("old") == {"small": "1.0.0"}
+
+
 async def test_an_unknown_version_is_refused(builder):
     for language, version in (
         (LANGUAGE_PYTHON, "24"),

@@ -93,6 +93,7 @@ class LocalImageBuilder:
 
     async def build(self, job: BuildJob) -> BuiltImage:
         recipe = job.recipe
+        parent = job.parent
         async with self._open_jail(job) as jail, contextlib.AsyncExitStack() as stack:
             assembly = Assembly(job, jail, self._blobs)
             if recipe.system_packages:
@@ -103,14 +104,15 @@ class LocalImageBuilder:
                 await assembly.add_runtime(version, self._downloads)
             if recipe.npm and await self._would_get_old_node(assembly.built):
                 await self._add_newer_node(assembly, jail)
-            runtimes = await stack.enter_async_context(self._roots.use(assembly.runtimes_image))
-            layout = replace(
-                layout, python=runtimes.python or layout.python, node=runtimes.node, mounts=runtimes.mounts
-            )
             # What the parent was asked for is installed again for a new runtime.
-            if recipe.pip or (job.parent.pip_requirements and assembly.has_new(Layer.KIND_PYTHON_RUNTIME)):
+            has_pip = recipe.pip or (parent.pip_requirements and assembly.has_new(Layer.KIND_PYTHON_RUNTIME))
+            has_npm = recipe.npm or (parent.npm_names and assembly.has_new(Layer.KIND_NODE_RUNTIME))
+            if has_pip or has_npm or recipe.clis:  # Unpacking a runtime takes seconds.
+                own = await stack.enter_async_context(self._roots.use(assembly.runtimes_image))
+                layout = replace(layout, python=own.python or layout.python, node=own.node, mounts=own.mounts)
+            if has_pip:
                 await assembly.add_python_packages(layout)
-            if recipe.npm or (job.parent.npm_names and assembly.has_new(Layer.KIND_NODE_RUNTIME)):
+            if has_npm:
                 await assembly.add_npm_packages(layout)
             for cli in recipe.clis:
                 await assembly.add_cli(layout, cli)
