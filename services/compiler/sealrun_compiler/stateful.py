@@ -48,9 +48,13 @@ def _translate_cell(unit: Unit) -> None:
         report_typos(unit)
     finally:
         unit.code = written
-    unit.imports |= notebook.imports_under_magic(written)
+    uses = unit.package_uses
+    for module in notebook.imports_under_magic(written):
+        unit.imports.add(module)
+        uses.add_module(module, is_optional=False)
     provided = notebook.provided_modules(written, magics)
     unit.imports -= provided
-    uses = unit.package_uses
     uses.modules = {path for path in uses.modules if path.partition(".")[0] not in provided}
+    for start, end in magics:  # A package's name may differ from its module's, which only the builder knows.
+        uses.note_pip_install(written[start:end].lstrip("!%").split())
     unit.reaches_all_secrets |= any("environmentVariables" in written[start:end] for start, end in magics)
