@@ -27,6 +27,7 @@ const second = (_first, value) => value;
 const call = {
   at(line, value) {
     const cell = running;
+    if (cell?.isInterrupted) return new Promise(nothing);
     if (!cell || cell.isOver) return value;
     cell.waitingLine = line;
     const unlessInterrupted = () => (cell.isInterrupted ? new Promise(nothing) : undefined);

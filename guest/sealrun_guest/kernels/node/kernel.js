@@ -104,6 +104,7 @@ function exitStep(code = process.exitCode) {
     current.end(Number(code ?? 0) & 0xff);
   }
   stopRunningCode();
+  for (;;); // It never returns to the code.
 }
 
 // An error in the background fails the step that it follows from, or else is printed.

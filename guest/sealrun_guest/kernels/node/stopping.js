@@ -9,14 +9,13 @@ const { forgetRunning } = require("./awaits.js");
 
 const GUEST = dirname(dirname(__dirname));
 
-// Never returns.
+// V8 acts on this at the next loop or call. From the signal's event, that must be one in the interrupted code.
 function stopRunningCode() {
   forgetRunning();
   const session = new (require("node:inspector").Session)();
   session.connect();
   setImmediate(() => session.disconnect());
   session.post("Runtime.terminateExecution");
-  for (;;); // V8 acts on the request at a loop or a call.
 }
 
 function filesOnStack() {

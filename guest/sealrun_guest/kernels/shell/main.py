@@ -107,6 +107,7 @@ class _Kernel:
         for name, value in added.items():
             setup.read("__sr_value", value.encode())
             setup.lines.append(f"__sr_give {name} {'-x' if name in exported else '+x'}")
+        setup.lines.append(f"builtin export STEP_OUT={paths.OUT}")  # An earlier step may have changed it.
         places.forget()
         substitutions.forget()
         _write(f"{self._folder}/setup.sh", "\n".join([*setup.lines, substitutions.SETUP]))
