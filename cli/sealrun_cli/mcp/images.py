@@ -1,4 +1,4 @@
-"""The charts and pictures that a step showed, as MCP's image content."""
+"""The charts and pictures that a step showed or wrote as output files, as MCP's image content."""
 
 import base64
 
@@ -15,7 +15,8 @@ _MAX_IMAGE_BYTES = 3_750_000  # Five megabytes in base64.
 async def shown_images(client: AsyncClient, outcome: Outcome) -> list[types.ContentBlock]:
     images: list[types.ContentBlock] = []
     left_out = 0
-    for display in outcome.displays:
+    written = [{file.content_type: file} for file in outcome.files.values()]
+    for display in (*outcome.displays, *written):
         media_type = next((each for each in _IMAGE_TYPES if each in display), None)
         if media_type is None:
             continue

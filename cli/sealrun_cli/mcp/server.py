@@ -60,8 +60,8 @@ def build_server(client_of: Callable[[Context], AsyncClient], run_code: RunCode 
         arguments = params.arguments or {}
         try:
             if run_code and params.name == NAME:
-                outcome = await run_code(client, arguments)
-                text = report(outcome)
+                outcome, session = await run_code(client, arguments)
+                text = report(outcome, session)
             else:
                 outcome = await client.tools.call(params.name, arguments)
                 text = outcome.model_text

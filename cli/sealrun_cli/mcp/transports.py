@@ -15,7 +15,7 @@ from sealrun._client.endpoint import Address
 from sealrun.errors import ConfigurationError, SealrunError, Unauthenticated
 from sealrun_cli.connection import ClientArguments
 from sealrun_cli.failure import BadInput, note
-from sealrun_cli.mcp.run_code import RunCode
+from sealrun_cli.mcp.run_code import RunCode, close_session
 from sealrun_cli.mcp.server import Context, build_server
 
 _CLIENT_KEY = "sealrun.client"
@@ -25,9 +25,14 @@ _STOP_SECONDS = 5
 async def serve_stdio(upstream: ClientArguments, run_code: RunCode | None) -> None:
     async with AsyncClient(**upstream) as client:
         await client.tokens.identity()  # A bad address or token shows now, and not in some client's log.
-        server = build_server(lambda _: client, run_code)
-        async with stdio_server() as (reading, writing):
-            await server.run(reading, writing, server.create_initialization_options())
+        opened: list[str] = []
+        server = build_server(lambda _: client, run_code and RunCode(run_code.secrets, opened))
+        try:
+            async with stdio_server() as (reading, writing):
+                await server.run(reading, writing, server.create_initialization_options())
+        finally:
+            for session in opened:
+                await close_session(client, session)
 
 
 def _client_with_token(upstream: ClientArguments, token: str) -> AsyncClient:
