@@ -70,6 +70,7 @@ def test_javascript_keeps_its_top_level_names(session):
     shown = run("[new C().m(), join('a', URL), typeof globalThis.URL, await i]")
     assert shown.result == [42, "a/u", "function", 3]
     assert shown.displays == [{"text/plain": "[ 42, 'a/u', 'function', 3 ]"}]
+    assert run("`${async () => await 1}`").result == "async () => await 1"
     typed = runner(session, "typescript")
     typed("import {basename} from 'path'\nconst n: number = x")
     assert typed("basename(`a/${n as number}`)").result == "40"

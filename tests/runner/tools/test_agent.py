@@ -47,6 +47,17 @@ def test_it_opens_a_zip_and_returns_a_result_and_a_file(user, agent, model):
         user.client.run("", language="bash", session=events[0].session)
 
 
+def test_its_shell_keeps_state_unless_its_session_does_not(user, agent, model):
+    commands = ("x=1; cd /tmp; exit 3", 'echo "$x $PWD"')
+    model.will(runs(*commands), Says("Done."))
+    agent.run("Go.")
+    assert model.told[-1] == "1 /tmp\n[exit code 0]" and "in one shell" in json.dumps(model.requests[-1])
+    model.will(runs(*commands), Says("Done."))
+    with user.client.session() as plain:
+        agent.run("Go.", session=plain.id)
+    assert model.told[-1] == " /work\n[exit code 0]" and "a new shell" in json.dumps(model.requests[-1])
+
+
 def test_files_that_fill_most_of_its_disk_come_back(agent, model):
     model.will(runs('head -c 30000000 /dev/zero >"$STEP_OUT/zeros"'), Says("Done."))
     outcome = agent.run("Go.", disk_bytes=40_000_000, memory_bytes=32 * 2**20)

@@ -144,4 +144,4 @@ class Step {
   }
 }
 
-module.exports = { Step };
+module.exports = { Step, asWritten };

@@ -19,6 +19,7 @@ const { createConsole } = require("../../javascript/shared/console.js");
 const errors = require("../../javascript/shared/errors.js");
 const json = require("../../javascript/shared/json.js");
 const { createSim, errorFrom } = require("../../javascript/shared/sim.js");
+const { asWritten } = require("../../javascript/shared/step.js");
 const { Kind, encodeCall } = require("../../javascript/shared/wire.js");
 const { ownerOf } = require("./awaits.js");
 const { Cell } = require("./cell.js");
@@ -140,6 +141,7 @@ function listenToProcess() {
 const isLoader = (file) => file.endsWith(`/${errors.STEP_FILE}`) && !file.includes("/node_modules/");
 errors.install((file) => STEP_SCRIPT.test(file) || (!isLoader(file) && (file.includes("/node_modules/") || file.includes(`${FOLDER}/`))));
 json.install();
+Object.defineProperty(Function.prototype, "toString", { value: asWritten.toString });
 Error.stackTraceLimit = errors.TRACE_LENGTH;
 charsets.install();
 compression.install();

@@ -27,7 +27,7 @@ from ...python import failures, interpreter, returns
 from ...python.main import has_result_file
 from ...python.representations import is_picture
 from ...python.results import ResultError
-from .. import steps
+from .. import NOTEBOOK_PACKAGES, steps
 from ..environment import GivenVariables
 from . import notebook as notebooks
 from . import results
@@ -152,6 +152,9 @@ class _Kernel:
             if folder not in self._folders:
                 self._folders.append(folder)
                 site.addsitedir(folder)
+        if NOTEBOOK_PACKAGES in sys.path:  # The session's own packages come before those that IPython brings.
+            sys.path.remove(NOTEBOOK_PACKAGES)
+            sys.path.append(NOTEBOOK_PACKAGES)
         importlib.invalidate_caches()
 
     def _execute(self, code: CodeType, cell: Cell, job: wire.GuestJob) -> None:

@@ -130,6 +130,8 @@ class Agent:
             raise _Stopped(ended.error.reason, ended.error.message, pb.STATUS_CANCELLED)
         self._warn(each for each in ended.warnings if each.reason == "SHORT_SECRET")
         notes = [f"[{each.host} was refused: {each.refusal}]" for each in ended.hosts if each.refusal][:5]
+        if ended.state_lost:
+            notes.append("[The shell ended. The next command gets a new one, with only the files.]")
         notes.append(f"[{ended.error.message[:1000] or f'exit code {ended.exit_code}'}]")
         text = "\n".join([str(seen).removesuffix("\n"), *notes]).removeprefix("\n")
         return ToolResult(call.id, text, is_error=ended.HasField("error") or bool(ended.exit_code))

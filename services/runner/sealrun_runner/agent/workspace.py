@@ -1,4 +1,4 @@
-"""Where an agent works. Each command is a script step in one session."""
+"""Where an agent works. Each command is a script step in one session, which keeps state where it can."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,7 @@ _OWN_STEP_SECONDS = 60
 # Prints a line only if there is a result file, since a result of `null` looks like none.
 _COLLECT = """\
 [ -d {out} ] || exit 0
-cp -RP {out}/. "$STEP_OUT" || exit
+command -p cp -RP {out}/. "$STEP_OUT" || exit
 if [ -f "$STEP_OUT/result.json" ] && [ ! -L "$STEP_OUT/result.json" ]; then echo written; fi"""
 
 
@@ -47,6 +47,7 @@ class Workspace:
         self._call = call
         self._template = template
         self.session = template.session
+        self.keeps_state = False  # `check` finds out.
         # A step's own $STEP_OUT ends with it, and an agent's must last through its commands.
         self._out = f"/tmp/out-{uuid.uuid4().hex[:8]}"
 
@@ -80,6 +81,7 @@ class Workspace:
             raise FailedPrecondition(
                 error.reason, f"The agent's machine can't run a command: {error.message}"
             )
+        self.keeps_state = ran.outcome.execution_count > 0
 
     async def command(self, text: str, on_log: OnLog) -> Outcome:
         outcome = Outcome()
@@ -104,17 +106,20 @@ class Workspace:
         for field in ("inputs", "connections"):  # The session goes on masking their values.
             message.ClearField(field)
         limits = message.limits
-        settings = self._settings
         limits.ClearField("timeout")
-        # The copy is ours, so it must not take the agent past its disk limit.
-        disk_bytes = (limits.disk_bytes or settings.disk_bytes) + settings.max_output_bytes
-        limits.disk_bytes = min(disk_bytes, settings.max_disk_bytes)
+        if not self.keeps_state:
+            limits.disk_bytes = _disk_with_copy(limits.disk_bytes, self._settings)
         run = functools.partial(self._run_when_admitted, message)
         async with asyncio.timeout(_OWN_STEP_SECONDS):
             ran = await self._replies.gather(self._call.tenant, run)
         if not ran.stdout:
             ran.outcome.ClearField("result")
         return ran
+
+
+def _disk_with_copy(disk_bytes: int, settings: RunnerSettings) -> int:
+    """The copy of the outputs is ours, so it must not take the agent past its disk limit."""
+    return min((disk_bytes or settings.disk_bytes) + settings.max_output_bytes, settings.max_disk_bytes)
 
 
 def _as_agent_fields(error: InvalidArgument) -> InvalidArgument:
@@ -157,6 +162,23 @@ class Workspaces:
         self._sessions = sessions
         self._settings = settings
 
+    async def _open_session(self, call: Call, request: ExecuteAgentRequest, template: StepMessage) -> str:
+        wanted = _session_request(request)
+        wanted.stateful = True
+        wanted.limits.CopyFrom(request.limits)
+        wanted.limits.ClearField("timeout")
+        wanted.limits.disk_bytes = _disk_with_copy(request.limits.disk_bytes, self._settings)
+        if request.HasField("network"):
+            wanted.network.CopyFrom(request.network)
+        try:
+            session = await self._sessions.open(call, wanted)
+        except FailedPrecondition as error:
+            if error.reason != "STATE_UNSUPPORTED":
+                raise
+            return await self._sessions.open(call, _session_request(request))
+        template.limits.ClearField("disk_bytes")  # A stateful session has one limit for all its steps.
+        return session
+
     @contextlib.asynccontextmanager
     async def open(self, call: Call, request: ExecuteAgentRequest) -> AsyncIterator[Workspace]:
         """Use the request's session, or else open one that is closed when the agent ends."""
@@ -164,7 +186,7 @@ class Workspaces:
         try:
             parse_step(template, self._settings)
             if not request.session:
-                template.session = await self._sessions.open(call, _session_request(request))
+                template.session = await self._open_session(call, request, template)
             workspace = Workspace(self._steps, self._replies, self._settings, call, template)
             await workspace.check()
             yield workspace

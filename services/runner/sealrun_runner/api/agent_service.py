@@ -41,11 +41,12 @@ class AgentServicer(Servicer):
         if request.connections and not request.allow_connections:
             raise invalid_field("connections", _RISK, "CONNECTIONS_NOT_ALLOWED")
         budget = parse_budget(request.budget, self._settings)
-        told = instructions(budget.turns, request.connections)
         async with (
-            self._models.chat(call.tenant, told, RUN_COMMAND) as chat,
+            self._models.reserve(call.tenant) as start_chat,
             self._workspaces.open(call, request) as workspace,
         ):
+            told = instructions(budget.turns, request.connections, keeps_state=workspace.keeps_state)
+            chat = start_chat(told, RUN_COMMAND)
             await Agent(chat, workspace, budget, self._settings, emit).run(request.goal)
 
     @requires(Scope.RUN)

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import importlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from types import ModuleType
 from typing import Any
 
@@ -56,6 +57,12 @@ class Models:
 
     @contextlib.asynccontextmanager
     async def chat(self, tenant: str, instructions: str, tool: ToolDefinition) -> AsyncIterator[Chat]:
+        async with self.reserve(tenant) as start_chat:
+            yield start_chat(instructions, tool)
+
+    @contextlib.asynccontextmanager
+    async def reserve(self, tenant: str) -> AsyncIterator[Callable[[str, ToolDefinition], Chat]]:
+        """Hold the place for a chat whose instructions aren't known yet."""
         if not self.settings.model:
             raise FailedPrecondition("MODEL_NOT_SET", _NOT_SET)
         with self._admission.admit(tenant):
@@ -63,7 +70,7 @@ class Models:
                 if self._loaded is None:
                     self._loaded = await asyncio.to_thread(self._load)
             api, client = self._loaded
-            yield api.ApiChat(client, self.settings, self._key, instructions, tool)
+            yield functools.partial(api.ApiChat, client, self.settings, self._key)
 
     async def close(self) -> None:
         if self._loaded is not None:
