@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from bench import data, floods, gateway, mapping, parts, scale, speed, waiting
+from bench import data, floods, gateway, mapping, notebook, parts, scale, speed, waiting
 from bench.chart import chart
 
 README = Path(__file__).resolve().parent.parent / "README.md"
@@ -79,6 +79,7 @@ _PARTS = {
     "map": lambda: _table(mapping.HEADINGS, mapping.measure()),
     "parts": lambda: _table(("What", "Paced, ms", "Back to back, ms"), parts.measure()),
     "gateway": lambda: _table(gateway.HEADINGS, gateway.measure()),
+    "sessions": lambda: _table(notebook.HEADINGS, notebook.measure()),
     "scale": lambda: _table(("What", "Measured", "Target"), scale.measure()),
     "waiting": lambda: _table(("What", "Measured", "Target"), waiting.measure()),
     "floods": lambda: _table(floods.HEADINGS, floods.measure()),

@@ -20,6 +20,7 @@ class Command(NamedTuple):
 COMMANDS = {
     "run": Command("sealrun_cli.commands.run:run", "Run a file as a step."),
     "map": Command("sealrun_cli.commands.map:map_items", "Run a file once for each item of a list."),
+    "repl": Command("sealrun_cli.commands.repl:repl", "Type code into a sandbox that keeps its state."),
     "check": Command(
         "sealrun_cli.commands.check:check", "Find the faults in a step's code without running it."
     ),
