@@ -39,9 +39,8 @@ _LANGUAGES = {runtime: language for language, runtime in _RUNTIMES.items()}
 
 
 def _describe_context(context: Context) -> pb.Context:
-    return pb.Context(
-        id=context.id, language=_LANGUAGES[context.runtime], working_directory=context.directory
-    )
+    language = code_pb2.LANGUAGE_TYPESCRIPT if context.is_typescript else _LANGUAGES[context.runtime]
+    return pb.Context(id=context.id, language=language, working_directory=context.directory)
 
 
 def _describe_file(entry: FileEntry, masker: Masker) -> pb.SessionFile:
@@ -98,7 +97,9 @@ class SessionAccess:
             folder = await self._one_file(FileOrder(kind="stat", path=directory))
             if folder.kind != pb.SessionFile.KIND_FOLDER:
                 raise invalid_field("working_directory", "isn't a folder")
-        return _describe_context(self.sandbox.contexts.create(runtime, directory))
+        context = self.sandbox.contexts.create(runtime, directory)
+        context.is_typescript = request.language == code_pb2.LANGUAGE_TYPESCRIPT
+        return _describe_context(context)
 
     async def list_contexts(self, request: pb.ListContextsRequest) -> pb.ListContextsResponse:
         return pb.ListContextsResponse(contexts=map(_describe_context, self.sandbox.contexts))

@@ -21,6 +21,7 @@ class Context:
     id: str
     runtime: Runtime
     directory: str
+    is_typescript: bool = False  # Whether it was made for TypeScript, which shares JavaScript's runtime.
     interpreter: Interpreter | None = None
     execution_count: int = 0  # Its steps since it was last reset.
 
