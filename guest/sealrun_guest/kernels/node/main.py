@@ -50,13 +50,18 @@ def serve(channel: int, memory_bytes: int) -> NoReturn:
         os._exit(1)
     theirs.close()
     with contextlib.suppress(ConnectionError):
-        while turns.recv(1) and turns not in select.select([channel, turns], [], [])[0]:
+        while turns.recv(1) and not _ends_turn_before(channel, turns):
             sigints.take()
             children = StepChildren(node)
             turns.send(b"j")
-            if turns not in select.select([sigints.fd, turns], [], [])[0]:
+            if not _ends_turn_before(sigints.fd, turns):
                 _interrupt(node, children, turns)
     end_as(os.waitstatus_to_exitcode(os.waitpid(node, 0)[1]))
+
+
+def _ends_turn_before(fd: int, turns: socket.socket) -> bool:
+    """Wait until Node has become idle or has gone, or else until `fd` can be read."""
+    return turns.fileno() in select.select([fd, turns.fileno()], [], [])[0]
 
 
 def _interrupt(node: int, children: StepChildren, turns: socket.socket) -> None:

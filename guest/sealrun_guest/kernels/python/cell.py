@@ -1,5 +1,8 @@
 """One step's code as a notebook's cell: with IPython's syntax, and values that later steps leave alone."""
 
+# Much of IPython has no annotations.
+# mypy: allow-untyped-calls
+
 import ast
 import re
 from collections.abc import Iterator
@@ -35,8 +38,9 @@ def _without_indent(code: str, indent: str) -> str:
 
 def _as_python(source: str, notebook: Notebook, identifiers: list[str]) -> str:
     """The code with calls in the place of magics and shell commands."""
+    python: str
     if not identifiers:
-        python: str = notebook.transform_cell(source)
+        python = notebook.transform_cell(source)
     else:
         python = notebook.input_transformer_manager.transform_cell(source)
         # A magic takes its line as a string and then runs it, so a value that was put there would be code.
@@ -45,7 +49,7 @@ def _as_python(source: str, notebook: Notebook, identifiers: list[str]) -> str:
         for line in source.split("\n"):
             if line not in kept and any(identifier in line for identifier in identifiers):
                 raise SyntaxError("A placeholder or a reference can't be part of a magic or a shell command")
-    blank = _LEADING_BLANK_LINES.findall(source)[0]
+    blank: str = _LEADING_BLANK_LINES.findall(source)[0]
     return "\n" * blank.count("\n") + python.lstrip("\n")
 
 
@@ -72,6 +76,7 @@ class Cell(Program):
         self.publish_lines()
         identifiers = [each["identifier"] for each in job.header["values"]]
         self._source = _as_python(self._source, notebook, identifiers)
+        assert notebook.history_manager is not None
         notebook.history_manager.store_inputs(self._number, self._source, self._written)
         self.bind(job)
         module = notebook.transform_ast(self.tree())

@@ -4,6 +4,9 @@ The shell supplies the namespace, syntax, magics, formatters and events. Its `ru
 takes text: a step's values go into the syntax tree, and its errors are reported as in any step.
 """
 
+# Much of IPython has no annotations.
+# mypy: allow-untyped-calls
+
 import builtins
 import contextlib
 import importlib
@@ -46,6 +49,7 @@ def warm() -> None:
     notebook = notebooks.create()
     notebook.input_transformer_manager = LineKeepingTransformer()
     notebook.transform_cell("x = !true")
+    assert notebook.display_formatter is not None
     notebook.display_formatter.format({"a": [1, "b"]})
     for name in _COMMON_MAGICS:
         notebook.find_line_magic(name)

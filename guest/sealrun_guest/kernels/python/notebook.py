@@ -1,5 +1,8 @@
 """IPython's shell, with its displays, errors and commands connected to the step."""
 
+# Much of IPython has no annotations.
+# mypy: allow-untyped-calls
+
 import importlib
 import os
 import subprocess
@@ -62,9 +65,10 @@ class Notebook(InteractiveShell):
     def init_profile_dir(self, profile_dir: object) -> None:
         self.profile_dir = ProfileDir()
 
-    @property
+    @property  # type: ignore[misc]
     def db(self) -> Any:
         """The store behind `%cd` and `%bookmark`, whose folder is made on first use."""
+        assert self.profile_dir is not None
         if not self.profile_dir.location:
             self.profile_dir.location = f"{paths.HOME}/.ipython/profile_default"
         return super().db

@@ -87,7 +87,8 @@ class _Kernel:
         if interrupted_at is None and not self._wait_for_substitutions():
             interrupted_at = Place()
         if interrupted_at is not None:
-            error = Diagnostic(reason="INTERRUPTED", message="The step was interrupted.", **interrupted_at)
+            error = Diagnostic(reason="INTERRUPTED", message="The step was interrupted.")
+            error["line"] = interrupted_at.get("line", 0)
             wire.send_error(self._channel, error)
         return int(status), places.read() if int(status) else Place()
 

@@ -59,7 +59,7 @@ def _next_statement(code: str, at: int) -> int:
 
 def plain_python(code: str, magics: list[Span]) -> str:
     """The code with a 0 for each magic, and without the indent that a notebook ignores."""
-    parts = []
+    parts: list[str] = []
     done = 0
     for start, end in magics:
         parts += (code[done:start], "0", re.sub(r"[^\n]", " ", code[start + 1 : end]))
