@@ -6,8 +6,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from e2b_code_interpreter import Sandbox
 
 from tests.gateway.e2b_support import owner, sandbox  # noqa: F401
+from tests.gateway.harness import lone_gateway, published_url
 
 # ruff: noqa: F811
 
@@ -47,6 +49,14 @@ def test_the_javascript_sdk_analyses_a_csv(owner):
     ran = subprocess.run(["node", script, task], capture_output=True, text=True, timeout=170, check=False)
     assert ran.returncode == 0, ran.stderr
     check_analysis(*json.loads(ran.stdout))
+
+
+def test_another_gateway_serves_the_same_sandbox(server, sandbox, tmp_path):
+    sandbox.run_code("x = 41")
+    with lone_gateway(server, tmp_path / "data") as process:
+        url = published_url(process)
+        there = Sandbox.connect(sandbox.sandbox_id, api_url=url, sandbox_url=url)
+        assert there.run_code("x + 1").text == "42"
 
 
 def test_a_table_loses_no_column_and_no_digit(sandbox):

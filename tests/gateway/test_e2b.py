@@ -58,12 +58,13 @@ def test_code_keeps_its_state_and_gives_results(sandbox):
     assert printed(sandbox.run_code("x = 41; print('a\\u2028b')")) == "a\u2028b\n"
     failed = sandbox.run_code("1 / 0")
     assert (failed.error.name, failed.error.value) == ("ZeroDivisionError", "division by zero")
+    assert sandbox.run_code("not python!").error.name == "SyntaxError"
     shown = sandbox.run_code("display('first'); {'n': x + 1, 'big': 2**70, 'nan': float('nan')}")
     assert [(each.is_main_result, each.json) for each in shown.results] == [
         (False, None),
         (True, {"n": 42, "big": 2**70, "nan": None}),
     ]
-    assert (shown.results[0].text, shown.execution_count) == ("first", failed.execution_count + 1)
+    assert (shown.results[0].text, shown.execution_count) == ("first", failed.execution_count + 2)
     assert (
         printed(sandbox.run_code("echo $GREETING $WHO", language="bash", envs={"WHO": "you"}))
         == "hello you\n"
@@ -71,7 +72,7 @@ def test_code_keeps_its_state_and_gives_results(sandbox):
 
 
 def test_a_large_result_comes_whole_and_is_not_kept(owner, sandbox):
-    html = sandbox.run_code("display({'text/html': 'é' * 2**20}, raw=True)").results[0].html
+    html = sandbox.run_code("from IPython.display import HTML; HTML('é' * 2**20)").results[0].html
     assert html == "é" * 2**20
     assert owner.call("GetUsage").stored_bytes == 0
 
@@ -106,6 +107,11 @@ def test_contexts_have_their_own_variables(sandbox):
     sandbox.remove_code_context(context)
     with pytest.raises(e2b.NotFoundException):
         sandbox.run_code("true", context=context)
+
+
+def test_a_context_for_typescript_takes_types(sandbox):
+    context = sandbox.create_code_context(language="ts")
+    assert sandbox.run_code("const n: number = 41; n + 1", context=context).text == "42"
 
 
 def test_files_go_in_and_out(sandbox):
