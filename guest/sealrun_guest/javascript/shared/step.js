@@ -19,11 +19,12 @@ const LARGEST_RECORD = MAX_PAYLOAD_BYTES / 3; // Characters that are sure to fit
 const MENTIONS_BLOBS = /blob|File|formData/i;
 
 // Code may send a function's text elsewhere to run, as to a worker or a browser's page. It must get the text
-// without what the compiler put in, all of which stands between two comments.
+// without what the compiler put in, all of which stands between two comments. An arrow function's text
+// may end before the second.
 const asWritten = {
   toString() {
     const text = functionText(this);
-    return indexOf(text, "/*<s*/") < 0 ? text : text.replace(/ \/\*<s\*\/.*?\/\*s>\*\//g, "");
+    return indexOf(text, "/*<s*/") < 0 ? text : text.replace(/ \/\*<s\*\/.*?(?:\/\*s>\*\/|$)/g, "");
   },
 };
 
