@@ -136,6 +136,10 @@ def test_bad_requests_name_their_cause_and_quote_no_value(http):
             f"{SECRETS}/PutSecret", content=body, headers={"content-type": "application/json"}
         )
         assert failure(response)[0] == 400 and "hunter2" not in response.text
+    too_short = http.post("/v1/run", json={"code": "1", "limits": {"timeout": 0}}).json()
+    assert too_short["violations"][0]["field"] == "limits.timeout"
+    assert failure(http.post("/v1/files?name=a&tll=1", content=b"1")) == (400, "INVALID_FIELD")
+    assert "/v1/files" in http.post("/v1/values", content=b"{nope").json()["message"]
     assert failure(http.get("/v1/run")) == (405, "METHOD_NOT_ALLOWED")
     assert failure(http.get("/v2/run")) == (404, "ROUTE_NOT_FOUND")
     assert failure(http.post(f"{SECRETS}/ListSecrets", content="{}")) == (415, "UNSUPPORTED_MEDIA_TYPE")
@@ -196,7 +200,7 @@ def test_connect_streams_both_ways_and_ends_with_any_error(http):
     _, end = call_streaming(
         http, f"{RUNNER}/Execute", {"step": {"code": "while (true);"}}, **{"connect-timeout-ms": "100"}
     )
-    assert end["error"]["code"] == "deadline_exceeded"
+    assert (end["error"]["code"], end["error"]["reason"]) == ("deadline_exceeded", "DEADLINE_EXCEEDED")
 
 
 def test_cors_is_closed_by_default(http):

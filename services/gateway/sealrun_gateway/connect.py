@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from sealrun_base.errors import InvalidArgument, ServiceError, invalid_field
+from sealrun_base.errors import DeadlineExceeded, InvalidArgument, ServiceError, invalid_field
 from sealrun_gateway.bodies import Bodies, media_type, parsed, refuse_compression
 from sealrun_gateway.catalog import PUBLIC_METHODS, path_of
 from sealrun_gateway.errors import unsupported_media_type
@@ -89,6 +89,13 @@ def _timeout(request: Request) -> float | None:
     return int(milliseconds) / 1000
 
 
+def _with_own_deadline(error: ServiceError) -> ServiceError:
+    """The only deadline on a call is the one that its caller set, so no outage is to blame."""
+    if isinstance(error, DeadlineExceeded) and error.reason == "PEER_UNAVAILABLE":
+        return DeadlineExceeded("DEADLINE_EXCEEDED", "The call outlasted its `Connect-Timeout-Ms`.")
+    return error
+
+
 class _Procedure:
     def __init__(self, method: MethodDescriptor, services: Services, bodies: Bodies) -> None:
         self._method = method
@@ -108,7 +115,10 @@ class _Procedure:
             raise unsupported_media_type("application/json")
         refuse_compression(request)
         message = await self._decode(codec, await self._bodies.read(request, caller.tenant))
-        reply = await caller.call(self._name, message, self._reply_type, timeout=_timeout(request))
+        try:
+            reply = await caller.call(self._name, message, self._reply_type, timeout=_timeout(request))
+        except DeadlineExceeded as error:
+            raise _with_own_deadline(error) from None
         return Response(codec.encode(reply), media_type=kind)
 
     async def streaming(self, request: Request) -> Response:
@@ -133,7 +143,7 @@ class _Procedure:
                     async for reply in replies:
                         yield frame(codec.encode(reply))
         except ServiceError as error:
-            yield last_frame(error)
+            yield last_frame(_with_own_deadline(error))
         else:
             yield last_frame()
 

@@ -20,7 +20,14 @@ from sealrun_gateway.errors import error_body
 from sealrun_gateway.exchange import Stream
 from sealrun_gateway.plain import fill, is_null, items_of, members_of, read_object
 from sealrun_gateway.services import Caller, Services
-from sealrun_gateway.steps import HANDLE_KINDS, RESULTS, on_one_line, plain_outcome, read_step
+from sealrun_gateway.steps import (
+    HANDLE_KINDS,
+    RESULTS,
+    on_one_line,
+    plain_outcome,
+    read_step,
+    with_plain_paths,
+)
 
 
 def _read_source(source: MapSource, text: Raw) -> None:
@@ -59,7 +66,7 @@ class _Answer:
     request: MapRequest
 
     def _messages(self) -> AsyncGenerator[MapResponse, None]:
-        return self.caller.stream("RunnerService.Map", self.request, MapResponse)
+        return with_plain_paths(self.caller.stream("RunnerService.Map", self.request, MapResponse))
 
     async def _item(self, message: MapResponse, before: bytes, after: bytes) -> AsyncGenerator[bytes, None]:
         """An item's JSON, in parts. A result that was stored only for its size is put back in."""

@@ -22,7 +22,7 @@ from sealrun_gateway.bodies import Bodies, parsed, refuse_compression
 from sealrun_gateway.exchange import Stream, at_end
 from sealrun_gateway.plain import fill, is_null, read_object, to_plain
 from sealrun_gateway.services import Services
-from sealrun_gateway.steps import on_one_line, plain_outcome, read_step
+from sealrun_gateway.steps import on_one_line, plain_outcome, read_step, with_plain_paths
 
 _CHUNK_KINDS = {"result_chunk": "result", "masked_result_chunk": "masked_result"}
 
@@ -129,7 +129,7 @@ async def _run(services: Services, bodies: Bodies, folder: Path, request: Reques
     large = _LargeResults(folder)
     at_end(request, large.close)
     # Execute, because Run would cut the logs and store a large result.
-    messages = caller.stream("RunnerService.Execute", execute, ExecuteResponse)
+    messages = with_plain_paths(caller.stream("RunnerService.Execute", execute, ExecuteResponse))
     return sse.response(_events(messages, large)) if sse.is_wanted(request) else await _whole(messages, large)
 
 

@@ -4,7 +4,8 @@ Files, stored values and tables go in `handles`, by JSON pointer, beside the dat
 could be forged by whoever supplied it.
 """
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 
 from google.protobuf.message import Message
@@ -12,7 +13,8 @@ from msgspec import Raw
 
 from sealrun.runner.v1.outcome_pb2 import Outcome
 from sealrun.runner.v1.value_pb2 import Value
-from sealrun_base.errors import invalid_field
+from sealrun_base.errors import ServiceError, Violation, invalid_field
+from sealrun_base.peers import Reply
 from sealrun_gateway.plain import fill, is_null, members_of, to_plain
 
 HANDLE_KINDS = ("file", "stored", "table")
@@ -50,6 +52,20 @@ def read_step(step: Message, members: Mapping[str, Raw], prefix: str = "") -> No
         for pointer, text in sorted(members_of(members["handles"], f"{prefix}handles").items()):
             path = f"{prefix}handles.{pointer[:100]}"
             _place_handle(step, pointer, _read_handle(text, path), path)
+
+
+async def with_plain_paths(replies: AsyncGenerator[Reply, None]) -> AsyncGenerator[Reply, None]:
+    """The runner's errors name fields as `step.code`, but in a plain request they are at the top."""
+    try:
+        async with contextlib.aclosing(replies):
+            async for reply in replies:
+                yield reply
+    except ServiceError as error:
+        error.message = error.message.removeprefix("step.")
+        error.violations = tuple(
+            Violation(field.removeprefix("step."), text) for field, text in error.violations
+        )
+        raise
 
 
 def on_one_line(json_text: bytes) -> bytes:

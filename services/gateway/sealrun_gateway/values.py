@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from sealrun.runner.v1 import value_service_pb2 as pb
 from sealrun.runner.v1.value_pb2 import Value
-from sealrun_base.errors import OutOfRange, invalid_field
+from sealrun_base.errors import InvalidArgument, OutOfRange, invalid_field
 from sealrun_gateway.bodies import Bodies, media_type, refuse_compression
 from sealrun_gateway.errors import error_response, unsupported_media_type
 from sealrun_gateway.exchange import Stream
@@ -25,7 +25,11 @@ _RANGE = re.compile(r"bytes=([0-9]{0,30})-([0-9]{0,30})", re.IGNORECASE)
 _DEFAULT_TYPES = ("application/octet-stream", "application/x-www-form-urlencoded")
 
 
-def _upload_start(request: Request) -> pb.UploadStart:
+def _upload_start(request: Request, *further_options: str) -> pb.UploadStart:
+    options = ("ttl", "sha256", *further_options)
+    for name in request.query_params:
+        if name not in options:  # A misspelt one would leave the upload unchecked, or kept for too long.
+            raise invalid_field(name[:100], f"is no option of this upload; there are {', '.join(options)}")
     start = pb.UploadStart()
     if (ttl := request.query_params.get("ttl")) is not None:
         if not re.fullmatch(r"[0-9]{1,10}", ttl):
@@ -67,7 +71,7 @@ class _Values:
 
     async def upload_file(self, request: Request) -> Response:
         caller = await self._services.caller_of(request)
-        start = _upload_start(request)
+        start = _upload_start(request, "name")
         start.file.name = request.query_params.get("name", "")
         if not start.file.name:
             raise invalid_field("name", "is required, in the query")
@@ -78,7 +82,12 @@ class _Values:
         return await self._upload(request, caller, start)
 
     async def upload_json(self, request: Request) -> Response:
-        return await self._upload(request, await self._services.caller_of(request), _upload_start(request))
+        caller = await self._services.caller_of(request)
+        try:
+            return await self._upload(request, caller, _upload_start(request))
+        except InvalidArgument as error:
+            error.message = error.message.replace("set `start.file`", "post it to /v1/files")
+            raise
 
     async def _upload(self, request: Request, caller: Caller, start: pb.UploadStart) -> Response:
         refuse_compression(request)
