@@ -1,6 +1,7 @@
 """Server-sent events. Each event's data is JSON on one line, so no text can end or forge an event."""
 
 import contextlib
+import re
 from collections.abc import AsyncGenerator
 
 import msgspec
@@ -12,10 +13,11 @@ from sealrun_gateway.exchange import Stream
 
 MEDIA_TYPE = "text/event-stream"
 HEARTBEAT = b": heartbeat\n\n"
+_ACCEPTED = re.compile(r"text/event-stream(?!\s*;\s*q=0(?:\.0*)?\s*(?:,|$))")  # `q=0` means "not this".
 
 
 def is_wanted(request: Request) -> bool:
-    return MEDIA_TYPE in request.headers.get("accept", "").lower()
+    return _ACCEPTED.search(request.headers.get("accept", "").lower()) is not None
 
 
 def event(name: str, data: object) -> bytes:
