@@ -20,9 +20,9 @@ const _ = grpc.SupportPackageIsVersion7
 type SessionServiceClient interface {
 	// Describes an open session.
 	GetSession(ctx context.Context, in *GetSessionRequest, opts ...grpc.CallOption) (*Session, error)
-	// Lists the tenant's open sessions, oldest first. Not for a session's key.
+	// Lists the tenant's open sessions, oldest first. Not for a session token.
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
-	// Sets how much longer a session lives. Not for a session's key.
+	// Sets how much longer a session lives. Not for a session token.
 	SetSessionLifetime(ctx context.Context, in *SetSessionLifetimeRequest, opts ...grpc.CallOption) (*Session, error)
 	// Adds a context: an interpreter with variables of its own. A session has at most 32.
 	CreateContext(ctx context.Context, in *CreateContextRequest, opts ...grpc.CallOption) (*Context, error)
@@ -290,9 +290,9 @@ func (c *sessionServiceClient) KillProcess(ctx context.Context, in *KillProcessR
 type SessionServiceServer interface {
 	// Describes an open session.
 	GetSession(context.Context, *GetSessionRequest) (*Session, error)
-	// Lists the tenant's open sessions, oldest first. Not for a session's key.
+	// Lists the tenant's open sessions, oldest first. Not for a session token.
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
-	// Sets how much longer a session lives. Not for a session's key.
+	// Sets how much longer a session lives. Not for a session token.
 	SetSessionLifetime(context.Context, *SetSessionLifetimeRequest) (*Session, error)
 	// Adds a context: an interpreter with variables of its own. A session has at most 32.
 	CreateContext(context.Context, *CreateContextRequest) (*Context, error)
