@@ -42,6 +42,7 @@ def project(clone, tmp_path_factory):
     return folder
 
 
+@pytest.mark.timeout(600)  # It includes the install, which is slow on a busy machine.
 def test_the_clients_own_tests_pass(clone, over_tls):
     assert re.search(r"pass [1-9]", run("npm", "test", cwd=clone / CLIENT, env=over_tls).stdout)
 
