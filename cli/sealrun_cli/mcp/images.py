@@ -4,7 +4,7 @@ import base64
 
 from mcp import types
 
-from sealrun import AsyncClient, Outcome
+from sealrun import AsyncClient, File, Outcome
 
 # What models' APIs accept, best first.
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")
@@ -15,7 +15,9 @@ _MAX_IMAGE_BYTES = 3_750_000  # Five megabytes in base64.
 async def shown_images(client: AsyncClient, outcome: Outcome) -> list[types.ContentBlock]:
     images: list[types.ContentBlock] = []
     left_out = 0
-    written = [{file.content_type: file} for file in outcome.files.values()]
+    written: list[dict[str, str | bytes | File]] = [
+        {file.content_type: file} for file in outcome.files.values()
+    ]
     for display in (*outcome.displays, *written):
         media_type = next((each for each in _IMAGE_TYPES if each in display), None)
         if media_type is None:
