@@ -91,6 +91,27 @@ def test_interrupted_javascript_does_not_go_on(session, waiting):
     assert run("open(); await new Promise(setImmediate); went").result is False
 
 
+def test_javascript_waits_for_work_that_it_did_not_await(session):
+    run = runner(session, "javascript")
+    run("const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms)), fs = require('fs')")
+    run("async function say(word, ms = 30) { await sleep(ms); console.log(word) }")
+    assert run("say('a').then(() => { say('b') }); console.log('first')").stdout == "first\na\nb\n"
+    error = run("async function main() { await sleep(30)\nnull.x }\nmain(); 1", "failed").error
+    assert (error.type, error.line) == ("TypeError", 2)
+    assert run("fs.writeFile('f', Buffer.alloc(5e6), () => console.log('written')); 1").stdout == "written\n"
+    stuck = run("let open; (async () => { await new Promise((resolve) => (open = resolve)) })(); 1")
+    assert [each.reason for each in stuck.warnings] == ["UNSETTLED_PROMISE"]
+    run("say('never', 60_000); 1", "timed_out", timeout=0.3)
+    assert run("await Promise.race([say('won'), say('lost', 60_000)])", timeout=10).stdout == "won\n"
+    run("setTimeout(async () => { for (;;) await sleep(5) }); await sleep(20)", timeout=10)
+    run("""const server = require('http').createServer(async (request, response) => {
+        await say(request.url); response.end() })
+    await new Promise((resolve) => server.listen(0, '127.0.0.1', resolve))
+    const url = `http://127.0.0.1:${server.address().port}`""")
+    assert run("fetch(`${url}/a`); 1", timeout=10).stdout == "/a\n"
+    assert run("require('http').get(`${url}/b`); 1", timeout=10).stdout == "/b\n"
+
+
 def test_bash_keeps_its_state_however_a_step_ends(session):
     run = runner(session, "bash")
     run("x=41; declare -A m=([a]=b); export Y=y; cd /tmp; sleep 60 & job=$!")

@@ -249,6 +249,12 @@ module.exports = {
 
   startTurn,
 
+  // In a stateful session, what an earlier step left unfinished must not hold the next one.
+  forgetAll() {
+    while (awaited.next !== awaited) awaited.next.leave();
+    startTurn(null);
+  },
+
   // What something that is being made now is a part of, however the call that makes it turns out.
   incidentalTask() {
     if (openCalls === 0) return current;

@@ -1,8 +1,9 @@
 // Follows the `await`s of each step, so that an interrupted step doesn't go on when what it waited for comes.
-// The compiler's `tracking.py` inserts the calls. In a session, only those about waiting and throwing matter.
+// It also tells `work.js` what the running step has started. The compiler's `tracking.py` inserts the calls.
 "use strict";
 
 const { promiseHooks } = require("node:v8");
+const races = require("../../javascript/shared/races.js");
 const work = require("../../javascript/shared/work.js");
 
 // Each promise belongs to the step whose code made it. A timer's or a socket's callback belongs to none.
@@ -15,14 +16,29 @@ promiseHooks.createHook({
   after: () => void (running = null),
 });
 
+const isInStep = () => running !== null && !running.isOver;
+
+// The losers of a race hold no step, so from the first race on it matters which work each promise is a part of.
+let watchesRaces = false;
+function watchRaces() {
+  if (watchesRaces) return;
+  watchesRaces = true;
+  races.install();
+  const origins = work.newLabel();
+  promiseHooks.createHook({
+    init: (promise) => isInStep() && origins.set(promise, work.incidentalTask()),
+    before: (promise) => work.startTurn(origins.get(promise)),
+  });
+}
+
 function runAs(cell, code) {
   running = cell;
+  work.forgetAll();
   code();
   running = null;
 }
 
 const nothing = () => {};
-const second = (_first, value) => value;
 
 const call = {
   at(line, value) {
@@ -58,12 +74,35 @@ function stoppable(iterable, unlessInterrupted) {
   return iterable;
 }
 
-const hooks = { enter: () => call, follow: second, mark: nothing, own: second, timer: second, thrown: work.hooks.thrown };
+// A call that `work.js` follows too, as `task`.
+const tracked = (task) => ({
+  at: (line, value) => call.at(line, task.at(line, value)),
+  back: (value) => task.back(value),
+  inBlock: () => task.inBlock(),
+  exit: () => task.exit(),
+});
+
+const hooks = {
+  ...work.hooks,
+  enter: () => (isInStep() ? tracked(work.hooks.enter()) : call),
+  follow: (line, value) => (isInStep() ? work.hooks.follow(line, value) : value),
+};
+
+function watchFetch() {
+  const original = globalThis.fetch;
+  globalThis.fetch = function fetch(...values) {
+    if (!isInStep()) return original(...values);
+    const task = work.startRequest();
+    return original(...values).finally(() => task.leave());
+  };
+}
 
 module.exports = {
-  names: { __sealrun_work: hooks, __sealrun_call: call },
+  names: { __sealrun_work: hooks, __sealrun_call: tracked(work.body) },
   ownerOf: owners.get,
   runAs,
+  watchFetch,
+  watchRaces,
   // Code that is stopped never reaches the hook that would say so.
   forgetRunning: () => void (running = null),
 };

@@ -10,27 +10,29 @@ const { Refusal, Writer } = require("../../javascript/shared/result.js");
 const { Step } = require("../../javascript/shared/step.js");
 const { Kind, diagnostic } = require("../../javascript/shared/wire.js");
 const awaits = require("./awaits.js");
+const { UnfinishedWork } = require("./unfinished.js");
 const variables = require("./variables.js");
 
 const DISPLAY = "V";
 // People end a step with a huge value only to look at it.
 const MAX_EXPRESSION_BYTES = 1024 * 1024;
 const RESULT_FILE = `${process.env.STEP_OUT}/result.json`;
-const { setImmediate } = globalThis;
 
 const hasResultFile = () => lstatSync(RESULT_FILE, { throwIfNoEntry: false })?.isFile() ?? false;
 
 class Cell {
   #header;
   #step; // Reports errors and warnings, as in any step.
+  #keepAlive;
   #onEnd;
   #isExpression = false;
   isOver = false;
   isInterrupted = false;
   waitingLine = 0;
 
-  constructor(header, onEnd) {
+  constructor(header, keepAlive, onEnd) {
     this.#header = header;
+    this.#keepAlive = keepAlive;
     this.#onEnd = onEnd;
     this.#step = new Step(header, { send: channel.send });
   }
@@ -45,14 +47,15 @@ class Cell {
     const { source, values } = this.#header;
     const givenValues = [scope.params, ...values.map((each) => scope[each.identifier])];
     errors.setProgram({ file, source, values, givenValues, inputNames: Object.keys(scope.params) });
+    if (source.includes("__sealrun_work.own(")) awaits.watchRaces();
     return () => awaits.runAs(this, () => this.#run(scope, file));
   }
 
   async #run(scope, file) {
     try {
+      const unfinished = new UnfinishedWork(this.#keepAlive, this.#step.warn);
       const value = await variables.compile(this.#header.source, scope, file)();
-      // A rejection that nobody handles comes to light only after this turn.
-      await new Promise((resolve) => setImmediate(resolve));
+      await unfinished.wait(this);
       if (this.isOver) return;
       if (this.#isExpression) this.#show(value);
       else if (!hasResultFile()) this.#sendResult(value, this.#header.result_bytes);
