@@ -234,7 +234,9 @@ class Processes:
                 kind, payload = await errand.frame()
             if kind == wire.ERROR:
                 why = os.strerror(errand.fields(payload, errno=int)["errno"] & 0xFFF)
-                raise invalid_field("command", f"it can't be started in that folder: {why}", "START_FAILED")
+                raise invalid_field(
+                    "command", f"its program or its working directory can't be used: {why}", "START_FAILED"
+                )
             on_failure.pop_all()
         process = Process(self._keeper, child, order, tag, stdin)
         _own(self._reading, process.read("stdout", stdout), lambda: os.close(stdout))
