@@ -125,3 +125,7 @@ def digest_of(*parts: object) -> str:
 
 def to_json(value: object) -> str:
     return msgspec.json.encode(value, order="deterministic").decode()
+
+
+def backend_of(built: BuiltImage) -> str:
+    return built.image.provider_image.provider or "local"

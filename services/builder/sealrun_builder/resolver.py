@@ -23,8 +23,8 @@ from sealrun_builder.import_table import Importable
 from sealrun_builder.npm_locks import read_npm_lock
 from sealrun_builder.pins import npm_pins, pip_pins
 from sealrun_builder.providers.image_builder import ProviderImageBuilder
-from sealrun_builder.providers.images import PLAIN, backend_of
-from sealrun_builder.recipe import BuiltImage, Recipe
+from sealrun_builder.providers.images import PLAIN
+from sealrun_builder.recipe import BuiltImage, Recipe, backend_of
 from sealrun_builder.requirements import npm_name, split_hashes
 from sealrun_builder.runtimes import missing_runtimes
 from sealrun_builder.sandboxes import Sandbox, Sandboxes

@@ -8,8 +8,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from sealrun_base.errors import FailedPrecondition, invalid_field
 from sealrun_base.runtime_versions import NODE_VERSIONS, PYTHON_VERSIONS
 from sealrun_builder.ecosystems import Ecosystem
-from sealrun_builder.providers.images import backend_of
-from sealrun_builder.recipe import BuiltImage, PackageSource, Recipe, conda_package
+from sealrun_builder.recipe import BuiltImage, PackageSource, Recipe, backend_of, conda_package
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.spec import Spec
 

@@ -16,8 +16,7 @@ from sealrun_builder.builds import Build, Builds, State, lock_tenant
 from sealrun_builder.catalog import ManagedCli
 from sealrun_builder.ecosystems import Ecosystem
 from sealrun_builder.providers.image_builder import ProviderImageBuilder
-from sealrun_builder.providers.images import backend_of
-from sealrun_builder.recipe import BuiltImage, Recipe, to_json
+from sealrun_builder.recipe import BuiltImage, Recipe, backend_of, to_json
 from sealrun_builder.runtimes import with_default_runtimes
 from sealrun_builder.settings import BuilderSettings
 from sealrun_builder.spec import Spec, is_name

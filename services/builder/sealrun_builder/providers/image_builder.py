@@ -13,10 +13,18 @@ from sealrun_base.errors import FailedPrecondition, StartupError
 from sealrun_builder.base import BaseManifest
 from sealrun_builder.image_builder import BuildJob, ImageBuilder
 from sealrun_builder.providers.commands import ReportReader, install_command, pip_requirements
-from sealrun_builder.providers.images import PLAIN, backend_of, empty_image, hold_of, with_image
+from sealrun_builder.providers.images import PLAIN, empty_image, hold_of, with_image
 from sealrun_builder.providers.service import ImageService, QuotaReached
 from sealrun_builder.providers.settings import ProviderBuildSettings
-from sealrun_builder.recipe import BuildFailed, BuiltImage, FailureKind, Package, PackageSource, Recipe
+from sealrun_builder.recipe import (
+    BuildFailed,
+    BuiltImage,
+    FailureKind,
+    Package,
+    PackageSource,
+    Recipe,
+    backend_of,
+)
 from sealrun_builder.requirements import npm_name, pip_name
 from sealrun_builder.runtimes import refusal_at_provider
 from sealrun_builder.settings import BuilderSettings

@@ -17,10 +17,6 @@ def empty_image(backend: str, *traits: object) -> BuiltImage:
     return BuiltImage(image.SerializeToString(deterministic=True))
 
 
-def backend_of(built: BuiltImage) -> str:
-    return built.image.provider_image.provider or "local"
-
-
 def hold_of(provider: str, name: str) -> str:
     """What stands for a provider's image among the layers that builds keep from being collected."""
     return f"{provider}:{name}"
