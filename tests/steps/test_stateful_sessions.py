@@ -260,6 +260,7 @@ def api():
 def registry():
     with open_registry() as registry:
         registry.add_wheel("pyjwt", "2.0", module="jwt")
+        registry.add_wheel("pyjwt", "1.0", module="jwt")
         registry.add_npm("left-pad", "1.3.0")
         yield registry
 
@@ -321,6 +322,10 @@ def test_each_step_gets_its_imports_and_the_session_keeps_what_it_has(small):
     with Sandbox(small) as sandbox:
         sandbox.run("x = 41")
         assert sandbox.run("import jwt\n[jwt.VERSION, x]").result == ["2.0", 41]
+        pinned = '# /// script\n# dependencies = ["PyJWT{}"]\n# ///\nimport jwt\njwt.VERSION'
+        assert sandbox.run(pinned.format(">=1")).result == "2.0"
+        with refused("FAILED_PRECONDITION", "SESSION_PACKAGE_FIXED"):
+            sandbox.run(pinned.format("==1.0"))
         assert sandbox.run("require('left-pad')", "javascript").result == "1.3.0"
         script = "python -c 'import jwt; jwt.main()'; node -p 'require(\"left-pad\")'"
         assert sandbox.output(sandbox.start(script))[0] == b"2.0\n1.3.0\n"

@@ -72,7 +72,10 @@ def check_step(step: step_pb2.Step, opened_with: OpenSessionRequest, limits: Lim
     if step.sandbox not in ("", opened_with.sandbox):
         raise invalid_field("step.sandbox", "a session keeps the image that it was opened with")
     if not set(step.dependencies) <= set(opened_with.dependencies):
-        raise invalid_field("step.dependencies", "a session keeps the image that it was opened with")
+        advice = "list them when you open it, or in a Python step's `# /// script` header"
+        raise invalid_field(
+            "step.dependencies", f"a session keeps the image that it was opened with; {advice}"
+        )
     if step.runtime_version not in ("", opened_with.runtime_version):
         raise invalid_field("step.runtime_version", kept)
     if opened_with.no_secrets and (step.connections or step.mask_secrets):

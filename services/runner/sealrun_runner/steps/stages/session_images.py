@@ -1,5 +1,6 @@
 """Gives a session's step what it imports, as a lone step would get it, on top of the session's own image."""
 
+import asyncio
 import functools
 from collections.abc import Awaitable, Callable
 
@@ -10,6 +11,7 @@ from sealrun_base.errors import FailedPrecondition, NotFound
 from sealrun_base.runtime_versions import NODE_VERSIONS
 from sealrun_runner.backends.jail.layers import has_same_python
 from sealrun_runner.backends.jail.stateful.added import AddedPackages
+from sealrun_runner.backends.jail.stateful.versions import find_clash
 from sealrun_runner.backends.sessions import SessionHost
 from sealrun_runner.model.job import Image
 from sealrun_runner.model.runtimes import Runtime
@@ -96,6 +98,11 @@ async def _add_to_running_jail(
     if uses.requires_python and not has_same_python(packages.layout, layout):
         message = "The code's `requires-python` rules out the session's. Open one with a `runtime_version`."
         raise FailedPrecondition("SESSION_RUNTIME_FIXED", message)
+    if uses.dependencies:
+        clash = await asyncio.to_thread(find_clash, packages.layout, layout, list(uses.dependencies))
+        if clash:
+            message = f"The session has {clash}, which the code's header rules out. Use a new session."
+            raise FailedPrecondition("SESSION_PACKAGE_FIXED", message)
     await packages.add(layout)
 
 
