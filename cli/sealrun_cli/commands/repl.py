@@ -27,7 +27,10 @@ from sealrun_cli.source import LanguageOption
 
 _JAVASCRIPT_TEXT = re.compile(
     r"""//.*|/\*[\s\S]*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|`(?:\\.|[^`\\])*`"""
+    # A slash starts a regular expression where no operand comes before it.
+    r"""|(?:^|(?<=[(\[,=:>!&|?;]))\s*/(?![/*])(?:\\.|\[(?:\\.|[^\]\\\n])*\]|[^/\\\[\n])+/"""
 )
+_LEAVING = ("exit", "exit()", "quit", "quit()", ".exit")
 
 
 def is_unfinished(code: str, language: Language) -> bool:
@@ -63,6 +66,8 @@ def _entries(language: Language) -> Iterator[str]:
         code = "\n".join(lines)
         if not is_unfinished(code, language):
             lines.clear()
+            if code.strip() in _LEAVING:
+                return
             if code.strip():
                 yield code
     if lines:
@@ -119,7 +124,7 @@ def repl(
 ) -> None:
     """Type code into a sandbox that keeps its state. The language is Python by default.
 
-    Ctrl-C interrupts the code, and Ctrl-D leaves. With no server running, one is started for this alone.
+    Ctrl-C interrupts the code, and Ctrl-D or `exit` leaves. With no server running, one is started for it.
     """
     chosen: Language = language.value if language else "python"
     dependencies = read_dependencies(packages, lists, chosen)
