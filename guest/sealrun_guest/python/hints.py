@@ -39,7 +39,7 @@ def _hint(error: BaseException, place: TracebackType, program: Program) -> str:
     if isinstance(error, KeyError) and error.args and isinstance(error.args[0], str):
         return _for_key(error.args[0], _subscripted(place, program))
     if isinstance(error, ImportError) and _may_lack_a_package(error):
-        return "If it comes from a package, list that in the step's `dependencies`."
+        return f"If it comes from a package, {program.how_to_add_a_package}."
     if isinstance(error, json.JSONDecodeError):
         if _FENCE.search(error.doc):
             return "The text has a Markdown code fence (```). Parse only what is inside it."
