@@ -37,6 +37,7 @@ def test_python_behaves_as_a_notebook(session):
     error = run("\n  !true \\\n    more\n  1 / 0", "failed").error
     assert (error.type, error.line, error.column) == ("ZeroDivisionError", 4, 3)
     assert run("%%time\n1 / 0", "failed").error.type == "ZeroDivisionError"
+    assert "`!pip install`" in run("import no_such_module", "failed").error.message
     assert run("raise SystemExit(3)", "failed").exit_code == 3
     for waiting in ("while True: pass", "await asyncio.sleep(60)", "os.system('sleep 60')"):
         assert run(f"data += 1\n{waiting}", "timed_out", timeout=0.3).error.line == 2

@@ -40,6 +40,7 @@ class _Shift(NamedTuple):
 
 class Program:
     filename = FILENAME
+    how_to_add_a_package = "list that in the step's `dependencies`"
 
     def __init__(self, job: wire.GuestJob) -> None:
         header = job.header

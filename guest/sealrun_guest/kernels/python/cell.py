@@ -62,6 +62,8 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 
 class Cell(Program):
+    how_to_add_a_package = "install that with `!pip install`, or list it in the session's `dependencies`"
+
     def __init__(self, job: wire.GuestJob, number: int) -> None:
         super().__init__(job)
         self.filename = f"<step {number}>"
