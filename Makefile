@@ -3,9 +3,10 @@ BIN := .venv/bin
 BUF := guest/bundling/node_modules/.bin/buf
 JS_SOURCES := guest/bundling/package-lock.json $(wildcard guest/bundling/*.mjs) $(wildcard guest/bundling/entries/*)
 
+PACKAGE_TESTS := tests/steps/test_packages.py tests/builder/test_base.py
 SPLIT_TESTS := $(filter-out %/test_packages.py %/test_network.py,$(wildcard tests/steps/test_*.py))
 
-.PHONY: install system demo test test-split bench docs lint protos lock
+.PHONY: install system demo test test-packages test-split bench docs lint protos lock
 
 install: system .venv/.installed
 
@@ -27,7 +28,11 @@ demo: install
 	$(BIN)/python examples/demo/pipeline.py
 
 test: install
-	$(BIN)/pytest -q --numprocesses 3 --dist loadfile
+	$(BIN)/pytest -q --numprocesses 3 --dist loadfile $(addprefix --ignore=,$(PACKAGE_TESTS))
+
+# These install large real packages and Debian roots, which takes minutes.
+test-packages: install
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile $(PACKAGE_TESTS)
 
 # The end-to-end tests again, with the four services as four processes.
 test-split: install

@@ -41,7 +41,7 @@ class Runner:
         self.ran_here = []
         self.cluster = Cluster(database, self.dial, clock=lambda: self.now)
         self.admission = Admission(max_running=1, max_queued=0, max_wait=0)
-        sessions = Sessions(database, self.cluster, None, None, None, None, self.admission, SETTINGS)
+        sessions = Sessions(database, self.cluster, None, None, None, None, self.admission, None, SETTINGS)
         self.steps = ForwardingSteps(self, sessions, self.admission)
 
     def dial(self, address, service, token):
