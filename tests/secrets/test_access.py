@@ -7,11 +7,12 @@ from sealrun_base.rpc.authenticators import remote_authenticator
 from sealrun_base.secret import Secret
 from tests.secrets.harness import METHODS, Client, all_pages, eventually, refused
 
+RUNS = {"CreateSessionToken"}
 READS = {"GetSecret", "ListSecrets", "ListSecretVersions", "GetConnection", "ListConnections"}
 WRITES = {"PutSecret", "UpdateSecret", "DeleteSecret", "RestoreSecretVersion"}
 WRITES |= {"PutConnection", "UpdateConnection", "DeleteConnection"}
 ADMINS = READS | WRITES | {"GetTenant", "UpdateTenant", "CreateToken", "ListTokens", "RevokeToken"}
-ADMINS |= {"ListAuditEvents", "RotateTenantKey", "GetTenantKeyStatus"}
+ADMINS |= RUNS | {"ListAuditEvents", "RotateTenantKey", "GetTenantKeyStatus"}
 SERVICES = {"GetTenant", "ListTenants", "ConfirmTenantPurge", "RecordAuditEvent"}
 RUNNERS = {
     "Bind",
@@ -42,7 +43,7 @@ async def test_who_may_call_what(vault, tenant):
     assert await admitted(Client(vault.channel, Secret("unknown"))) == set()
     assert await admitted(tenant.admin.within("default")) == set()
     expected = [
-        (await tenant.admin.mint("run", "tools.call", "tools.write", "sandboxes.manage"), set()),
+        (await tenant.admin.mint("run", "tools.call", "tools.write", "sandboxes.manage"), RUNS),
         (await tenant.admin.mint("read"), READS | {"GetTenant"}),
         (await tenant.admin.mint("secrets.write"), READS | WRITES),
         (tenant.admin, ADMINS),

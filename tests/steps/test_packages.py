@@ -73,7 +73,7 @@ def test_base_packages_come_on_first_use_and_only_then(scientist, callers):
     assert first.result == second.result == 2
     assert tenant.download(second.outcome.files[0].value).startswith(b"\x89PNG")
     assert (installed_something(first), installed_something(second)) == (True, False)
-    assert len(tenant.call("ListBuilds").builds) == 1
+    assert len(tenant.call("ListBuilds").builds) == 2  # The packages, and the font for CJK text.
 
 
 PRELOADED = """
