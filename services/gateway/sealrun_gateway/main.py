@@ -9,6 +9,7 @@ from pathlib import Path
 import uvicorn
 
 from sealrun_gateway.app import build_app
+from sealrun_gateway.protocol import BoundedHttpProtocol
 from sealrun_gateway.services import Services
 from sealrun_gateway.settings import GatewaySettings
 
@@ -36,7 +37,7 @@ class Gateway:
     ) -> None:
         config = uvicorn.Config(
             build_app(services, settings, is_healthy),
-            http="h11",  # It bounds a request's headers, which httptools doesn't.
+            http=BoundedHttpProtocol,
             ws="none",
             lifespan="off",
             log_config=None,
