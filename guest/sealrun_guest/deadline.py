@@ -14,7 +14,7 @@ from . import family, syscalls
 from .messages import Place
 from .shell import position
 
-ANSWER_SECONDS = 0.25
+ANSWER_SECONDS = 0.5
 _PROMPT_SECONDS = 0.1
 
 # Programs hardly ever use SIGVTALRM, and it ends a guest that has no handler, so that nobody waits in vain.

@@ -92,7 +92,9 @@ def test_a_servers_gateway_starts_on_use_serves_tls_is_restarted_and_drains(tmp_
         trust = ssl.create_default_context(cafile=tls["tls_ca_file"])
         with client_of(published_url(server), token, verify=trust) as http:
             reaching = {"code": f"await fetch('https://self.test:{port}/healthz')"}
-            assert http.post("/v1/run", json=reaching).json()["hosts"][0]["refusal"]
+            # The next request must not reuse a connection to the process that is about to be killed.
+            reply = http.post("/v1/run", json=reaching, headers={"connection": "close"})
+            assert reply.json()["hosts"][0]["refusal"]
 
             (first,) = gateways()
             os.kill(first, signal.SIGKILL)

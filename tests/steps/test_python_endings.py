@@ -55,7 +55,8 @@ def test_a_task_that_fails_unseen_fails_the_step(server):
 
 STUCK = [
     "import time\ntime.sleep(99)  # here",
-    "def f():\n  return sum(range(10**13))  # here\nf()",
+    # One long call in C that allocates nothing: a signal inside the allocator can lose the line.
+    "import itertools\ndef f():\n  return any(itertools.repeat(0))  # here\nf()",
     "import threading\nt = threading.Thread(target=threading.Event().wait)\nt.start()\nt.join()  # here",
     "import threading, time\ndef f():\n  time.sleep(99)  # here\nthreading.Thread(target=f).start()",
     "import asyncio\nasync def f():\n  await asyncio.sleep(99)  # here\nawait asyncio.gather(f())",

@@ -139,7 +139,9 @@ except OSError as error:
 async def test_connections_are_limited_and_end_with_the_step(new_network, run):
     def open_sockets():
         with open("/proc/self/net/tcp") as table:
-            return [line for line in table if f":{server.port:04X} 01" in line]
+            rows = [line.split() for line in table]
+        # The third column is the remote address, and the state 01 is ESTABLISHED.
+        return [row for row in rows if row[2].endswith(f":{server.port:04X}") and row[3] == "01"]
 
     network = await new_network(max_step_connections=20)
     with listening(Counter) as server:
